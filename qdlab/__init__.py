@@ -1,0 +1,33 @@
+"""Step a kernel through a real compiler, and name the pass that broke it.
+
+    %load_ext qdlab                      the magic, `%%qdkernel`
+    trace = qdlab.explore("kernel.py")   the same from Python
+    qdlab.last(), qdlab.load(path), qdlab.save(trace, path), qdlab.html(trace, path), qdlab.widget(trace)
+
+Names are imported on first use, so that loading the extension is quick and `qdlab.run` stands alone.
+"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from qdlab.api import explore, html, last, load, save, widget
+    from qdlab.errors import QdlabError
+    from qdlab.trace import Trace
+
+__all__ = ["QdlabError", "Trace", "explore", "html", "last", "load", "save", "widget"]
+_HOMES = {"QdlabError": "qdlab.errors", "Trace": "qdlab.trace"}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in __all__:
+        raise AttributeError(f"module 'qdlab' has no attribute {name!r}")
+    return getattr(importlib.import_module(_HOMES.get(name, "qdlab.api")), name)
+
+
+def __dir__() -> list[str]:
+    return list(__all__)
+
+
+def load_ipython_extension(shell: Any) -> None:
+    importlib.import_module("qdlab.magics").register(shell)

@@ -1,0 +1,5 @@
+import sys
+
+from qdlab.cli import main
+
+sys.exit(main())

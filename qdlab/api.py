@@ -1,0 +1,114 @@
+"""The Python API. The magic and the command line are thin wrappers of it."""
+
+import builtins
+import os
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from qdlab import compilers, tracefile
+from qdlab.checks import verdict
+from qdlab.compilers.adapter import Program
+from qdlab.observer import Observer
+from qdlab.errors import QdlabError
+from qdlab.options import Options
+from qdlab.trace import Trace
+from qdlab.views import plain, sharing
+
+if TYPE_CHECKING:
+    from qdlab.views.widget import TraceWidget
+
+PathLike = str | os.PathLike[str]
+_TRACE_SUFFIX = ".qdtrace"
+_last: Trace | None = None
+
+
+def explore(source_or_path: PathLike, *, argv: Sequence[str] = (), **options: Any) -> Trace:
+    """Run a program through its compiler, and check every kernel that it launches.
+
+    A string of one line that names a file is a path, and any other string is source. `argv` are the program's own
+    arguments. The options are the command line's, with `_` for `-`: `quadrants="1.3.0"`, `no_check=True`.
+    """
+    settings = Options.named(options)
+    text = os.fspath(source_or_path)
+    names_a_file = "\n" not in text and (text.endswith((*compilers.SUFFIXES, _TRACE_SUFFIX)) or os.path.exists(text))
+    if isinstance(source_or_path, str) and not names_a_file:
+        trace = run(Program("<source>", source=text.removeprefix("\ufeff"), argv=tuple(argv)), settings, Observer())
+    else:
+        trace = run_file(text, tuple(argv), settings, Observer())
+    if trace.failure and trace.failure.kind == "interrupt":
+        raise KeyboardInterrupt
+    if (requested := plain.requested_text(trace, settings)) is not None:
+        builtins.print(requested, end="")
+    return trace
+
+
+def last() -> Trace:
+    """The trace of the latest cell or call of `explore`."""
+    if _last is None:
+        raise QdlabError("Nothing has been explored yet; run a %%qdkernel cell or call qdlab.explore first.")
+    return _last
+
+
+def load(path: PathLike) -> Trace:
+    """Open a `.qdtrace` file. It is only data: nothing in it is run."""
+    return tracefile.read(path)
+
+
+def save(trace: Trace, path: PathLike, *, no_arrays: bool = False) -> None:
+    """Write a `.qdtrace` file."""
+    tracefile.write_whole(path, tracefile.dumps(sharing.without_arrays(trace) if no_arrays else trace))
+
+
+def html(trace: Trace, path: PathLike, *, no_arrays: bool = False) -> None:
+    """Write one self-contained page with the full stepper."""
+    from qdlab.views import page
+
+    tracefile.write_whole(path, page.render(sharing.without_arrays(trace) if no_arrays else trace).encode())
+
+
+def widget(trace: Trace | None = None) -> "TraceWidget":
+    """The stepping widget for a trace, or for the latest one. Its `step` trait can be linked and observed."""
+    from qdlab.views.widget import TraceWidget
+
+    return TraceWidget(trace or last())
+
+
+def run_file(path: str, argv: tuple[str, ...], options: Options, observer: Observer, *, stdin: bool = False) -> Trace:
+    file = Path(path)
+    if file.suffix == _TRACE_SUFFIX:
+        trace = load(path)
+        return _finish(verdict.only(trace, options.kernel) if options.kernel else trace, options)
+    try:
+        file.open("rb").close()
+    except OSError as error:
+        raise QdlabError(f"Cannot read {path}: {error.strerror}.") from None
+    if file.suffix and file.suffix.lower() not in compilers.SUFFIXES:
+        raise QdlabError(f"qdlab opens {', '.join(compilers.SUFFIXES)} and {_TRACE_SUFFIX} files, not {file.name}.")
+    for target in filter(None, (options.save, options.html)):
+        if os.path.exists(target) and file.samefile(target):
+            raise QdlabError(f"{target} is the program itself; choose another file to write.")
+    return run(Program(file.name, path=os.path.abspath(path), argv=argv, reads_stdin=stdin), options, observer)
+
+
+def run(program: Program, options: Options, observer: Observer) -> Trace:
+    if sys.platform == "win32":
+        raise QdlabError("Running a program needs Linux or macOS; on Windows, use WSL.")
+    for target in filter(None, (options.save, options.html)):
+        if not Path(target).parent.is_dir():  # found out now, and not after a long run
+            raise QdlabError(f"Cannot write {target}: its folder does not exist.")
+    explore_with = compilers.explorer_for(".py")
+    trace = explore_with(program, options, observer, None if options.no_check else verdict.judge_kernel)
+    verdict.judge_program(trace, checked=not options.no_check)
+    return _finish(trace, options)
+
+
+def _finish(trace: Trace, options: Options) -> Trace:
+    global _last
+    _last = trace = sharing.without_arrays(trace) if options.no_arrays else trace
+    if options.save is not None:
+        save(trace, options.save)
+    if options.html is not None:
+        html(trace, options.html)
+    return trace

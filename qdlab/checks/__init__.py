@@ -1,0 +1,1 @@
+"""Compare the runs of steps, find the first that differs, and give the verdict."""

@@ -1,0 +1,48 @@
+"""A kernel's verdict from its runs, and a program's from its kernels."""
+
+from typing import Final
+
+from msgspec.structs import replace
+
+from qdlab.checks import wording
+from qdlab.compilers.adapter import Executor
+from qdlab.trace import WORST_FIRST, Kernel, Trace, Verdict
+
+_REFUSALS: Final = ("compile-error", "compiler-crash")
+
+
+def judge_kernel(kernel: Kernel, executor: Executor) -> None:
+    from qdlab.checks.blame import Trial
+
+    Trial(kernel, executor).judge()
+
+
+def judge_program(trace: Trace, *, checked: bool) -> None:
+    worst, failure = trace.worst, trace.failure
+    verdict: Verdict = worst.verdict if worst else "undecided" if checked else "unchecked"
+    if worst is None:
+        message = "The program launches no kernel, and defines none."
+    elif verdict == "unchecked":
+        message = "Validation was switched off."
+    elif verdict == "agrees" and len(trace.kernels) > 1:
+        message = " ".join([f"All {len(trace.kernels)} kernels agree.", *wording.reservations(trace.kernels)])
+    else:
+        message = worst.message if len(trace.kernels) == 1 else f"In `{worst.label}`: {worst.message}"
+    if failure is not None:
+        refused = failure.kind in _REFUSALS or (failure.kind == "exception" and worst is None)
+        stopped: Verdict = "rejected" if refused else "undecided"
+        place = f" ({wording.line(failure.where, trace.main)})" if failure.where else ""
+        reason = f"{failure.message.rstrip('.')}{place}."
+        if WORST_FIRST.index(stopped) <= WORST_FIRST.index(verdict):
+            verdict, message = stopped, reason
+        else:
+            message = f"{message} The program did not finish: {reason}"
+    trace.verdict, trace.message = verdict, message
+
+
+def only(trace: Trace, name: str) -> Trace:
+    """A saved trace, cut down to the kernels of one name."""
+    trace.kernel(name)
+    chosen = replace(trace, kernels=[kernel for kernel in trace.kernels if name in (kernel.name, kernel.label)])
+    judge_program(chosen, checked=trace.verdict != "unchecked")
+    return chosen

@@ -1,0 +1,76 @@
+"""The `qdlab` command."""
+
+import importlib.metadata
+import os
+import sys
+from collections.abc import Sequence
+from typing import Final
+
+from qdlab.compilers.quadrants import workers
+from qdlab.errors import QdlabError
+from qdlab.options import Parser
+
+_EXIT_STATUS: Final = {"agrees": 0, "unchecked": 0, "undecided": 3}
+_WRONG_CALL: Final = 2
+_INTERRUPTED: Final = 130
+
+
+def main(words: Sequence[str] | None = None) -> int:
+    try:
+        return _run(list(sys.argv[1:] if words is None else words))
+    except QdlabError as error:
+        print(f"qdlab: {error}", file=sys.stderr)
+        return _WRONG_CALL
+    except KeyboardInterrupt:
+        return _INTERRUPTED
+    except BrokenPipeError:  # as under `| head`
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141
+
+
+def _parser() -> Parser:
+    parser = Parser(
+        "qdlab",
+        usage="qdlab FILE [options] [-- ARGS]\n       qdlab -m MODULE [options] [-- ARGS]",
+        description="Step a kernel through a real compiler, and name the pass that broke it.",
+        epilog="Exit status: 0 agrees or unchecked, 1 a fault, 2 a wrong call, 3 undecided.",
+    )
+    parser.add_argument("file", nargs="?", metavar="FILE", help="a Quadrants program (.py) or a saved trace (.qdtrace)")
+    parser.add_argument("-m", dest="module", metavar="MODULE", help="run a module, as python -m does")
+    parser.add_argument("--diff", metavar="STEP", help="show a step's diff and source lines; A:B compares two steps")
+    parser.add_argument("--version", action="version", version=f"qdlab {importlib.metadata.version('qdlab')}")
+    return parser
+
+
+def _run(words: list[str]) -> int:
+    split = words.index("--") if "--" in words else len(words)
+    argv = tuple(words[split + 1 :])
+    options, parsed = _parser().read(words[:split])
+    if (parsed.file is None) == (parsed.module is None):
+        raise QdlabError("Give one FILE or -m MODULE; see qdlab --help.")
+    if parsed.diff is not None and (options.json or options.print is not None):
+        raise QdlabError("--diff cannot be given with --json or --print.")
+    if options.quadrants is None and not str(parsed.file).endswith(".qdtrace"):
+        workers.warm()  # it imports Quadrants while we import the rest
+
+    from qdlab import api
+    from qdlab.compilers.adapter import Program
+    from qdlab.views import plain, terminal
+
+    quiet = options.json or options.print is not None or parsed.diff is not None
+    with terminal.Live(echo=not quiet) as live:
+        if parsed.module is None:
+            trace = api.run_file(parsed.file, argv, options, live, stdin=True)
+        else:
+            program = Program(parsed.module, module=parsed.module, argv=argv, reads_stdin=True)
+            trace = api.run(program, options, live)
+    if parsed.diff is not None:
+        terminal.show_diff(trace, parsed.diff)
+    elif (requested := plain.requested_text(trace, options)) is not None:
+        sys.stdout.write(requested)
+    else:
+        terminal.show(trace, output=not live.echoed)
+    sys.stdout.flush()
+    if trace.failure and trace.failure.kind == "interrupt":
+        return _INTERRUPTED
+    return _EXIT_STATUS.get(trace.verdict, 1)

@@ -1,0 +1,128 @@
+"""What an adapter is given, and what it gives the checks."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, Literal, Protocol
+
+from numpy.typing import NDArray
+
+from qdlab.observer import Observer
+from qdlab.options import Options
+from qdlab.trace import Kernel, Step, Trace
+
+if TYPE_CHECKING:
+    from qdlab.compilers.quadrants.notebook import Notebook
+
+
+@dataclass(frozen=True)
+class Program:
+    name: str
+    """What messages call it: a file's name, or `<cell>`."""
+    source: str | None = None
+    path: str | None = None
+    module: str | None = None
+    argv: tuple[str, ...] = ()
+    notebook: "Notebook | None" = None
+    reads_stdin: bool = False
+
+
+Values = dict[str, NDArray[Any]]
+"""Everything that a launch can change or return, by the user's names."""
+
+
+@dataclass(frozen=True)
+class Fault:
+    """Why a step's run has no results."""
+
+    kind: Literal["undefined", "assertion", "endless"]
+    message: str
+    """What happened and at which line, to follow a subject: `reads x[4] at line 9, but its shape is (4,)`."""
+    ops: tuple[int, ...] = ()
+
+
+@dataclass(frozen=True)
+class Outcome:
+    values: Values
+    fault: Fault | None = None
+    work: int = 0
+    """Loop iterations executed."""
+    unrepeatable: str | None = None
+    """Why a real run need not give these results."""
+    overlap: Fault | None = None
+    """Parallel iterations that read what others write: a data race, if the order changes the results."""
+    poison: Fault | None = None
+    """An operation with an undefined value: undefined behaviour, if that value reaches the results."""
+    poison_is_customary: bool = False
+    """Whether programs commonly rely on what the hardware gives for it."""
+    zero_sign_is_open: bool = False
+    """Whether the minimum or maximum of +0 and -0 was taken, which may be either."""
+
+
+@dataclass(frozen=True)
+class Variation:
+    """A run that differs from the plain one only in what the language leaves open."""
+
+    order: int = 0
+    """0 runs parallel loops forwards, 1 backwards, and any other number in a shuffled order."""
+    poison: int = 0
+    """0 gives undefined values what the hardware would; 1 and 2 give them others."""
+    jitter: int = 0
+    """If not 0, inexact float results are moved at random by up to this many units in the last place."""
+    seed: int = 0
+    most_work: int | None = None
+    """The run is `endless` past this many loop iterations."""
+
+
+class CannotRun(Exception):
+    """The step is beyond qdlab. The message names the statement or the limit."""
+
+
+class OutOfTime(CannotRun):
+    pass
+
+
+@dataclass
+class Subject:
+    """What the checks need to know about a kernel, besides its steps."""
+
+    launches: Sequence[int]
+    """The numbers of the recorded launches."""
+    steps: Sequence[int]
+    """The steps that are meant to execute, in order."""
+    fast_math: bool
+    fast_math_passes: frozenset[str] = frozenset()
+    invented_inputs: bool = False
+    aliased: Mapping[int, str] = field(default_factory=dict[int, str])
+    """For a launch that passes one array twice, a sentence that says so."""
+    gap: str | None = None
+    """Why some launches were not recorded."""
+
+
+class Executor(Protocol):
+    """Runs the steps of one kernel on its recorded launches."""
+
+    subject: Subject
+
+    def run(self, step: Step, launch: int, variation: Variation) -> Outcome: ...
+
+    def inputs(self, launch: int) -> Values: ...
+
+    def real(self, launch: int) -> Values | None:
+        """What the real run gave, or None if it never ended."""
+        ...
+
+    def remedies(self, step: Step) -> Sequence[str]:
+        """Options that might avoid a fault in this step, the narrowest first."""
+        ...
+
+    def replay(self, launch: int, option: str) -> Values | None:
+        """Compile for real with one option changed, and launch on the same inputs. None if that is not possible."""
+        ...
+
+    def levels(self, step: Step) -> Mapping[int, int]:
+        """The innermost host loop around each operation that is in one."""
+        ...
+
+
+Validate = Callable[[Kernel, Executor], None]
+Explore = Callable[[Program, Options, Observer, Validate | None], Trace]

@@ -1,0 +1,1 @@
+"""LLVM IR, which is where the other compilers' pipelines end."""

@@ -1,0 +1,311 @@
+"""Run a Quadrants program in a worker, and gather its output, steps and launches into a Trace."""
+
+import codecs
+import gc
+import os
+import signal
+import time
+from collections import deque
+from collections.abc import Generator
+from contextlib import closing, contextmanager
+from typing import Final, Literal
+
+from qdlab.compilers.adapter import Program, Validate
+from qdlab.observer import Observer
+from qdlab.compilers.quadrants import messages, releases, workers
+from qdlab.compilers.quadrants.execute.executor import KernelExecutor
+from qdlab.compilers.quadrants.execute.memory import Recorded, kept_launches
+from qdlab.compilers.quadrants.recording import Record, Recording
+from qdlab.compilers.quadrants.sources import Sources
+from qdlab.errors import QdlabError
+from qdlab.options import Options
+from qdlab.run import cpu
+from qdlab.trace import Failure, Trace
+
+_POLL: Final = 0.005
+_MOST_OUTPUT: Final = 4 << 20
+"""Characters of each stream that are shown and kept."""
+_LONGEST_INVENTED_LAUNCH: Final = 10.0
+_LONGEST_CHECK_OF_ENDLESS: Final = 10.0
+_KEPT_BYTES: Final = 32 << 20
+"""How much of the recorded arrays goes into the trace."""
+
+
+def explore(program: Program, options: Options, observer: Observer, validate: Validate | None) -> Trace:
+    release = releases.folder_for(options.quadrants, observer.progress)
+    workers.warm(release)
+    if validate:
+        cpu.warm()
+    observer.progress("Starting Quadrants")
+    with closing(workers.Worker(release, stdin=program.reads_stdin)) as worker, _no_collection():
+        return _Capture(program, options, observer, validate, worker, release).run()
+
+
+@contextmanager
+def _no_collection() -> Generator[None]:
+    """Steps are millions of small tuples with no cycles, and collecting among them doubles the time."""
+    enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if enabled:
+            gc.enable()
+
+
+class _Stream:
+    """Follows the file that the worker has as its standard output or error."""
+
+    def __init__(self, path: os.PathLike[str]) -> None:
+        self.text = ""
+        self._path = path
+        self._offset = 0
+        self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
+
+    def more(self) -> str:
+        if len(self.text) >= _MOST_OUTPUT or os.path.getsize(self._path) <= self._offset:
+            return ""
+        with open(self._path, "rb") as file:
+            file.seek(self._offset)
+            data = file.read(_MOST_OUTPUT)
+        self._offset += len(data)
+        more = self._decoder.decode(data)
+        more += "\n[qdlab: the rest of the output is left out]\n" * (len(self.text) + len(more) >= _MOST_OUTPUT)
+        self.text += more
+        return more
+
+    def skip(self) -> None:
+        self._offset = os.path.getsize(self._path)
+
+
+class _Capture:
+    def __init__(
+        self,
+        program: Program,
+        options: Options,
+        observer: Observer,
+        validate: Validate | None,
+        worker: workers.Worker,
+        release: str | None,
+    ) -> None:
+        self._program, self._options, self._observer = program, options, observer
+        self._validate, self._worker = validate, worker
+        self._started = time.monotonic()
+        self._deadline = self._started + options.timeout
+        self._request = messages.Request(
+            name=program.name,
+            source=program.source,
+            path=program.path,
+            module=program.module,
+            argv=program.argv,
+            cwd=os.getcwd(),
+            environment=dict(os.environ),
+            search_path=workers.search_path(release),
+            kernel=options.kernel,
+            arch=options.arch,
+            budget=int(options.budget * (1 << 20)) if validate else 0,
+            delivery=program.notebook.deliver(program.source or "") if program.notebook else None,
+        )
+        texts = dict(self._request.delivery.texts if self._request.delivery else {})
+        texts |= {program.name: program.source} if program.source is not None else {}
+        self._sources = Sources(texts, os.path.dirname(program.path) if program.path else os.getcwd())
+        main = self._sources.include(program.path or program.name) if program.module is None else program.name
+        self._trace = Trace("quadrants", worker.version, main, self._sources.texts, [], "cpu")
+        self._trace.seconds = {"capture": 0.0, "check": 0.0}
+        self._streams: dict[Literal["stdout", "stderr"], _Stream] = {
+            "stdout": _Stream(worker.folder / "stdout"),
+            "stderr": _Stream(worker.folder / "stderr"),
+        }
+        self._recordings: list[Recording] = []
+        self._unread: deque[Recording] = deque()
+        self._settled = 0
+        self._record: Record | None = None
+        self._ended = False
+        self._kept_bytes = _KEPT_BYTES
+
+    def run(self) -> Trace:
+        try:
+            self._worker.channel.send(self._request)
+            self._follow()
+        except KeyboardInterrupt:
+            self._worker.kill()
+            self._trace.failure = Failure("interrupt", f"Interrupted{self._doing()}")
+            self._close_output()
+        self._trace.seconds["capture"] = time.monotonic() - self._started - self._trace.seconds["check"]
+        return self._trace
+
+    def _follow(self) -> None:
+        """Steps are read while the compiler is still at work, on the other core."""
+        while True:
+            busy = self._read_step()
+            try:
+                message = self._worker.channel.recv() if self._worker.channel.poll(0 if busy else _POLL) else None
+                dead = message is None and self._worker.exit_status() is not None and not self._worker.channel.poll()
+            except (EOFError, OSError):
+                message, dead = None, True
+            if not self._ended:
+                self._show_output()
+            if isinstance(message, messages.Settle):
+                for kernel, count in message.launch_counts.items():
+                    self._recordings[kernel].kernel.launch_count = count
+                self._settle(final=message.final, longest=self._options.timeout)
+                if message.final:
+                    return
+                for stream in self._streams.values():
+                    stream.skip()  # what a replay printed
+                if self._worker.exit_status() is None:
+                    self._worker.channel.send(None)
+            elif dead or (time.monotonic() > self._deadline and not self._worker.channel.poll()):
+                return self._lose_worker(timed_out=not dead)
+            elif message is not None:
+                self._handle(message)
+
+    def _handle(self, message: object) -> None:
+        trace = self._trace
+        match message:
+            case messages.Started():
+                trace.ran_on = message.ran_on
+                trace.notes += [message.note] if message.note and message.note not in trace.notes else []
+            case messages.Compiling():
+                twins = sum(kernel.name == message.name for kernel in trace.kernels)
+                recording = Recording(message, self._sources, f"{message.name} #{twins + 1}" if twins else message.name)
+                self._recordings.append(recording)
+                self._unread.append(recording)
+                trace.kernels.append(recording.kernel)
+                if message.invented:
+                    trace.notes.append(
+                        f"Nothing launches `{message.name}`, so it ran on arguments made from its annotations."
+                    )
+                for earlier in self._recordings[:-1]:
+                    earlier.dumps.finished = True
+            case messages.Compiled():
+                recording = self._recordings[message.kernel]
+                recording.compiled = recording.dumps.finished = True
+                recording.kernel.compile_seconds = message.seconds
+                if recording.compiling.invented:
+                    self._deadline = min(self._deadline, time.monotonic() + _LONGEST_INVENTED_LAUNCH)
+            case messages.Launching():
+                recording = self._recordings[message.kernel]
+                self._record = recording.records[message.number] = Record(message)
+                recording.kernel.launch_count = message.number
+            case messages.Launched() if self._record:
+                self._record.after, self._record = message, None
+                self._deadline = self._started + trace.seconds["check"] + self._options.timeout
+            case messages.Ended():
+                self._close_output()
+                if message.main_path:
+                    trace.main = self._sources.include(message.main_path)
+                if message.returns and self._program.notebook:
+                    self._program.notebook.receive(
+                        self._program.source or "", message.returns, complete=not message.stopped
+                    )
+                if message.stopped:
+                    self._handle(message.stopped)
+            case messages.Stopped():
+                if message.kind == "no-such-kernel":
+                    raise QdlabError(message.message)
+                where = self._sources.locate(*message.position) if message.position else None
+                scrub = self._sources.scrub
+                trace.failure = Failure(message.kind, scrub(message.message), where, scrub(message.details))
+            case _:
+                pass
+
+    def _read_step(self) -> bool:
+        while self._unread:
+            recording = self._unread[0]
+            if recording.read_one():
+                step = recording.kernel.steps[-1]
+                self._observer.progress(f"Reading `{recording.kernel.label}`: step {step.number}, {step.phase}")
+                return True
+            if not recording.read:
+                break
+            self._unread.popleft()
+            self._trace.notes += dict.fromkeys(
+                f"Quadrants warns about `{recording.kernel.label}`: {self._sources.scrub(warning)}"
+                for warning in recording.dumps.warnings
+                if recording.compiled
+            )
+        return False
+
+    def _read_all(self) -> None:
+        for recording in self._unread:
+            recording.dumps.finished = True
+        while self._read_step():
+            pass
+
+    def _show_output(self) -> None:
+        for name, stream in self._streams.items():
+            if more := stream.more():
+                self._observer.output(self._sources.scrub(more) if name == "stderr" else more, name)
+
+    def _close_output(self) -> None:
+        if not self._ended:
+            self._show_output()
+        self._ended = True
+        self._trace.stdout = self._streams["stdout"].text
+        self._trace.stderr = self._sources.scrub(self._streams["stderr"].text)
+
+    def _doing(self) -> str:
+        """Where the worker was, as the end of a sentence."""
+        if self._recordings and not (last := self._recordings[-1]).compiled:
+            return f" while compiling `{last.kernel.label}`, in `{last.dumps.running}`"
+        return f" in `{self._recordings[self._record.before.kernel].kernel.label}`" if self._record else ""
+
+    def _lose_worker(self, *, timed_out: bool) -> None:
+        status = None if timed_out else self._worker.exit_status(wait=10)
+        self._worker.kill()
+        self._close_output()
+        self._read_all()
+        last = self._recordings[-1] if self._recordings else None
+        said = "\n".join(last.dumps.warnings) if last and not last.compiled else ""
+        if status is None:
+            invented = last is not None and last.compiling.invented
+            limit = "on made-up arguments" if invented else f"at the limit of {self._options.timeout:g} s (--timeout)"
+            self._trace.failure = Failure("timeout", f"The program was stopped {limit}{self._doing()}")
+        elif status or self._doing():
+            how = f"was killed by {signal.Signals(-status).name}" if status < 0 else f"exited with status {status}"
+            who = "Quadrants" if last and not last.compiled else "The program"
+            kind = "compiler-crash" if last and not last.compiled else "crash"
+            self._trace.failure = Failure(kind, f"{who} {how}{self._doing()}", details=self._sources.scrub(said))
+        self._settle(final=True, longest=min(self._options.timeout, _LONGEST_CHECK_OF_ENDLESS if timed_out else 1e9))
+
+    def _settle(self, *, final: bool, longest: float) -> None:
+        """Check the kernels that have not been checked, while the worker can still replay them."""
+        self._read_all()
+        pending, self._settled = self._recordings[self._settled :], len(self._recordings)
+        failure = self._trace.failure
+        if failure and failure.kind in ("exception", "compile-error") and pending and not pending[-1].compiled:
+            failure.kind = "compile-error"
+            failure.message = f"{failure.message.rstrip('.')} (raised{self._doing()})"
+        if final:
+            self._trace.seconds["capture"] = time.monotonic() - self._started - self._trace.seconds["check"]
+            self._observer.steps(self._trace)
+        if self._validate is None:
+            return
+        start = time.monotonic()
+        with closing(Recorded(self._worker.folder)) as recorded:
+            for recording in pending:
+                if recording.compiled:
+                    self._observer.progress(f"Checking `{recording.kernel.label}`")
+                    executor = KernelExecutor(recording, recorded, self._replay, start + longest, self._options.budget)
+                    with closing(executor):
+                        self._validate(recording.kernel, executor)
+                    self._kept_bytes -= kept_launches(recording, recorded, self._kept_bytes)
+                else:
+                    recording.kernel.verdict, recording.kernel.message = "rejected", "It did not compile."
+                recording.records.clear()
+        spent = time.monotonic() - start
+        self._trace.seconds["check"] += spent
+        self._deadline += spent
+
+    def _replay(self, request: messages.Replay, longest: float) -> messages.Launched | None:
+        if self._worker.exit_status() is not None:
+            return None
+        try:
+            self._worker.channel.send(request)
+            if self._worker.channel.poll(longest):
+                return self._worker.channel.recv()
+        except (EOFError, OSError):
+            pass
+        self._worker.kill()
+        return None

@@ -1,0 +1,1 @@
+"""Execute Quadrants IR: lower a step to LLVM IR that checks itself, and run it on a recorded launch."""

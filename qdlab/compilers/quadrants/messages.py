@@ -1,0 +1,171 @@
+"""What qdlab and its worker tell each other. These go over a private socket, and never into a file."""
+
+from dataclasses import dataclass
+from typing import Final, Literal, NamedTuple
+
+from qdlab.compilers.quadrants.parcels import Delivery, Returns
+
+LOG: Final = "log"
+"""In a kernel's folder: what the compiler printed."""
+MEMORY: Final = "memory"
+"""In the run's folder: the recorded bytes, which a `Span` points into."""
+
+
+@dataclass
+class Request:
+    name: str
+    source: str | None
+    path: str | None
+    module: str | None
+    argv: tuple[str, ...]
+    cwd: str
+    environment: dict[str, str]
+    search_path: list[str]
+    kernel: str | None
+    arch: str
+    budget: int
+    """Bytes for recorded launches; 0 if nothing will be checked."""
+    delivery: Delivery | None
+
+
+class Node(NamedTuple):
+    """A level of a field's layout (an SNode)."""
+
+    id: int
+    kind: str
+    parent: int
+    tree: int
+    offset: int
+    """In bytes, within a cell of the parent."""
+    cell_size: int
+    extents: tuple[tuple[int, int], ...]
+    """For each axis in use down to here, its number and its size counted from the root."""
+    dtype: str
+    origin: tuple[int, ...]
+    """The user's index of the first element."""
+
+
+class FieldName(NamedTuple):
+    name: str
+    places: tuple[int, ...]
+    element_shape: tuple[int, ...]
+    axes: tuple[int, ...]
+    """For each axis as stored, the user's axis (`order=`). Empty if they are the same."""
+
+
+class Parameter(NamedTuple):
+    name: str
+    type: str
+    clamped: bool = False
+    """Whether the array has `boundary="clamp"`, which the IR does not print."""
+
+
+@dataclass
+class Compiling:
+    kernel: int
+    name: str
+    folder: str
+    release: tuple[int, ...]
+    autodiff: str
+    options: dict[str, str]
+    parameters: dict[int, Parameter]
+    nodes: dict[int, Node]
+    fields: list[FieldName]
+    loops: list[tuple[int, int]]
+    """For each `graph.do_while` level, its condition argument and its parent level."""
+    level_marks: list[tuple[int, int]]
+    """After so many front-end statements, the level becomes this."""
+    outer_level: int
+    """The level of unmarked statements: 0 in the releases that repeat the whole kernel, and otherwise -1."""
+    serial_loops: list[int]
+    """Which of the front end's `for` statements, counted in order, are serialized."""
+    unrecordable: str | None
+    invented: bool
+
+
+@dataclass
+class Compiled:
+    kernel: int
+    seconds: float
+
+
+class Span(NamedTuple):
+    offset: int
+    size: int
+
+
+class Segment(NamedTuple):
+    """A run of memory that a launch can touch."""
+
+    tree: int | None
+    """The tree of fields that it is part of, or None for arrays."""
+    offset: int
+    """Within the tree."""
+    contents: Span
+
+
+class ArrayArgument(NamedTuple):
+    segment: int
+    offset: int
+    size: int
+    shape: tuple[int, ...]
+
+
+@dataclass
+class Launching:
+    kernel: int
+    number: int
+    scalars: dict[tuple[int, ...], int | float]
+    arrays: dict[tuple[int, bool], ArrayArgument]
+    """By argument index, and whether it is the gradient."""
+    segments: list[Segment]
+
+
+@dataclass
+class Launched:
+    contents: list[Span]
+    returns: list[int | float]
+    seconds: float
+    printed: Span
+    """Its part of the program's standard output."""
+
+
+@dataclass
+class Settle:
+    """The worker waits, with its kernels still loaded, and answers each `Replay` until it is sent None."""
+
+    launch_counts: dict[int, int]
+    final: bool
+    """Whether the program has ended. If not, it is about to call `qd.init` again."""
+
+
+@dataclass
+class Replay:
+    launch: Launching
+    option: str
+    value: object
+
+
+@dataclass
+class Started:
+    """A `qd.init` has finished."""
+
+    ran_on: str
+    note: str | None
+
+
+@dataclass
+class Stopped:
+    kind: Literal["compile-error", "exception", "no-launch", "no-such-kernel"]
+    message: str
+    position: tuple[str, int] | None = None
+    details: str = ""
+
+
+@dataclass
+class Ended:
+    """The program's own code has ended."""
+
+    stopped: Stopped | None
+    main_path: str | None
+    returns: Returns | None

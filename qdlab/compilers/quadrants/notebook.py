@@ -1,0 +1,165 @@
+"""The notebook's side of a cell: what the cell may use, and what comes back from it."""
+
+import ast
+import linecache
+import sys
+import types
+from dataclasses import dataclass
+from typing import Any, Final
+
+import numpy as np
+
+from qdlab.compilers.quadrants import names
+from qdlab.compilers.quadrants.parcels import (
+    Delivery,
+    Holding,
+    Packer,
+    Parcel,
+    Returns,
+    Unshareable,
+    contents_of,
+    kind_of,
+    leaves,
+    unwrapped,
+)
+
+_ABSENT: Final = object()
+
+
+@dataclass
+class _Remembered:
+    """A name from an earlier magic cell. It holds until a plain cell binds the name to something else."""
+
+    parcel: Parcel
+    shadow: object
+
+
+class Notebook:
+    def __init__(self, namespace: dict[str, Any], hidden: dict[str, Any] | None = None) -> None:
+        """`hidden` are the names that the shell itself put in the namespace."""
+        self._namespace = namespace
+        self._hidden = hidden or {}
+        self._remembered: dict[str, _Remembered] = {}
+        self._holdings: dict[str, Holding] = {}
+        """Those of earlier magic cells. Their contents are the very arrays that the notebook sees."""
+        self._texts: dict[str, str] = {}
+        self._packer = Packer(self._name_of)
+        self._withheld: dict[str, str] = {}
+
+    def deliver(self, source: str) -> Delivery:
+        """Everything from earlier cells that this source can reach."""
+        self._packer, self._withheld = Packer(self._name_of), {}
+        for key, holding in self._holdings.items():
+            self._packer.know(key, holding.contents.get(""))
+        parcels: list[Parcel] = []
+        seen: set[str] = set()
+
+        def visit(name: str) -> None:
+            if name not in seen:
+                seen.add(name)
+                if parcel := self._parcel(name):
+                    for need in parcel.needs:
+                        visit(need)
+                    parcels.append(parcel)
+
+        for name in names.taken_from_outside(tree) if (tree := _parse(source)) else ():
+            visit(name)
+        holdings = self._holdings | self._packer.holdings
+        texts = {file: self._texts[file] for parcel in parcels if parcel.statement for file in parcel.statement[:1]}
+        for file in self._packer.code_files & linecache.cache.keys():
+            texts[file] = "".join(linecache.getlines(file))
+        reached = {key: holdings[key] for parcel in parcels for key in parcel.holdings}
+        return Delivery(parcels, reached, texts, _defaults(), self._withheld)
+
+    def _parcel(self, name: str) -> Parcel | None:
+        value = self._namespace.get(name, _ABSENT)
+        if (remembered := self._remembered.get(name)) and remembered.shadow is value:
+            return remembered.parcel
+        if value is _ABSENT or self._hidden.get(name, _ABSENT) is value or name.startswith("__"):
+            return None
+        if self._name_of(value) == name and (found := _definition(value, name)):
+            return self._by_statement(name, *found)
+        try:
+            return self._packer.pack(name, value)
+        except Unshareable as reason:
+            self._withheld[name] = str(reason)
+            return None
+
+    def _name_of(self, value: Any) -> str | None:
+        if not isinstance(value, type | types.FunctionType) and type(value).__name__ != "QuadrantsCallable":
+            return None
+        name = getattr(value, "__qualname__", "")
+        ours = getattr(value, "__module__", None) == self._namespace.get("__name__", "__main__")
+        return name if ours and self._namespace.get(name) is value and _definition(value, name) else None
+
+    def _by_statement(self, name: str, text: str, index: int) -> Parcel:
+        file = next((file for file, known in self._texts.items() if known == text), f"<cell {len(self._texts) + 1}>")
+        self._texts[file] = text
+        return Parcel(name, tuple(names.globals_read(ast.parse(text).body[index])), (file, index))
+
+    def receive(self, source: str, returns: Returns, *, complete: bool) -> None:
+        """Write back what the cell changed, and take in what it defined. If not `complete`, the cell failed midway."""
+        for key, changed in returns.changed.items():
+            if key in self._holdings:
+                contents, target = self._holdings[key].contents, None
+            else:
+                target = self._packer.objects[key]
+                contents = contents_of(target)
+            for path, (values, mask) in changed.items():
+                if contents[path].flags.writeable:
+                    np.copyto(contents[path], values, where=mask)
+                if target is not None and kind_of(target) in ("field", "ndarray"):
+                    leaves(unwrapped(target))[path].from_numpy(contents[path])
+        # What the cell wrapped around a notebook array goes on using that array.
+        kept = {key for parcel in returns.parcels for key in parcel.holdings}
+        self._holdings |= {key: self._packer.holdings[key] for key in kept & self._packer.holdings.keys()}
+        self._holdings |= returns.holdings
+        self._namespace.update(returns.scalars)
+        self._namespace.update({name: self._holdings[key].as_numpy() for name, key in returns.direct.items()})
+        parcels = list(returns.parcels)
+        if complete and (tree := _parse(source)):
+            values = {parcel.name for parcel in parcels} | returns.scalars.keys()
+            for index, statement in enumerate(tree.body):
+                defined = [name for name in names.defined_by(statement) if name not in values]
+                parcels += [self._by_statement(name, source, index) for name in defined]
+        for parcel in parcels:
+            self._remembered[parcel.name] = _Remembered(parcel, self._namespace.get(parcel.name, _ABSENT))
+        for name in returns.scalars:
+            self._remembered.pop(name, None)
+        reachable = {key for remembered in self._remembered.values() for key in remembered.parcel.holdings}
+        self._holdings = {key: holding for key, holding in self._holdings.items() if key in reachable}
+        self._packer = Packer(self._name_of)
+
+
+def _parse(source: str) -> ast.Module | None:
+    """None if it is not Python; the worker reports that."""
+    try:
+        compile(source, "<cell>", "exec", dont_inherit=True)
+        return ast.parse(source)
+    except (SyntaxError, ValueError, RecursionError):
+        return None
+
+
+def _definition(value: Any, name: str) -> tuple[str, int] | None:
+    """The plain cell, and the statement in it, that defined a function or class. IPython keeps cells in `linecache`."""
+    members: list[Any] = list(vars(value).values()) if isinstance(value, type) else [value]
+    codes = [getattr(getattr(member, "fn", member), "__code__", None) for member in members]
+    cells = [file for file, entry in linecache.cache.items() if len(entry) == 4 and entry[1] is None]
+    own = [code.co_filename for code in codes if code and code.co_filename in cells]
+    for file in [*own, *reversed(cells)]:
+        text = "".join(linecache.getlines(file))
+        tree = _parse(text) if name in text else None
+        for index, statement in reversed(list(enumerate(tree.body if tree else []))):
+            if isinstance(statement, ast.FunctionDef | ast.ClassDef) and statement.name == name:
+                return text, index
+        if file in own and not isinstance(value, type):
+            break
+    return None
+
+
+def _defaults() -> dict[str, str]:
+    implementation: Any = sys.modules.get("quadrants.lang.impl")
+    if implementation is None:
+        return {}
+    runtime = implementation.get_runtime()
+    return {"default_fp": runtime.default_fp.to_string(), "default_ip": runtime.default_ip.to_string()}

@@ -1,0 +1,50 @@
+"""One captured kernel: its steps as they arrive, and its recorded launches."""
+
+import shutil
+from dataclasses import dataclass
+
+from qdlab.compilers.quadrants.messages import Compiling, Launched, Launching
+from qdlab.compilers.quadrants.pipeline import Dumps
+from qdlab.compilers.quadrants.sources import Sources
+from qdlab.compilers.quadrants.steps import Steps
+from qdlab.trace import HostLoop, Kernel
+
+
+@dataclass
+class Record:
+    before: Launching
+    after: Launched | None = None
+
+
+class Recording:
+    def __init__(self, compiling: Compiling, sources: Sources, label: str) -> None:
+        self.compiling = compiling
+        self.dumps = Dumps(compiling)
+        self.steps = Steps(compiling, sources)
+        self.records: dict[int, Record] = {}
+        self.compiled = False
+        self.read = False
+        self._snapshots = self.dumps.snapshots()
+        parameters = compiling.parameters
+        self.kernel = Kernel(
+            name=compiling.name,
+            label=label,
+            steps=self.steps.steps,
+            options=compiling.options,
+            loops=[HostLoop(parameters[condition].name, parent) for condition, parent in compiling.loops],
+            aliases={f"arg{index}": parameter.name for index, parameter in parameters.items()}
+            | {f"S{place}": field.name for field in compiling.fields for place in field.places},
+        )
+
+    def read_one(self) -> bool:
+        """Make a step of the next snapshot. False if there is none yet, or none left."""
+        try:
+            snapshot = next(self._snapshots)
+        except StopIteration:
+            if not self.read:
+                shutil.rmtree(self.compiling.folder, ignore_errors=True)
+            self.read = True
+            return False
+        if snapshot is not None:
+            self.steps.add(snapshot)
+        return snapshot is not None

@@ -1,0 +1,130 @@
+"""Turn one kernel's snapshots into steps whose operations keep their identities."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+from qdlab.compilers.llvm import reader as llvm
+from qdlab.compilers.quadrants import frontend
+from qdlab.compilers.quadrants.messages import Compiling
+from qdlab.compilers.quadrants.pipeline import Snapshot
+from qdlab.compilers.quadrants.reader import Reader, one_line_assertions
+from qdlab.compilers.quadrants.sources import Sources
+from qdlab.ir import diff
+from qdlab.ir.identity import Draft, Identities
+from qdlab.ir.model import NOWHERE, Listing, Location, Role
+from qdlab.trace import Changes, Step
+
+FRONTEND_LANGUAGE = "quadrants-frontend"
+LANGUAGE = "quadrants"
+
+
+class Steps:
+    """Every Quadrants step holds the whole kernel. The compiler lowers one task at a time, and only that part changes."""
+
+    def __init__(self, compiling: Compiling, sources: Sources) -> None:
+        self.steps: list[Step] = []
+        self.serial_loops: set[int] = set()
+        """The loops under `loop_config(serialize=True)`, which the IR does not print."""
+        self._compiling = compiling
+        self._sources = sources
+        self._reader = Reader()
+        self._identities = Identities()
+        self._written_at: dict[int, int] = {}
+        self._front: tuple[Draft, list[Location | None]] | None = None
+        self._parts: tuple[Listing, ...] = ()
+        self._latest: int | None = None
+        self._text = ""
+
+    def level_written_at(self, op: int) -> int | None:
+        """The `graph.do_while` loop in whose body the source put this operation, or the one that it stands for."""
+        donors = self._identities.donors
+        for _ in range(len(donors) + 1):
+            if op in self._written_at or op not in donors:
+                break
+            op = donors[op]
+        return self._written_at.get(op)
+
+    def add(self, snapshot: Snapshot) -> None:
+        if snapshot.source in ("llvm", "ptx"):
+            self._add_generated(snapshot)
+        elif snapshot.source == "frontend":
+            lines, positions = frontend.split_positions(snapshot.text)
+            draft = self._reader.read(lines)
+            self._front = draft, [self._sources.locate(*position) if position else None for position in positions]
+            self._record(snapshot, FRONTEND_LANGUAGE, (self._identities.first(*self._front),))
+        else:
+            text = one_line_assertions(snapshot.text)
+            text = frontend.without_positions(text) if snapshot.source == "print" else text
+            parts = self._parts if text == self._text and snapshot.name else self._read(snapshot, text)
+            self._text = text
+            self._record(snapshot, LANGUAGE, parts)
+
+    def _read(self, snapshot: Snapshot, text: str) -> tuple[Listing, ...]:
+        lines = self._sources.scrub(text, only_if='File "').split("\n")[:-1]
+        if self._front is not None:
+            return (self._first_lowered(self._reader.read(lines), *self._front),)
+        parts, at = self._parts, 0
+        if snapshot.task is not None:
+            parts, at = _split_tasks(parts[0]) if len(parts) == 1 else parts, snapshot.task + 1
+            self._parts, lines = parts, lines[1:-1]
+        renumbered = snapshot.source != "dump"
+        listing = self._identities.following(parts[at], self._reader.read(lines), renumbered=renumbered)
+        return (*parts[:at], listing, *parts[at + 1 :])
+
+    def _first_lowered(self, draft: Draft, front: Draft, locations: list[Location | None]) -> Listing:
+        self._front = None
+        origins = frontend.align(front, draft)
+        listing = self._identities.first(draft, [locations[origin] for origin in origins])
+        statements = [at for at, form in enumerate(front.forms) if not form.role & (Role.DECOR | Role.SECTION)]
+        levels = [self._compiling.outer_level] * len(front.forms)
+        for count, level in self._compiling.level_marks:
+            start = statements[count] if count < len(statements) else len(levels)
+            levels[start:] = [level] * (len(levels) - start)
+        loops = [at for at in statements if front.forms[at].kind == "for"]
+        serial = {loops[number] for number in self._compiling.serial_loops if number < len(loops)}
+        for op, origin in zip(listing.ops, origins, strict=True):
+            self._written_at[op.id] = levels[origin]
+            if origin in serial and op.form.role & Role.LOOP:
+                self.serial_loops.add(op.id)
+        return listing
+
+    def _record(self, snapshot: Snapshot, language: str, parts: tuple[Listing, ...]) -> None:
+        changes = _size(diff.changes(self._parts, parts))
+        self._parts = parts
+        if snapshot.name or changes:  # a repeat of the same IR, with no pass between, is no step
+            self._latest = self._append(snapshot, language, parts, changes)
+
+    def _add_generated(self, snapshot: Snapshot) -> None:
+        draft = llvm.read(self._sources.scrub(snapshot.text, only_if="File "))
+        task = self._parts[snapshot.task + 1].ops if snapshot.task is not None else ()
+        # LLVM IR has no positions. It gets its task's first line.
+        where = next((op.where for op in task if op.where and not op.form.role & Role.CONSTANT), None)
+        parts = (self._identities.first(draft, [where] * len(draft.forms)),)
+        self._append(snapshot, snapshot.source, parts, _size(diff.changes((), parts)))
+
+    def _append(self, snapshot: Snapshot, language: str, parts: tuple[Listing, ...], changes: Changes) -> int:
+        step = Step(
+            number=len(self.steps),
+            stage=snapshot.stage,
+            phase=snapshot.phase,
+            name=snapshot.name or "unknown",
+            language=language,
+            parts=parts,
+            parent=self._latest,
+            changes=changes,
+            iteration=snapshot.iteration,
+            task=snapshot.task,
+        )
+        self.steps.append(step)
+        return step.number
+
+
+def _size(changes: Sequence[diff.Change]) -> Changes:
+    return Changes(**Counter(change.kind for change in changes))
+
+
+def _split_tasks(kernel: Listing) -> tuple[Listing, ...]:
+    """The opening line, each task, and the closing line."""
+    starts = [at for at, op in enumerate(kernel.ops) if op.form.role & Role.TASK and op.parent == NOWHERE]
+    cuts = [0, *starts, len(kernel) - 1, len(kernel)]
+    return tuple(Listing(kernel.ops[a:b], kernel.names[a:b]) for a, b in zip(cuts, cuts[1:], strict=False))

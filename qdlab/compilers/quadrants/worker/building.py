@@ -1,0 +1,77 @@
+"""Note what the front end knows about a kernel and the IR does not print."""
+
+import re
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+from qdlab.compilers.quadrants.messages import Parameter
+from qdlab.compilers.quadrants.worker.library import core, impl, wrap
+
+
+@dataclass
+class Build:
+    parameters: dict[int, Parameter] = field(default_factory=dict[int, Parameter])
+    level_marks: list[tuple[int, int]] = field(default_factory=list[tuple[int, int]])
+    serial_loops: list[int] = field(default_factory=list[int])
+    loops: int = 0
+    number: int | None = None
+    """Its place among the captured kernels, once it is one."""
+
+
+class Builds:
+    def __init__(self) -> None:
+        self._by_kernel: dict[int, Build] = {}
+        self._current = Build()
+        wrap(core.Program, "create_kernel", self._create)
+        for name in ("insert_scalar_param", "insert_ndarray_param"):
+            wrap(core.KernelCxx, name, self._parameter)
+        wrap(core, "make_external_tensor_expr", self._array)
+        wrap(core.ASTBuilder, "set_graph_do_while_level_id", self._level)
+        wrap(core.ASTBuilder, "strictly_serialize", self._serialize)
+        for loop in ("range_for", "struct_for_on_snode", "struct_for_on_external_tensor", "mesh_for"):
+            wrap(core.ASTBuilder, f"begin_frontend_{loop}", self._loop)
+
+    def of(self, native_kernel: object) -> Build:
+        return self._by_kernel.setdefault(id(native_kernel), Build())
+
+    def _create(self, original: Callable[..., Any], *arguments: Any) -> Any:
+        outer, self._current = self._current, Build()
+        try:
+            native_kernel = original(*arguments)
+            self._by_kernel[id(native_kernel)] = self._current
+            return native_kernel
+        finally:
+            self._current = outer
+
+    @staticmethod
+    def _in_kernel() -> bool:
+        """A `real_func` is built in the middle of its caller."""
+        return isinstance(impl.get_runtime().compiling_callable, core.KernelCxx)
+
+    def _parameter(self, original: Callable[..., Any], kernel: Any, dtype: Any, *arguments: Any) -> Any:
+        index = original(kernel, dtype, *arguments)
+        flat_name = next((argument for argument in arguments if isinstance(argument, str)), "")
+        name = flat_name.removeprefix("__qd_").replace("__qd_", ".") or f"argument {index[0]}"
+        self._current.parameters[index[0]] = Parameter(name, dtype.to_string())
+        return index
+
+    def _array(self, original: Callable[..., Any], *arguments: Any) -> Any:
+        if self._in_kernel() and getattr(arguments[-1], "name", "") == "CLAMP":
+            index = arguments[2][0]
+            self._current.parameters[index] = self._current.parameters[index]._replace(clamped=True)
+        return original(*arguments)
+
+    def _level(self, original: Callable[..., Any], builder: Any, level: int) -> Any:
+        so_far = impl.get_runtime().compiling_callable.to_string()
+        self._current.level_marks.append((len(re.findall(r"^ +[^ }]", so_far, re.MULTILINE)), level))
+        return original(builder, level)
+
+    def _serialize(self, original: Callable[..., Any], builder: Any) -> Any:
+        if self._in_kernel():
+            self._current.serial_loops.append(self._current.loops)
+        return original(builder)
+
+    def _loop(self, original: Callable[..., Any], *arguments: Any) -> Any:
+        self._current.loops += self._in_kernel()
+        return original(*arguments)

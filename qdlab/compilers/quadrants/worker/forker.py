@@ -1,0 +1,83 @@
+"""The warm process. It imports Quadrants once, and forks a keeper and a program for every run."""
+
+import contextlib
+import gc
+import importlib
+import os
+import shutil
+import signal
+import socket
+import sys
+import tempfile
+from multiprocessing.connection import Connection, wait
+from typing import Any, NoReturn
+
+
+def serve(descriptor: int) -> None:
+    requests = socket.socket(fileno=descriptor)
+    try:
+        program: Any = importlib.import_module("qdlab.compilers.quadrants.worker.program")
+    except Exception as error:
+        program = f"{type(error).__name__}: {error}"
+    gc.freeze()  # a collection would otherwise copy every page of the imported modules into each child
+    signal.signal(signal.SIGCHLD, signal.SIG_IGN)
+    while descriptors := socket.recv_fds(requests, 1, 3)[1]:
+        if os.fork() == 0:
+            try:
+                requests.close()
+                _keep(program, *descriptors)
+            finally:
+                os._exit(0)
+        for each in descriptors:
+            os.close(each)
+
+
+def _keep(program: Any, control: int, channel: int, stdin: int | None = None) -> None:
+    """Outlive the program, to report how it ended, and to clear up when qdlab lets go or dies."""
+    owner = Connection(control)
+    if isinstance(program, str):
+        owner.send(program)
+        return
+    signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+    folder = tempfile.mkdtemp(prefix="qdlab-")
+    for name in ("stdout", "stderr"):
+        open(os.path.join(folder, name), "x").close()
+    alive, alive_writer = os.pipe()
+    pid = os.fork()
+    if pid == 0:
+        owner.close()
+        _become(program, folder, channel, stdin)
+    try:
+        for stop in (signal.SIGTERM, signal.SIGHUP):
+            signal.signal(stop, lambda _number, _frame: sys.exit())
+        os.close(channel)
+        os.close(alive_writer)
+        owner.send((pid, folder, program.VERSION))
+        # The pipe closes as the program ends, unless a child of the program holds it too.
+        while not (ended := os.waitid(os.P_PID, pid, os.WEXITED | os.WNOHANG | os.WNOWAIT)):
+            if owner in wait([owner, alive], 0.1):
+                return
+        owner.send(ended.si_status if ended.si_code == os.CLD_EXITED else -ended.si_status)
+        owner.poll(None)
+    finally:
+        for kill in (os.killpg, os.kill):
+            with contextlib.suppress(ProcessLookupError, PermissionError):
+                kill(pid, signal.SIGKILL)
+        os.waitpid(pid, 0)
+        shutil.rmtree(folder, ignore_errors=True)
+
+
+def _become(program: Any, folder: str, channel: int, stdin: int | None) -> NoReturn:
+    try:
+        os.setsid()
+        os.set_inheritable(channel, False)
+        if stdin is not None:
+            os.dup2(stdin, 0)
+        for descriptor, name in ((1, "stdout"), (2, "stderr")):
+            os.dup2(os.open(os.path.join(folder, name), os.O_WRONLY | os.O_APPEND), descriptor)
+        program.main(Connection(channel), folder)
+    except BaseException:
+        sys.excepthook(*sys.exc_info())  # pyright: ignore[reportArgumentType]
+        sys.stderr.flush()
+        os._exit(70)
+    os._exit(0)

@@ -1,0 +1,226 @@
+"""Wrap Quadrants' compile and launch calls, so that the user's kernels are dumped and their launches recorded."""
+
+import os
+import threading
+import time
+from collections.abc import Callable, Generator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from multiprocessing.connection import Connection
+from typing import Any, Final
+
+from qdlab.compilers.quadrants.messages import LOG, Compiled, Compiling, Launched, Replay, Request, Settle
+from qdlab.compilers.quadrants.worker.building import Build, Builds
+from qdlab.compilers.quadrants.worker.fields import Layouts, field_names
+from qdlab.compilers.quadrants.worker.library import RELEASE, core, flush, impl, kernels, qd, wrap
+from qdlab.compilers.quadrants.worker.recorder import Arguments, Recorder, Region
+from qdlab.compilers.quadrants.worker.replay import Replayable, compile_afresh, configured, replay
+
+_DUMP_SWITCHES: Final = {"QD_DUMP_IR": "1", "QD_DUMP_SIMPLIFY": "1"}
+_SHOWN_OPTIONS: Final = (
+    "arch", "debug", "check_out_of_bound", "default_fp", "default_ip", "fast_math", "opt_level",
+    "advanced_optimization", "constant_folding", "cfg_optimization", "flatten_if", "move_loop_invariant_outside_if",
+    "detect_read_only", "cache_loop_invariant_global_vars", "demote_dense_struct_fors", "demote_no_access_mesh_fors",
+    "make_cpu_multithreading_loop", "cpu_max_num_threads", "make_thread_local", "make_block_local",
+    "real_matrix_scalarize", "force_scalarize_matrix", "ad_stack_experimental_enabled", "random_seed",
+)  # fmt: skip
+_LOG_LEVELS: Final = ("trace", "debug", "info", "warn", "error", "critical")
+_SUFFIXES: Final = {"reverse": ".grad", "forward": ".forward"}
+
+
+@dataclass
+class _Captured:
+    compiling: Compiling
+    replayable: Replayable
+    launches: int = 0
+    recording: bool = True
+
+
+@dataclass
+class _Call:
+    """A call of `Kernel.launch_kernel` that is under way."""
+
+    kernel: Any
+    native: Any
+    build: Build
+    arguments: tuple[Any, ...]
+    launched: Launched | None = None
+
+
+class Hooks:
+    def __init__(self, request: Request, channel: Connection, folder: str) -> None:
+        self.inventing = False
+        """Set while kernels are launched on arguments of our own."""
+        self.captured: list[_Captured] = []
+        self.skipped: dict[str, None] = {}
+        """The user's kernels that `--kernel` left out."""
+        self._request, self._channel, self._folder = request, channel, folder
+        self._pid = os.getpid()
+        self._lock = threading.RLock()
+        self._builds = Builds()
+        self._recorder = Recorder(folder, request.budget)
+        self._layouts = Layouts()
+        self._call: _Call | None = None
+        self._settled = 0
+        wrap(kernels.Kernel, "launch_kernel", self._launch_from_python)
+        wrap(core.Program, "compile_kernel", self._compile)
+        wrap(core.Program, "launch_kernel", self._launch)
+        wrap(core.SNodeTreeCxx, "destroy_snode_tree", self._destroy)
+
+    def wants(self, function: Any) -> bool:
+        if self._request.kernel is not None and self._request.kernel in (function.__name__, function.__qualname__):
+            return True
+        if str(function.__module__).partition(".")[0] in ("quadrants", "qdlab"):
+            return False
+        if self._request.kernel is not None:
+            self.skipped[function.__name__] = None
+        return self._request.kernel is None
+
+    def _launch_from_python(
+        self, original: Callable[..., Any], kernel: Any, key: Any, native: Any, *rest: Any, **named: Any
+    ) -> Any:
+        with self._lock:
+            outer = self._call, self._recorder.arguments
+            self._call = self._recorder.arguments = call = None
+            if os.getpid() == self._pid and self.wants(kernel.func):
+                self._call = call = _Call(kernel, native, self._builds.of(native), rest[1:])
+                known = self.captured[call.build.number] if call.build.number is not None else None
+                if self._request.budget and self._on_cpu() and (known is None or known.recording):
+                    self._recorder.arguments = Arguments()
+            arguments = self._recorder.arguments
+            try:
+                return original(kernel, key, native, *rest, **named)
+            finally:
+                self._call, self._recorder.arguments = outer
+                if call and call.launched and arguments:
+                    call.launched.returns = [value for _, value in sorted(arguments.returns.items())]
+                    self._channel.send(call.launched)
+
+    @staticmethod
+    def _on_cpu() -> bool:
+        return impl.get_runtime().prog.config().arch == qd.cpu
+
+    def _compile(self, original: Callable[..., Any], program: Any, config: Any, caps: Any, native: Any) -> Any:
+        call = self._call
+        if call is None or call.build.number is not None:
+            return original(program, config, caps, native)
+        call.build.number = len(self.captured)
+        compiling = self._describe(call, config)
+        self.captured.append(_Captured(compiling, Replayable(native, compiling.loops, [], Arguments())))
+        os.mkdir(compiling.folder)
+        with open(os.path.join(compiling.folder, LOG), "ab") as log:
+            self._channel.send(compiling)
+            start = time.perf_counter()
+            with _dumping(compiling.folder, log.fileno()):
+                result = original(program, config, caps, native)
+                if result.cache_hit:  # its body equals an earlier kernel's, and the cache has swallowed the dumps
+                    compile_afresh(native)
+        self._channel.send(Compiled(compiling.kernel, time.perf_counter() - start))
+        return result
+
+    def _describe(self, call: _Call, config: Any) -> Compiling:
+        kernel = call.kernel
+        nodes = self._layouts.used_by(call.native.to_string())
+        loops = [(level.cond_cpp_arg_id, level.parent_id) for level in getattr(kernel, "graph_do_while_levels", ())]
+        whole_kernel_repeats = not loops and getattr(kernel, "graph_do_while_arg", None) is not None
+        if whole_kernel_repeats:  # up to 1.0
+            loops = [(kernel._graph_do_while_cpp_arg_id, -1)]
+        autodiff = kernel.autodiff_mode.name.lower()
+        sparse = next((node for node in nodes.values() if node.kind not in ("root", "dense", "place")), None)
+        unrecordable = (
+            f"it ran on {config.arch.name}, and launches are recorded only on the CPU (try --arch cpu)"
+            if not self._on_cpu()
+            else "gradient kernels are not executed"
+            if autodiff in _SUFFIXES
+            else f"it uses a `{sparse.kind}` layout (S{sparse.id}), and only dense fields are executed"
+            if sparse
+            else "it uses `qd.checkpoint`, which is not executed"
+            if getattr(kernel, "use_checkpoints", False)
+            else None
+        )
+        options = {name: getattr(config, name) for name in _SHOWN_OPTIONS if hasattr(config, name)}
+        arguments = {meta.name: value for meta, value in zip(kernel.arg_metas, call.arguments, strict=False)}
+        return Compiling(
+            kernel=len(self.captured),
+            name=kernel.func.__name__ + _SUFFIXES.get(autodiff, ""),
+            folder=os.path.join(self._folder, str(len(self.captured))),
+            release=RELEASE,
+            autodiff=autodiff,
+            options={name: str(getattr(value, "name", value)) for name, value in options.items()},
+            parameters=call.build.parameters,
+            nodes=nodes,
+            fields=field_names(kernel.func, arguments, nodes),
+            loops=loops,
+            level_marks=call.build.level_marks,
+            outer_level=0 if whole_kernel_repeats else -1,
+            serial_loops=call.build.serial_loops,
+            unrecordable=unrecordable,
+            invented=self.inventing,
+        )
+
+    def _launch(self, original: Callable[..., Any], program: Any, compiled: Any, context: Any) -> None:
+        call, arguments = self._call, self._recorder.arguments
+        if call is None or call.build.number is None:
+            return original(program, compiled, context)
+        captured = self.captured[call.build.number]
+        captured.launches += 1
+        recorded = None
+        if arguments is not None and not captured.compiling.unrecordable:
+            if captured.launches == 1:
+                fields: list[Region] = [*self._layouts.regions(captured.compiling.nodes)]
+                captured.replayable.fields, captured.replayable.arguments = fields, arguments
+            recorded = self._recorder.before(call.build.number, captured.launches, captured.replayable.fields)
+        if recorded is None:
+            captured.recording = False
+            original(program, compiled, context)
+            return flush() if call.kernel.has_print else None
+        self._channel.send(recorded[0])
+        call.launched = self._recorder.launch(lambda: original(program, compiled, context), recorded[1])
+        return None
+
+    def _destroy(self, original: Callable[..., Any], *arguments: Any) -> None:
+        self.settle()
+        original(*arguments)
+
+    def settle(self, *, final: bool = False) -> None:
+        """Let qdlab check the kernels so far while they can still be replayed, before their runtime goes."""
+        with self._lock:
+            flush()
+            pending = self.captured[self._settled :]
+            self._settled, self._layouts = len(self.captured), Layouts()
+            if os.getpid() != self._pid or not (pending or final):
+                return
+            self._channel.send(Settle({each.compiling.kernel: each.launches for each in pending}, final))
+            while isinstance(request := self._channel.recv(), Replay):
+                try:
+                    answer = replay(request, self.captured[request.launch.kernel].replayable, self._recorder)
+                except (AttributeError, RuntimeError, TypeError):  # the release lacks the option, or fails under it
+                    answer = None
+                self._channel.send(answer)
+
+
+@contextmanager
+def _dumping(folder: str, log: int) -> Generator[None]:
+    """The compiler reads its switches at each compile, so they are on for the user's kernels alone."""
+    level = next((level for level in _LOG_LEVELS if core.logging_effective(level)), "critical")
+    environment = {name: os.environ.get(name) for name in _DUMP_SWITCHES}
+    flush()
+    streams = {descriptor: os.dup(descriptor) for descriptor in (1, 2)}  # the IR goes to one, its headings to the other
+    for descriptor in streams:
+        os.dup2(log, descriptor)
+    os.environ.update(_DUMP_SWITCHES)
+    core.set_logging_level("info")
+    try:
+        with configured(print_ir=True, print_ir_dbg_info=True, debug_dump_path=folder):
+            yield
+    finally:
+        flush()
+        for descriptor, original in streams.items():
+            os.dup2(original, descriptor)
+            os.close(original)
+        core.set_logging_level(level)
+        for name, value in environment.items():
+            if value is None:
+                del os.environ[name]
+            else:
+                os.environ[name] = value

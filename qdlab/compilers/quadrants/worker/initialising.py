@@ -1,0 +1,74 @@
+"""Stand between the program and `qd.init`, to keep the user's options and add those that capture needs."""
+
+import contextlib
+import inspect
+import io
+import os
+import subprocess
+from collections.abc import Callable
+from typing import Any, Final, cast
+
+from qdlab.compilers.quadrants.messages import Started
+from qdlab.compilers.quadrants.worker.library import impl, misc, qd, wrap
+
+# A cache hit prints nothing, and compile threads would interleave their prints.
+_NEEDED: Final = {"offline_cache": False, "src_ll_cache": False, "num_compile_threads": 1, "print_ir": False}
+
+
+def install(arch: str, before_reset: Callable[[], None], after_init: Callable[[Started], None]) -> None:
+    signature = inspect.signature(qd.init)
+
+    def init(original: Callable[..., Any], *arguments: Any, **keywords: Any) -> Any:
+        options = dict(signature.bind(*arguments, **keywords).arguments)
+        options |= options.pop("kwargs", {})
+        for name, value in _NEEDED.items():
+            os.environ.pop(f"QD_{name.upper()}", None)
+            if name != "src_ll_cache" or name in signature.parameters:
+                options[name] = value
+        if from_environment := os.environ.pop("QD_ARCH", None):
+            options["arch"] = qd._lib.core.arch_from_name(from_environment)
+        options["arch"], note = _choose({"cpu": qd.cpu, "cuda": qd.cuda}.get(arch, options.get("arch")))
+        with contextlib.redirect_stdout(io.StringIO()):  # its banner; the trace says where the program ran
+            result = original(**options)
+        if from_environment:
+            os.environ["QD_ARCH"] = from_environment
+        after_init(Started(_name_of(options["arch"]), note))
+        return result
+
+    def reset(original: Callable[..., Any]) -> None:
+        before_reset()
+        original()
+
+    wrap(impl, "reset", reset)
+    wrap(misc, "init", init)
+    qd.init = qd.lang.init = misc.init
+
+
+def _choose(wanted: Any) -> tuple[Any, str | None]:
+    choices = cast(list[Any], wanted if isinstance(wanted, list | tuple) else [wanted or qd.cpu])
+    for choice in choices:
+        if choice == qd.cpu or _is_present(choice):
+            return choice, None
+    names = "a GPU" if len(choices) > 1 else "CUDA" if choices[0] == qd.cuda else choices[0].name
+    return qd.cpu, f"The program asked for {names}, which this machine lacks, so it ran on the CPU."
+
+
+def _is_present(arch: Any) -> bool:
+    level = next(
+        level for level in ("trace", "debug", "info", "warn", "error", "critical") if qd.is_logging_effective(level)
+    )
+    qd.set_logging_level("error")  # it warns about each driver that is missing
+    try:
+        return misc.is_arch_supported(arch)
+    finally:
+        qd.set_logging_level(level)
+
+
+def _name_of(arch: Any) -> str:
+    if arch != qd.cuda:
+        return "cpu" if arch == qd.cpu else arch.name
+    with contextlib.suppress(OSError, subprocess.SubprocessError, IndexError):
+        query = ["nvidia-smi", "--query-gpu=name", "--format=csv,noheader"]
+        if len(cards := set(subprocess.check_output(query, text=True, timeout=5).splitlines())) == 1:
+            return f"cuda ({cards.pop()})"
+    return "cuda"

@@ -1,0 +1,40 @@
+"""Quadrants' own modules. They are untyped, and their insides differ by release, so they are used as `Any`."""
+
+import ctypes
+import functools
+import importlib
+import importlib.metadata
+import re
+import sys
+from collections.abc import Callable
+from typing import Any, Final
+
+qd: Any = importlib.import_module("quadrants")
+impl: Any = importlib.import_module("quadrants.lang.impl")
+misc: Any = importlib.import_module("quadrants.lang.misc")
+kernels: Any = importlib.import_module("quadrants.lang.kernel")
+core: Any = importlib.import_module("quadrants._lib").core
+
+VERSION: Final = importlib.metadata.version("quadrants")
+RELEASE: Final = tuple(map(int, re.findall(r"\d+", VERSION)[:3]))
+_libc: Final = ctypes.CDLL(None)
+
+
+def wrap(owner: Any, name: str, wrapper: Callable[..., Any]) -> None:
+    """Have `wrapper(original, *arguments)` stand for a function or method, in the releases that have it."""
+    original = getattr(owner, name, None)
+    if original is not None:
+
+        @functools.wraps(original)
+        def wrapped(*arguments: Any, **keywords: Any) -> Any:
+            return wrapper(original, *arguments, **keywords)
+
+        setattr(owner, name, wrapped)
+
+
+def flush() -> None:
+    """Python and C buffer their output apart, and a kernel's `print` is C's."""
+    for stream in (sys.__stdout__, sys.__stderr__):
+        if stream is not None and not stream.closed:
+            stream.flush()
+    _libc.fflush(None)

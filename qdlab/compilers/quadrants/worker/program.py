@@ -1,0 +1,163 @@
+"""Run the user's program as `python` would, with the hooks in place."""
+
+import ast
+import atexit
+import contextlib
+import gc
+import importlib.util
+import io
+import linecache
+import os
+import runpy
+import sys
+import threading
+import types
+from multiprocessing.connection import Connection
+from typing import Any, cast
+
+import numpy as np
+
+from qdlab.compilers.quadrants import names
+from qdlab.compilers.quadrants.messages import Ended, Request, Started, Stopped
+from qdlab.compilers.quadrants.worker import initialising, inventing, reporting
+from qdlab.compilers.quadrants.worker.hooks import Hooks
+from qdlab.compilers.quadrants.worker.library import VERSION, flush, impl, qd
+from qdlab.compilers.quadrants.worker.unpacking import Unpacking
+
+__all__ = ["VERSION", "main"]
+
+
+def main(channel: Connection, folder: str) -> None:
+    request: Request = channel.recv()
+    os.chdir(request.cwd)
+    os.environ.clear()
+    os.environ.update(request.environment)
+    os.environ.pop("QD_DUMP_CFG", None)  # it changes which optimisations run
+    for stream in (sys.stdout, sys.stderr):
+        cast(io.TextIOWrapper, stream).reconfigure(line_buffering=True, encoding="utf-8")
+    np.random.seed()  # every fork would otherwise draw the same numbers
+    atexit._clear()
+    _Run(request, channel, folder).run()
+
+
+class _Run:
+    def __init__(self, request: Request, channel: Connection, folder: str) -> None:
+        self._request, self._channel = request, channel
+        self._pid = os.getpid()
+        self._main = sys.modules["__main__"] = types.ModuleType("__main__")
+        self._path = request.path
+        self._hooks = Hooks(request, channel, folder)
+        self._unpacking = Unpacking(request.delivery, vars(self._main)) if request.delivery else None
+        initialising.install(request.arch, self._before_reset, self._after_init)
+
+    def _before_reset(self) -> None:
+        if self._unpacking:
+            self._unpacking.before_reset()
+        self._hooks.settle()
+
+    def _after_init(self, started: Started) -> None:
+        if os.getpid() == self._pid:
+            self._channel.send(started)
+        if self._unpacking:
+            self._unpacking.set_out(with_runtime=True)
+
+    def run(self) -> None:
+        stopped = None
+        try:
+            self._execute()
+        except SystemExit as exit:
+            if exit.code not in (None, 0):
+                stopped = reporting.describe(exit, {})
+        except BaseException as error:
+            stopped = reporting.describe(error, self._unpacking.withheld if self._unpacking else {})
+        if os.getpid() != self._pid:  # the program forked, and this is its child
+            return flush()
+        for thread in threading.enumerate():
+            if thread is not threading.current_thread() and not thread.daemon:
+                thread.join()
+        atexit._run_exitfuncs()
+        returns = self._unpacking.returns() if self._unpacking else None
+        self._unpacking = None
+        _flush_files()
+        flush()
+        self._channel.send(Ended(stopped, self._path, returns))
+        if stopped is None and not self._hooks.captured and (stopped := self._launch_definitions()):
+            self._channel.send(stopped)
+        return self._hooks.settle(final=True)
+
+    def _execute(self) -> None:
+        request = self._request
+        namespace = vars(self._main)
+        texts = (request.delivery.texts if request.delivery else {}) | (
+            {request.name: request.source} if request.source is not None else {}
+        )
+        for name, text in texts.items():  # Quadrants reads a kernel's source through `inspect`
+            linecache.cache[name] = len(text), None, io.StringIO(text).readlines(), name
+        sys.path[:] = [
+            os.path.dirname(os.path.realpath(request.path)) if request.path else request.cwd,
+            *request.search_path,
+        ]
+        sys.argv = [request.path or request.name, *request.argv]
+        if request.module is not None:
+            self._init_unless_called(None)
+            spec = importlib.util.find_spec(request.module)
+            self._path = spec.origin if spec and spec.has_location else None
+            cast(Any, runpy)._run_module_as_main(request.module)
+            return
+        source: str | bytes = request.source or ""
+        if request.path:
+            namespace["__file__"] = request.path
+            with open(request.path, "rb") as file:
+                source = file.read()
+        tree = ast.parse(source, request.path or request.name)
+        code = compile(tree, request.path or request.name, "exec", dont_inherit=True)
+        if self._unpacking:
+            self._unpacking.set_out(with_runtime=False)
+        self._init_unless_called(tree)
+        exec(code, namespace)
+
+    def _init_unless_called(self, tree: ast.Module | None) -> None:
+        """If a module that the program imports calls `qd.init` after all, that call replaces this one."""
+        aliases = {name for name, value in vars(self._main).items() if value is qd}
+        if tree is None or not names.calls_init(tree, aliases):
+            defaults = self._request.delivery.defaults if self._request.delivery else {}
+            qd.init(**{name: getattr(qd, dtype) for name, dtype in defaults.items()})
+
+    def _launch_definitions(self) -> Stopped | None:
+        """The program launched nothing, so launch the kernels that it defines."""
+        file = self._path or self._request.name
+        defined = [
+            kernel
+            for kernel in impl.get_runtime().kernels
+            if kernel.autodiff_mode.name == "NONE"
+            and (self._request.kernel or kernel.func.__code__.co_filename == file)
+            and self._hooks.wants(kernel.func)
+        ]
+        if self._request.kernel is not None and not defined:
+            known = f"it has {', '.join(self._hooks.skipped)}" if self._hooks.skipped else "it has none at all"
+            return Stopped("no-such-kernel", f"The program has no kernel called {self._request.kernel!r}; {known}.")
+        self._hooks.inventing = True
+        stopped = None
+        for kernel in defined:
+            name, code = kernel.func.__name__, kernel.func.__code__
+            try:
+                arguments = inventing.arguments_for(kernel)
+                if impl.get_runtime()._prog is None:
+                    qd.init()
+                kernel(*arguments)
+            except inventing.NeedsLaunch as reason:
+                message = f"Add a launch of `{name}`: qdlab cannot make up its arguments, because {reason}"
+                stopped = stopped or Stopped("no-launch", message, (code.co_filename, code.co_firstlineno))
+            except qd.QuadrantsAssertionError:
+                continue  # our own arguments are at fault, and the checks say so
+            except Exception as error:
+                return reporting.describe(error, {})
+        return stopped
+
+
+def _flush_files() -> None:
+    """The worker never reaches Python's own shutdown, which writes out the files that a program left open."""
+    for value in gc.get_objects():
+        if type(value) in (io.TextIOWrapper, io.BufferedWriter, io.BufferedRandom):
+            with contextlib.suppress(OSError, ValueError):
+                value.flush()

@@ -1,0 +1,136 @@
+"""Record launches: the arguments as the IR numbers them, and every byte that a launch can touch, before and after."""
+
+import ctypes
+import hashlib
+import os
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any, Final
+
+from qdlab.compilers.quadrants.messages import MEMORY, ArrayArgument, Launched, Launching, Segment, Span
+from qdlab.compilers.quadrants.worker.library import core, flush, impl, kernels, wrap
+
+_LEAST_COST: Final = 32 << 10
+"""What a launch counts against the budget even if all its bytes are stored already. It bounds the number of launches."""
+
+Region = tuple[int | None, int, int, int]
+"""A tree (None for arrays), an offset in it, an address and a size."""
+
+
+@dataclass
+class Arguments:
+    """What one launch passed through its context."""
+
+    scalars: dict[tuple[int, ...], int | float] = field(default_factory=dict[tuple[int, ...], int | float])
+    setters: dict[tuple[int, ...], str] = field(default_factory=dict[tuple[int, ...], str])
+    arrays: dict[tuple[int, bool], tuple[int, int, tuple[int, ...]]] = field(default_factory=lambda: {})
+    """The address, size and shape of each array and gradient."""
+    returns: dict[tuple[int, ...], int | float] = field(default_factory=dict[tuple[int, ...], int | float])
+    getters: dict[tuple[int, ...], str] = field(default_factory=dict[tuple[int, ...], str])
+
+
+def _path(index: Any) -> tuple[int, ...]:
+    return (index,) if isinstance(index, int) else tuple(index)
+
+
+class Recorder:
+    def __init__(self, folder: str, budget: int) -> None:
+        self.arguments: Arguments | None = None
+        """Set while a launch is being recorded."""
+        self.memory = os.open(os.path.join(folder, MEMORY), os.O_RDWR | os.O_CREAT)
+        self._stdout = os.path.join(folder, "stdout")
+        self._budget = budget
+        self._spent = 0
+        self._size = 0
+        self._stored: dict[bytes, Span] = {}
+        context = core.KernelLaunchContext
+        for kind in ("int", "uint", "float"):
+            for setter in (f"set_arg_{kind}", f"set_args_{kind}", f"set_struct_arg_{kind}"):
+                wrap(context, setter, partial(self._scalars, setter))
+            wrap(context, f"get_struct_ret_{kind}", partial(self._returned, f"get_struct_ret_{kind}"))
+        for setter in ("set_args_ndarray", "set_args_ndarray_with_grad"):
+            wrap(context, setter, self._ndarrays)
+        wrap(context, "set_arg_external_array_with_shape", self._external)
+        wrap(kernels.LaunchContextBufferCache, "populate_launch_ctx_from_cache", self._uncached)
+
+    def _uncached(self, original: Callable[..., Any], *arguments: Any) -> Any:
+        """A repeat launch would copy an earlier context, and call no setter."""
+        return self.arguments is None and original(*arguments)
+
+    def _scalars(self, setter: str, original: Callable[..., Any], context: Any, index: Any, value: Any) -> None:
+        original(context, index, value)
+        if self.arguments is not None:
+            for each, number in zip(index, value, strict=True) if "_args_" in setter else [(index, value)]:
+                self.arguments.scalars[_path(each)] = float(number) if setter.endswith("float") else int(number)
+                self.arguments.setters[_path(each)] = "set_struct_arg_" + setter.rpartition("_")[2]
+
+    def _returned(self, getter: str, original: Callable[..., Any], context: Any, index: Any) -> Any:
+        value = original(context, index)
+        if self.arguments is not None:
+            self.arguments.returns[_path(index)], self.arguments.getters[_path(index)] = value, getter
+        return value
+
+    def _ndarrays(self, original: Callable[..., Any], context: Any, indices: Any, *arrays: Any) -> None:
+        original(context, indices, *arrays)
+        if self.arguments is not None:
+            address_of = impl.get_runtime().prog.get_ndarray_data_ptr_as_int
+            for is_gradient, column in enumerate(arrays):
+                for index, array in zip(indices, column, strict=True):
+                    size = array.nelement() * array.element_size()
+                    place = address_of(array) if size else 0, size, tuple(array.shape)
+                    self.arguments.arrays[_path(index)[0], bool(is_gradient)] = place
+
+    def _external(self, original: Callable[..., Any], context: Any, index: Any, *layout: Any) -> None:
+        original(context, index, *layout)
+        if self.arguments is not None:
+            address, size, shape, gradient = layout
+            self.arguments.arrays[_path(index)[0], False] = address, size, tuple(shape)
+            if gradient:
+                self.arguments.arrays[_path(index)[0], True] = gradient, size, tuple(shape)
+
+    def has_room(self, *, first: bool, size: int = 0) -> bool:
+        """A kernel's first launch may go over the budget by as much again, so that late kernels get a verdict too."""
+        return self._spent + _LEAST_COST + 2 * size <= self._budget * (2 if first else 1)
+
+    def before(self, kernel: int, number: int, fields: list[Region]) -> tuple[Launching, list[Region]] | None:
+        """None if the launch does not fit the budget."""
+        assert self.arguments is not None
+        regions: list[Region] = []
+        arrays: dict[tuple[int, bool], ArrayArgument] = {}
+        for key, (address, size, shape) in sorted(self.arguments.arrays.items(), key=lambda item: item[1]):
+            start, length = regions[-1][2:] if regions else (0, 0)
+            if size and address < start + length:  # arrays that overlap stay one piece of memory
+                regions[-1] = None, 0, start, max(length, address + size - start)
+            else:
+                regions.append((None, 0, address, size))
+            arrays[key] = ArrayArgument(len(regions) - 1, address - regions[-1][2], size, shape)
+        regions += fields
+        if not self.has_room(first=number == 1, size=sum(region[3] for region in regions)):
+            return None
+        self._spent += _LEAST_COST
+        segments = [Segment(tree, offset, self._store(address, size)) for tree, offset, address, size in regions]
+        return Launching(kernel, number, self.arguments.scalars, dict(sorted(arrays.items())), segments), regions
+
+    def launch(self, run: Callable[[], None], regions: list[Region]) -> Launched:
+        """Run a launch, and store its memory. The caller adds what it returned."""
+        flush()
+        printed, start = os.path.getsize(self._stdout), time.perf_counter()
+        run()
+        seconds = time.perf_counter() - start
+        flush()
+        contents = [self._store(address, size) for _, _, address, size in regions]
+        return Launched(contents, [], seconds, Span(printed, os.path.getsize(self._stdout) - printed))
+
+    def _store(self, address: int, size: int) -> Span:
+        data = memoryview((ctypes.c_char * size).from_address(address)) if size else memoryview(b"")
+        digest = hashlib.sha1(data, usedforsecurity=False).digest()
+        if digest not in self._stored:
+            written = 0
+            while written < size:
+                written += os.pwrite(self.memory, data[written:], self._size + written)
+            self._stored[digest] = Span(self._size, size)
+            self._size += size
+            self._spent += size
+        return self._stored[digest]

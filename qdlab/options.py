@@ -1,0 +1,87 @@
+"""The options of an exploration. The magic, the command line and `qdlab.explore` all spell them this way."""
+
+import argparse
+import difflib
+import math
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, fields
+from typing import Any, NoReturn
+
+from qdlab.errors import QdlabError
+
+ARCHES = ("auto", "cuda", "cpu")
+
+
+@dataclass(frozen=True)
+class Options:
+    quadrants: str | None = None
+    kernel: str | None = None
+    arch: str = "auto"
+    no_check: bool = False
+    timeout: float = 600.0
+    budget: float = 256.0
+    print: str | int | None = None
+    json: bool = False
+    save: str | os.PathLike[str] | None = None
+    html: str | os.PathLike[str] | None = None
+    no_arrays: bool = False
+
+    def __post_init__(self) -> None:
+        if self.arch not in ARCHES:
+            raise QdlabError(f"--arch must be auto, cuda or cpu, not {self.arch!r}.")
+        amounts: dict[str, object] = {"timeout": self.timeout, "budget": self.budget}
+        for name, amount in amounts.items():
+            if not isinstance(amount, int | float) or not 0 < amount < math.inf:
+                raise QdlabError(f"--{name} must be a positive number, not {amount!r}.")
+        if self.print is not None and not (self.print in ("last", "ptx") or str(self.print).isdecimal()):
+            raise QdlabError(f"--print takes a step number, last or ptx, not {self.print!r}.")
+        if self.print is not None and self.json:
+            raise QdlabError("--print and --json each take all of the output; give one of them.")
+
+    @classmethod
+    def named(cls, given: Mapping[str, Any]) -> "Options":
+        known = [field.name for field in fields(cls)]
+        for name in given.keys() - known:
+            raise _unknown(name, known)
+        return cls(**given)
+
+
+def _unknown(name: str, known: Iterable[str]) -> QdlabError:
+    known = list(known)
+    near = difflib.get_close_matches(name, known, n=1)
+    advice = f"did you mean {near[0]}?" if near else f"the options are {', '.join(known)}."
+    return QdlabError(f"There is no option {name}; {advice}")
+
+
+class Parser(argparse.ArgumentParser):
+    """Reads the options from words, and refuses a wrong one in a single sentence."""
+
+    def __init__(self, prog: str, **settings: Any) -> None:
+        super().__init__(prog, allow_abbrev=False, **settings)
+        add = self.add_argument
+        add("--quadrants", metavar="VERSION", help="use that release of the compiler, fetched once into a cache")
+        add("--kernel", metavar="NAME", help="only this kernel (default: every kernel that the program launches)")
+        add("--arch", metavar="auto|cuda|cpu", help="where to run (default: what the program asks for, if present)")
+        add("--no-check", action="store_true", help="explore without validating")
+        add("--timeout", type=float, metavar="SECONDS", help="stop the program, and then the check, after this (600)")
+        add("--budget", type=float, metavar="MB", help="memory for recorded launches (256)")
+        add("--print", metavar="STEP", help="print one step's IR and nothing else: a number, last or ptx")
+        add("--json", action="store_true", help="print one JSON object and nothing else")
+        add("--save", metavar="F.qdtrace", help="write the trace")
+        add("--html", metavar="F.html", help="write one self-contained page")
+        add("--no-arrays", action="store_true", help="leave the recorded arrays out of the trace and the page")
+
+    def error(self, message: str) -> NoReturn:
+        raise QdlabError(f"{message[0].upper()}{message[1:]}.")
+
+    def read(self, words: Sequence[str]) -> tuple[Options, argparse.Namespace]:
+        parsed, extra = self.parse_known_args(words)
+        for word in extra:
+            if word.startswith("-"):
+                flags = [flag for action in self._actions for flag in action.option_strings if flag.startswith("--")]
+                raise _unknown(word.partition("=")[0], flags)
+        if extra:
+            raise QdlabError(f"{self.prog} does not expect {extra[0]!r}; see {self.prog} --help.")
+        given = {field.name: getattr(parsed, field.name) for field in fields(Options)}
+        return Options(**{name: value for name, value in given.items() if value is not None}), parsed

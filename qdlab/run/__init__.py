@@ -1,0 +1,1 @@
+"""Execute LLVM IR. Nothing here knows about traces or compilers."""

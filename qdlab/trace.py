@@ -1,0 +1,243 @@
+"""The one data model. A compiler makes a Trace, the checks add a verdict, and the views draw it."""
+
+from typing import Final, Literal
+
+import numpy as np
+from msgspec import Struct
+from numpy.typing import NDArray
+
+from qdlab.errors import QdlabError
+from qdlab.ir.model import Listing, Location, Op, ops_of
+
+Stage = Literal["frontend", "simplify", "offload", "lowering", "validation"]
+Verdict = Literal["miscompiled", "backend", "user-error", "rejected", "imprecise", "undecided", "agrees", "unchecked"]
+Check = Literal["not-run", "same", "differs", "undefined", "cannot-run"]
+"""How a step's results compare with the first executable step's. A step with an empty diff has its parent's."""
+
+WORST_FIRST: Final[tuple[Verdict, ...]] = (
+    "miscompiled",
+    "backend",
+    "user-error",
+    "rejected",
+    "imprecise",
+    "undecided",
+    "agrees",
+    "unchecked",
+)
+
+Number = bool | int | float
+
+
+class Blob:
+    """Bytes that a trace file stores once, however many arrays hold them."""
+
+    __slots__ = ("data",)
+
+    def __init__(self, data: bytes) -> None:
+        self.data: Final = data
+
+
+class Array(Struct, frozen=True):
+    """A recorded array, or a scalar if it has no axes."""
+
+    dtype: str
+    shape: tuple[int, ...]
+    blob: Blob
+    """The elements in C order, little-endian."""
+    every: tuple[int, ...] = ()
+    """In a preview, the stride along each axis at which elements were kept. Empty if all were."""
+
+    @classmethod
+    def of(cls, values: NDArray[np.generic]) -> "Array":
+        return cls(values.dtype.name, values.shape, Blob(values.tobytes()))
+
+    @property
+    def kept_shape(self) -> tuple[int, ...]:
+        every = self.every or (1,) * len(self.shape)
+        return tuple(-(-size // stride) for size, stride in zip(self.shape, every, strict=True))
+
+    def numpy(self) -> NDArray[np.generic]:
+        """The kept elements, read-only."""
+        return np.frombuffer(self.blob.data, self.dtype).reshape(self.kept_shape)
+
+
+class Value(Struct):
+    """An argument, a field or the return value of one launch."""
+
+    name: str
+    before: Array | None
+    """None for a return value."""
+    after: Array | None
+    """From the real run. None if the launch left it as it was, or never ended."""
+
+
+class Launch(Struct):
+    number: int
+    """Among the kernel's launches, from 1."""
+    seconds: float
+    values: list[Value]
+
+
+class Mismatch(Struct):
+    """The first element that a faulty step, or the real run, gets wrong."""
+
+    launch: int
+    name: str
+    index: tuple[int, ...]
+    expected: str
+    actual: str
+    differing: int
+    """How many elements of that array differ."""
+    expected_array: Array | None = None
+    actual_array: Array | None = None
+
+
+class Changes(Struct, frozen=True):
+    """The size of a step's diff, in operations."""
+
+    removed: int = 0
+    added: int = 0
+    moved: int = 0
+    replaced: int = 0
+
+    def __bool__(self) -> bool:
+        return bool(self.removed or self.added or self.moved or self.replaced)
+
+
+class Step(Struct):
+    """The IR of one kernel after one pass."""
+
+    number: int
+    """Its place in `Kernel.steps`."""
+    stage: Stage
+    phase: str
+    name: str
+    """The pass, as the compiler's source calls it; several, joined by `+`, if the compiler shows no IR between them."""
+    language: str
+    parts: tuple[Listing, ...]
+    """The text, in pieces. A piece that a pass left alone is shared with the step before."""
+    parent: int | None
+    """The step that this one was made from. It is the one before, except that LLVM IR is a side branch of its task."""
+    changes: Changes
+    iteration: int | None = None
+    task: int | None = None
+    check: Check = "not-run"
+    executed: bool = False
+
+    @property
+    def ops(self) -> list[Op]:
+        return ops_of(self.parts)
+
+    @property
+    def lines(self) -> list[str]:
+        return [line for part in self.parts for line in part.lines()]
+
+    @property
+    def text(self) -> str:
+        return "\n".join(self.lines) + "\n"
+
+    @property
+    def place(self) -> str:
+        """Where in the pipeline the pass ran, as in `simplify_II, iteration 1`."""
+        task = [] if self.task is None else [f"task {self.task}"]
+        return ", ".join([self.phase, *task, *([f"iteration {self.iteration}"] if self.iteration else [])])
+
+
+class Finding(Struct):
+    """A warning: something worth knowing that does not decide the verdict."""
+
+    message: str
+    step: int | None = None
+    ops: tuple[int, ...] = ()
+
+
+class HostLoop(Struct, frozen=True):
+    """A loop around whole tasks (`graph.do_while`). `Form.level` is an index into `Kernel.loops`."""
+
+    condition: str
+    parent: int
+
+
+class Kernel(Struct):
+    """One instantiation of one kernel, under one `qd.init`."""
+
+    name: str
+    label: str
+    """The name, made unique within the trace."""
+    steps: list[Step]
+    options: dict[str, str]
+    """The compiler's settings for this kernel."""
+    loops: list[HostLoop] = []
+    aliases: dict[str, str] = {}
+    """The user's name for storage that the IR knows by another (`Form.memory`)."""
+    compile_seconds: float = 0.0
+    launch_count: int = 0
+    launches: list[Launch] = []
+    """The launches whose arrays were kept."""
+    verdict: Verdict = "unchecked"
+    message: str = ""
+    guilty: int | None = None
+    """The step to blame, if the verdict is `miscompiled` or `imprecise`."""
+    evidence: tuple[int, ...] = ()
+    """Identities of the operations that matter: in the guilty diff, or at a user's error."""
+    locations: tuple[Location, ...] = ()
+    mismatch: Mismatch | None = None
+    workaround: str | None = None
+    """A `qd.init` option under which a real run gave the right results."""
+    findings: list[Finding] = []
+
+
+class Failure(Struct):
+    """Why the program did not run to its end."""
+
+    kind: Literal["compile-error", "compiler-crash", "exception", "crash", "timeout", "interrupt", "no-launch"]
+    message: str
+    where: Location | None = None
+    details: str = ""
+    """The traceback through the user's own code, or the compiler's last words."""
+
+
+class Trace(Struct):
+    compiler: str
+    version: str
+    main: str
+    """The key of the explored program in `sources`."""
+    sources: dict[str, str]
+    """The text of each file that a `Location` names. No key is an absolute path."""
+    kernels: list[Kernel]
+    ran_on: str
+    stdout: str = ""
+    stderr: str = ""
+    notes: list[str] = []
+    failure: Failure | None = None
+    verdict: Verdict = "unchecked"
+    message: str = ""
+    seconds: dict[str, float] = {}
+
+    def kernel(self, name: str | None = None) -> Kernel:
+        """The first kernel with that name or label; with no name, the first of all."""
+        for kernel in self.kernels:
+            if name in (None, kernel.name, kernel.label):
+                return kernel
+        known = ", ".join(kernel.label for kernel in self.kernels)
+        raise QdlabError(f"The trace has no kernel called {name!r}; it has {known}." if known else _NO_KERNELS)
+
+    @property
+    def worst(self) -> Kernel | None:
+        """The first kernel with the worst verdict."""
+        return min(self.kernels, key=lambda kernel: WORST_FIRST.index(kernel.verdict), default=None)
+
+    @property
+    def guilty(self) -> Step | None:
+        """The step to blame, which belongs to the kernel `worst`."""
+        kernel = self.worst
+        if kernel is None or kernel.guilty is None or kernel.verdict != self.verdict:
+            return None
+        return kernel.steps[kernel.guilty]
+
+    def __repr__(self) -> str:
+        steps = sum(len(kernel.steps) for kernel in self.kernels)
+        return f"<Trace of {self.main}: {self.verdict}, {len(self.kernels)} kernel(s), {steps} steps>"
+
+
+_NO_KERNELS: Final = "The trace has no kernels."

@@ -1,0 +1,140 @@
+"""The `.qdtrace` file: gzipped JSON, which is only ever data. `docs/format.md` describes it."""
+
+import gzip
+import math
+import os
+import secrets
+import zlib
+from pathlib import Path
+from typing import Any, Final
+
+import msgspec
+import numpy as np
+from msgspec import Raw, Struct
+
+from qdlab.errors import QdlabError
+from qdlab.ir import packing
+from qdlab.ir.model import Listing
+from qdlab.trace import Array, Blob, Trace
+
+FORMAT: Final = "qdtrace"
+VERSION: Final = 1
+LARGEST_UNPACKED: Final = 512 << 20
+_DTYPES: Final = {"bool", *(f"{kind}{bits}" for kind in ("int", "uint", "float") for bits in (8, 16, 32, 64))}
+
+
+class _Header(Struct):
+    format: str
+    version: int
+
+
+class _File(_Header):
+    ir: packing.PackedIR
+    blobs: list[bytes]
+    trace: Raw
+
+
+def dumps(trace: Trace) -> bytes:
+    listings: dict[Listing, tuple[int, int]] = {}
+    for kernel in trace.kernels:
+        for step in kernel.steps:
+            earlier = kernel.steps[step.parent].parts if step.parent is not None else ()
+            for at, part in enumerate(step.parts):
+                if part not in listings:
+                    base = listings[earlier[min(at, len(earlier) - 1)]][0] if earlier else -1
+                    listings[part] = len(listings), base
+    blobs: dict[bytes, int] = {}
+
+    def index_of(shared: Any) -> int:
+        return listings[shared][0] if isinstance(shared, Listing) else blobs.setdefault(shared.data, len(blobs))
+
+    body = Raw(msgspec.json.encode(trace, enc_hook=index_of))
+    ir = packing.pack([(listing, base) for listing, (_, base) in listings.items()])
+    return gzip.compress(msgspec.json.encode(_File(FORMAT, VERSION, ir, list(blobs), body)), 6, mtime=0)
+
+
+def loads(data: bytes, name: str = "The trace") -> Trace:
+    text = _inflate(data, name)
+    try:
+        header = msgspec.json.decode(text, type=_Header)
+    except (msgspec.DecodeError, RecursionError):
+        header = None
+    if header is None or header.format != FORMAT:
+        raise QdlabError(f"{name} is not a qdlab trace.")
+    if header.version > VERSION:
+        raise QdlabError(
+            f"{name} has format version {header.version}, and this qdlab reads up to {VERSION}; upgrade qdlab to open it."
+        )
+    try:
+        file = msgspec.json.decode(text, type=_File)
+        tables = {Listing: packing.unpack(file.ir), Blob: [Blob(blob) for blob in file.blobs]}
+        trace = msgspec.json.decode(file.trace, type=Trace, dec_hook=lambda kind, index: tables[kind][index])
+        _check(trace)
+    except (msgspec.DecodeError, ValueError, IndexError, TypeError, RecursionError) as error:
+        raise QdlabError(f"{name} is damaged ({error}).") from None
+    return trace
+
+
+def _inflate(data: bytes, name: str) -> bytes:
+    if not data.startswith(b"\x1f\x8b"):
+        raise QdlabError(f"{name} is not a qdlab trace.")
+    too_large = QdlabError(f"{name} unpacks to more than {LARGEST_UNPACKED >> 20} MB, so it was not opened.")
+    inflater = zlib.decompressobj(wbits=31)
+    try:
+        text = inflater.decompress(data, LARGEST_UNPACKED + 1)
+    except zlib.error:
+        raise QdlabError(f"{name} is damaged (it does not unpack).") from None
+    if len(text) > LARGEST_UNPACKED:
+        raise too_large
+    if not inflater.eof:
+        raise QdlabError(f"{name} is truncated; copy or save it again.")
+    return text
+
+
+def _check(trace: Trace) -> None:
+    """Hold what the types cannot say, so that no view trips over a damaged file."""
+    for kernel in trace.kernels:
+        steps = range(len(kernel.steps))
+        for at, step in enumerate(kernel.steps):
+            if step.number != at or not (step.parent is None or 0 <= step.parent < at):
+                raise ValueError("its steps are out of order")
+        if any(step is not None and step not in steps for step in (kernel.guilty, *(f.step for f in kernel.findings))):
+            raise ValueError("it names a step that it does not hold")
+        if any(not -1 <= loop.parent < at for at, loop in enumerate(kernel.loops)):
+            raise ValueError("its loops do not nest")
+        arrays = [array for launch in kernel.launches for v in launch.values for array in (v.before, v.after)]
+        if kernel.mismatch:
+            arrays += (kernel.mismatch.expected_array, kernel.mismatch.actual_array)
+        if not all(_fits(array) for array in arrays if array is not None):
+            raise ValueError("an array does not match its shape")
+
+
+def _fits(array: Array) -> bool:
+    if array.dtype not in _DTYPES or min(array.shape, default=0) < 0 or min(array.every, default=1) < 1:
+        return False
+    return math.prod(array.kept_shape) * np.dtype(array.dtype).itemsize == len(array.blob.data)
+
+
+def read(path: str | os.PathLike[str]) -> Trace:
+    try:
+        data = Path(path).read_bytes()
+    except OSError as error:
+        raise QdlabError(f"Cannot read {path}: {error.strerror}.") from None
+    return loads(data, os.fspath(path))
+
+
+def write_whole(path: str | os.PathLike[str], data: bytes) -> None:
+    """Write a file so that it is never seen half written, and an older one is never lost to a failed write."""
+    target = Path(os.path.realpath(path))
+    draft = target.parent / f".qdlab-{secrets.token_hex(4)}"
+    try:
+        if target.exists() and not target.is_file():
+            Path(path).write_bytes(data)  # a pipe or a device cannot be replaced
+        else:
+            draft.write_bytes(data)
+            draft.replace(target)
+    except OSError as error:
+        raise QdlabError(f"Cannot write {path}: {error.strerror}.") from None
+    finally:
+        if draft.exists():
+            draft.unlink()

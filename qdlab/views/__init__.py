@@ -1,0 +1,1 @@
+"""Draw a Trace. Nothing here runs a compiler or decides a verdict."""

@@ -1,0 +1,77 @@
+"""Output for programs to read: `--json` and `--print`; and a failure as plain text."""
+
+import json
+from typing import Any
+
+from qdlab.errors import QdlabError
+from qdlab.options import Options
+from qdlab.trace import Kernel, Step, Trace
+
+
+def requested_text(trace: Trace, options: Options) -> str | None:
+    if options.json:
+        return json.dumps(summary(trace)) + "\n"
+    if options.print is None:
+        return None
+    return find_step(first_kernel(trace), str(options.print)).text
+
+
+def first_kernel(trace: Trace) -> Kernel:
+    if not trace.kernels:
+        raise QdlabError(f"There are no steps to show. {trace.message}")
+    return trace.kernels[0]
+
+
+def find_step(kernel: Kernel, which: str) -> Step:
+    if which == "ptx":
+        if ptx := next((step for step in kernel.steps if step.language == "ptx"), None):
+            return ptx
+        raise QdlabError(f"`{kernel.label}` has no PTX, because it was not compiled for CUDA.")
+    number = len(kernel.steps) - 1 if which == "last" else int(which) if which.isdecimal() else -1
+    if not 0 <= number < len(kernel.steps):
+        raise QdlabError(f"`{kernel.label}` has no step {which}; its steps are 0 to {len(kernel.steps) - 1}.")
+    return kernel.steps[number]
+
+
+def summary(trace: Trace) -> dict[str, Any]:
+    steps = [step for kernel in trace.kernels for step in kernel.steps]
+    guilty, worst = trace.guilty, trace.worst
+    return {
+        "verdict": trace.verdict,
+        "guilty": guilty and worst and {
+            "kernel": worst.name,
+            "stage": guilty.stage,
+            "phase": guilty.phase,
+            "pass": guilty.name,
+            "step": guilty.number,
+            "iteration": guilty.iteration,
+        },
+        "message": trace.message,
+        "stdout": trace.stdout,
+        "ran_on": trace.ran_on,
+        "steps": len(steps),
+        "changed": sum(bool(step.changes) for step in steps),
+        "executed": sum(step.executed for step in steps),
+        "kernels": [
+            {
+                "name": kernel.name,
+                "verdict": kernel.verdict,
+                "message": kernel.message,
+                "workaround": kernel.workaround,
+                "warnings": [finding.message for finding in kernel.findings],
+            }
+            for kernel in trace.kernels
+        ],
+        "notes": trace.notes,
+        "version": trace.version,
+        "seconds": {name: round(seconds, 3) for name, seconds in trace.seconds.items()},
+    }  # fmt: skip
+
+
+def failure_text(trace: Trace) -> str:
+    """The user's own traceback, if there is one, and then what stopped the program."""
+    failure = trace.failure
+    if failure is None:
+        return ""
+    place = f"{failure.where.file}, line {failure.where.line}: " if failure.where else ""
+    return f"{failure.details.rstrip()}\n{place}{failure.message}".lstrip("\n")
