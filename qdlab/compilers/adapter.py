@@ -34,7 +34,8 @@ Values = dict[str, NDArray[Any]]
 class Fault:
     """Why a step's run has no results."""
 
-    kind: Literal["undefined", "assertion", "endless"]
+    kind: Literal["undefined", "assertion", "endless", "invalid"]
+    """`invalid`: the compiler's own verifier refuses the step."""
     message: str
     """What happened and at which line, to follow a subject: `reads x[4] at line 9, but its shape is (4,)`."""
     ops: tuple[int, ...] = ()
@@ -94,8 +95,12 @@ class Subject:
     invented_inputs: bool = False
     aliased: Mapping[int, str] = field(default_factory=dict[int, str])
     """For a launch that passes one array twice, a sentence that says so."""
-    gap: str | None = None
-    """Why some launches were not recorded."""
+    gaps: Sequence[str] = ()
+    """Sentences about what was left out, such as launches past the budget. They follow a verdict of `agrees`."""
+    has_real_run: bool = True
+    """False if the steps are all that ran. `Executor.real` is then never called."""
+    obstacle: str | None = None
+    """Why nothing can be executed, to follow `qdlab cannot judge it:`."""
 
 
 class Executor(Protocol):
@@ -117,6 +122,10 @@ class Executor(Protocol):
 
     def replay(self, launch: int, option: str) -> Values | None:
         """Compile for real with one option changed, and launch on the same inputs. None if that is not possible."""
+        ...
+
+    def explain(self, step: Step, launch: int, fault: Fault) -> Fault:
+        """The same fault with the details that cost a second run, such as the index and the shape."""
         ...
 
     def levels(self, step: Step) -> Mapping[int, int]:
