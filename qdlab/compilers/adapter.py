@@ -24,6 +24,10 @@ class Program:
     argv: tuple[str, ...] = ()
     notebook: "Notebook | None" = None
     reads_stdin: bool = False
+    suffix: str = ".py"
+    """Chooses the compiler."""
+    variables: dict[str, Any] | None = None
+    """The namespace that arguments are taken from and results go back to."""
 
 
 Values = dict[str, NDArray[Any]]
