@@ -1,8 +1,13 @@
 """Smaller copies of a trace, for sharing."""
 
+import math
+from typing import Final
+
 from msgspec.structs import replace
 
-from qdlab.trace import Kernel, Launch, Trace
+from qdlab.trace import Array, Blob, Kernel, Launch, Trace, Value
+
+_SMALLEST_PREVIEW: Final = 256
 
 
 def without_arrays(trace: Trace) -> Trace:
@@ -15,3 +20,59 @@ def _without_arrays(kernel: Kernel) -> Kernel:
     return replace(
         kernel, launches=[Launch(each.number, each.seconds, []) for each in kernel.launches], mismatch=mismatch
     )
+
+
+def with_previews(trace: Trace, budget: int) -> Trace:
+    """The trace with few launches, and with evenly thinned arrays that take about `budget` bytes in all."""
+    kernels = [replace(kernel, launches=_telling_launches(kernel)) for kernel in trace.kernels]
+    sizes = sorted(len(array.blob.data) for kernel in kernels for array in _arrays(kernel))
+    share = budget
+    for at, size in enumerate(sizes):  # what small arrays leave of their share goes to the large ones
+        share = budget // (len(sizes) - at)
+        if size > share:
+            break
+        budget -= size
+    return replace(trace, kernels=[_thinned(kernel, max(share, _SMALLEST_PREVIEW)) for kernel in kernels])
+
+
+def _telling_launches(kernel: Kernel) -> list[Launch]:
+    """The first, the last, and the one that went wrong."""
+    wrong = kernel.mismatch.launch if kernel.mismatch else None
+    last = len(kernel.launches) - 1
+    return [launch for at, launch in enumerate(kernel.launches) if at in (0, last) or launch.number == wrong]
+
+
+def _arrays(kernel: Kernel) -> list[Array]:
+    found = [array for launch in kernel.launches for value in launch.values for array in (value.before, value.after)]
+    if kernel.mismatch:
+        found += (kernel.mismatch.expected_array, kernel.mismatch.actual_array)
+    return [array for array in found if array is not None]
+
+
+def _thinned(kernel: Kernel, most_bytes: int) -> Kernel:
+    def thin(array: Array | None) -> Array | None:
+        return array and preview(array, most_bytes)
+
+    launches = [
+        replace(launch, values=[Value(value.name, thin(value.before), thin(value.after)) for value in launch.values])
+        for launch in kernel.launches
+    ]
+    found = kernel.mismatch
+    mismatch = found and replace(found, expected_array=thin(found.expected_array), actual_array=thin(found.actual_array))
+    return replace(kernel, launches=launches, mismatch=mismatch)
+
+
+def preview(array: Array, most_bytes: int) -> Array:
+    """Every n-th element along the longest axes, so that a short axis, such as a vector's, stays whole."""
+    if len(array.blob.data) <= most_bytes or not array.shape:
+        return array
+    values = array.numpy()
+    strides = [1] * values.ndim
+    kept = list(values.shape)
+    while math.prod(kept) > max(most_bytes // values.itemsize, 1):
+        axis = kept.index(max(kept))
+        strides[axis] += 1 + strides[axis] // 8
+        kept[axis] = -(-values.shape[axis] // strides[axis])
+    data = values[tuple(slice(None, None, stride) for stride in strides)].tobytes()
+    every = tuple(old * new for old, new in zip(array.every or [1] * values.ndim, strides, strict=True))
+    return Array(array.dtype, array.shape, Blob(data), every)

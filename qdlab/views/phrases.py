@@ -1,0 +1,88 @@
+"""The words that the terminal and the saved output share. `viewer/phrases.js` has the browser's."""
+
+import re
+from collections.abc import Mapping
+from typing import Final, Literal
+
+from msgspec.structs import asdict
+
+from qdlab.ir.graphs import SIGNS
+from qdlab.ir.model import Location
+from qdlab.trace import Changes, Check, Kernel, Mismatch, Step, Trace, Verdict
+
+Tone = Literal["good", "bad", "unsure", "plain"]
+
+TONES: Final[Mapping[Verdict, Tone]] = {
+    "miscompiled": "bad",
+    "backend": "bad",
+    "user-error": "bad",
+    "rejected": "bad",
+    "imprecise": "unsure",
+    "undecided": "unsure",
+    "agrees": "good",
+    "unchecked": "plain",
+}
+SYMBOLS: Final[Mapping[Tone, str]] = {"good": "✓", "bad": "✗", "unsure": "!", "plain": "○"}
+CHECKS: Final[Mapping[Check, str]] = {
+    "not-run": "",
+    "same": "✓ same",
+    "differs": "✗ differs",
+    "undefined": "! undefined",
+    "cannot-run": "? cannot run",
+}
+_CONTROL: Final = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+
+
+def printable(text: str) -> str:
+    """Spell out the characters with which a trace could take over a terminal, or reorder what is read."""
+    return _CONTROL.sub(lambda found: ascii(found[0])[1:-1], text.replace("\r\n", "\n"))
+
+
+def spans(message: str) -> list[tuple[str, bool]]:
+    """The pieces of a message, each with whether it stood between backticks."""
+    return [(piece, at % 2 == 1) for at, piece in enumerate(re.split(r"`([^`]+)`", message)) if piece]
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}" + ("" if count == 1 else "es" if noun.endswith(("ch", "s")) else "s")
+
+
+def size(changes: Changes) -> str:
+    counts = asdict(changes)
+    return " ".join(f"{sign}{counts[kind]}" for kind, sign in SIGNS.items() if counts[kind])
+
+
+def title(step: Step) -> str:
+    return f"step {step.number}: `{step.name}` ({step.place})"
+
+
+def place(where: Location, trace: Trace) -> str:
+    return f"line {where.line}" if where.file == trace.main else f"{where.file}:{where.line}"
+
+
+def ran_on(trace: Trace) -> str:
+    return f"Ran on {trace.ran_on}, with {trace.compiler} {trace.version}."
+
+
+def mismatch(found: Mismatch) -> str:
+    element = found.name + (f"[{', '.join(map(str, found.index))}]" if found.index else "")
+    others = f" In all, {found.differing:,} of its elements differ." if found.differing > 1 else ""
+    return f"In launch {found.launch}, `{element}` should be {found.expected} and is {found.actual}.{others}"
+
+
+def advice(kernel: Kernel) -> list[tuple[str, str]]:
+    """What follows a kernel's verdict, as (heading, message)."""
+    return [
+        *([("Mismatch", mismatch(kernel.mismatch))] if kernel.mismatch else []),
+        *([("Workaround", f"A real run with `{kernel.workaround}` gave the right results.")] if kernel.workaround else []),
+        *(("Warning", finding.message) for finding in kernel.findings),
+    ]
+
+
+def extent(kernel: Kernel) -> str:
+    changed = sum(bool(step.changes) for step in kernel.steps)
+    return f"{counted(len(kernel.steps), 'step')}, {changed:,} changed, {counted(kernel.launch_count, 'launch')}"
+
+
+def duration(seconds: float) -> str:
+    return f"{seconds:.3g} s" if seconds >= 1 else f"{seconds * 1e3:.3g} ms"
