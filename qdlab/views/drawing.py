@@ -12,7 +12,7 @@ from qdlab.ir.graph_data import data_graph
 from qdlab.ir.graph_tasks import task_graph
 from qdlab.ir.graphs import Edge, Graph, Mark, Scene
 from qdlab.ir.model import Role
-from qdlab.trace import Kernel, Step, Trace
+from qdlab.trace import WORST_FIRST, Kernel, Step, Trace
 from qdlab.views import excerpt
 
 GraphKind = Literal["tasks", "control", "data"]
@@ -24,6 +24,9 @@ _LINE: Final = 14
 _PADDING: Final = 8
 _MARGIN: Final = 6
 _KERNELS_WITH_SAVED_GRAPHS: Final = 24
+_LINES_FOR_EVERY_STEP: Final = 150_000
+"""How much IR is read to draw the graphs of further steps. It bounds the time that a page takes to write."""
+_LINES_THAT_A_LAYOUT_COSTS: Final = 1000
 _graphviz: Final = threading.Lock()
 """Graphviz keeps global state, and Jupyter may answer a widget on another thread."""
 
@@ -65,26 +68,59 @@ class Saved(Struct):
     drawing: Drawing
 
 
-def draw(trace: Trace, kernel: Kernel, step: Step, kind: GraphKind, focus: int | None = None) -> Drawing:
-    return _draw(trace, kernel, _scene(kernel, step), kind, focus)
+def draw(trace: Trace, at: int, number: int, kind: GraphKind, focus: int | None = None) -> Saved:
+    """A graph of one step of kernel `at`. A step with no tasks gives those of the nearest step that has some."""
+    kernel = trace.kernels[at]
+    step = kernel.steps[number]
+    if kind == "tasks":
+        step = step_with_tasks(kernel, step) or step
+    scene = _scene(kernel, step)
+    if kind == "data" and focus is None:
+        focus = next(iter(_telling(kernel, step, scene)), None)
+    return Saved(at, step.number, kind, focus, _draw(trace, kernel, scene, kind, focus))
 
 
-def saved(trace: Trace) -> list[Saved]:
+def saved(trace: Trace, *, every_step: bool = False) -> list[Saved]:
     """The graphs that go with an output, for readers who have no kernel to ask."""
     found: list[Saved] = []
-    by_urgency = sorted(enumerate(trace.kernels), key=lambda each: each[1].guilty is None)
-    for at, kernel in by_urgency[:_KERNELS_WITH_SAVED_GRAPHS]:
-        if not kernel.steps:
-            continue
+    by_urgency = sorted(enumerate(trace.kernels), key=lambda each: WORST_FIRST.index(each[1].verdict))
+    kernels = [(at, kernel) for at, kernel in by_urgency if kernel.steps][:_KERNELS_WITH_SAVED_GRAPHS]
+    for at, kernel in kernels:
         opening = kernel.steps[kernel.guilty or 0]
-        if tasks := step_with_tasks(kernel, opening):
-            found.append(Saved(at, tasks.number, "tasks", None, draw(trace, kernel, tasks, "tasks")))
-        if kernel.guilty is not None:
-            scene = _scene(kernel, opening)
-            found.append(Saved(at, opening.number, "control", None, _draw(trace, kernel, scene, "control", None)))
-            for focus in (kernel.evidence or list(scene.kinds))[:3]:
-                found.append(Saved(at, opening.number, "data", focus, _draw(trace, kernel, scene, "data", focus)))
+        tasks = step_with_tasks(kernel, opening)
+        if tasks:
+            found.append(draw(trace, at, tasks.number, "tasks"))
+        if kernel.guilty is not None or not tasks:
+            found += _of_step(trace, at, opening, 3)
+    lines = 0
+    for at, kernel in kernels if every_step else ():
+        drawn = {(each.step, each.kind) for each in found if each.kernel == at}
+        for step in (step for step in kernel.steps if step.changes):
+            lines += sum(map(len, step.parts)) + _LINES_THAT_A_LAYOUT_COSTS
+            if lines > _LINES_FOR_EVERY_STEP:
+                return found
+            if (step.number, "control") not in drawn:
+                found += _of_step(trace, at, step, 1)
+            if (step.number, "tasks") not in drawn and _has_tasks(step):
+                found.append(draw(trace, at, step.number, "tasks"))
     return found
+
+
+def _of_step(trace: Trace, at: int, step: Step, values: int) -> list[Saved]:
+    kernel = trace.kernels[at]
+    scene = _scene(kernel, step)
+    wanted: list[tuple[GraphKind, int | None]] = [("control", None)]
+    wanted += [("data", focus) for focus in _telling(kernel, step, scene)[:values]]
+    return [Saved(at, step.number, kind, focus, _draw(trace, kernel, scene, kind, focus)) for kind, focus in wanted]
+
+
+def _telling(kernel: Kernel, step: Step, scene: Scene) -> list[int]:
+    """The values that say most about what a step did."""
+    return list(kernel.evidence if step.number == kernel.guilty and kernel.evidence else scene.kinds)
+
+
+def _has_tasks(step: Step) -> bool:
+    return any(op.form.role & Role.TASK for part in step.parts for op in part.ops)
 
 
 def step_with_tasks(kernel: Kernel, step: Step) -> Step | None:
@@ -93,7 +129,7 @@ def step_with_tasks(kernel: Kernel, step: Step) -> Step | None:
     while excerpt.baseline(kernel, earlier[-1]) is None and (parent := earlier[-1].parent) is not None:
         earlier.append(kernel.steps[parent])
     later = [each for each in kernel.steps[step.number :] if each.changes and each.stage in ("offload", "lowering")]
-    return next((each for each in (*earlier, *later) if any(op.form.role & Role.TASK for op in each.ops)), None)
+    return next((each for each in (*earlier, *later) if _has_tasks(each)), None)
 
 
 def _scene(kernel: Kernel, step: Step) -> Scene:
@@ -143,7 +179,9 @@ def lay_out(graph: Graph) -> Drawing:
         edge = graph.edges[int(route["id"])]
         tip, *points = map(point, route["pos"].partition(";")[0].split())
         label_at = point(route["lp"]) if "lp" in route else tip
-        arrows.append(Arrow(points[:: -1 if edge.kind == "back" else 1], tip, edge.kind, _label(edge), label_at, edge.mark))
+        arrows.append(
+            Arrow(points[:: -1 if edge.kind == "back" else 1], tip, edge.kind, _label(edge), label_at, edge.mark)
+        )
     return Drawing(right - left + 2 * _MARGIN, top - bottom + 2 * _MARGIN, boxes, arrows, graph.note)
 
 

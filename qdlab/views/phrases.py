@@ -74,7 +74,11 @@ def advice(kernel: Kernel) -> list[tuple[str, str]]:
     """What follows a kernel's verdict, as (heading, message)."""
     return [
         *([("Mismatch", mismatch(kernel.mismatch))] if kernel.mismatch else []),
-        *([("Workaround", f"A real run with `{kernel.workaround}` gave the right results.")] if kernel.workaround else []),
+        *(
+            [("Workaround", f"A real run with `{kernel.workaround}` gave the right results.")]
+            if kernel.workaround
+            else []
+        ),
         *(("Warning", finding.message) for finding in kernel.findings),
     ]
 

@@ -61,7 +61,9 @@ def tasks(trace: Trace, kernel: Kernel) -> Iterator[Text]:
 def verdict(trace: Trace) -> Iterator[Text]:
     """The verdict, then for each kernel the evidence and the advice."""
     tone = phrases.TONES[trace.verdict]
-    yield Text.assemble((f"{phrases.SYMBOLS[tone]} {trace.verdict}: ", f"bold {_STYLES[tone]}"), sentence(trace.message))
+    yield Text.assemble(
+        (f"{phrases.SYMBOLS[tone]} {trace.verdict}: ", f"bold {_STYLES[tone]}"), sentence(trace.message)
+    )
     yield literal(phrases.ran_on(trace), "dim")
     for kernel in trace.kernels:
         lines = list(_evidence(trace, kernel))
@@ -76,7 +78,9 @@ def verdict(trace: Trace) -> Iterator[Text]:
 def _evidence(trace: Trace, kernel: Kernel) -> Iterator[Text]:
     if kernel.guilty is not None and (found := excerpt.of_guilty(trace, kernel, _MOST_CHANGES)):
         yield sentence(f"What changed at {phrases.title(kernel.steps[kernel.guilty])}", "bold")
-        yield from changes(trace, found._replace(quotes=sorted({*found.quotes, *excerpt.quotes(trace, kernel.locations)})))
+        yield from changes(
+            trace, found._replace(quotes=sorted({*found.quotes, *excerpt.quotes(trace, kernel.locations)}))
+        )
         yield Text()
     else:
         yield from _quotes(trace, excerpt.quotes(trace, kernel.locations))

@@ -58,7 +58,9 @@ def _thinned(kernel: Kernel, most_bytes: int) -> Kernel:
         for launch in kernel.launches
     ]
     found = kernel.mismatch
-    mismatch = found and replace(found, expected_array=thin(found.expected_array), actual_array=thin(found.actual_array))
+    mismatch = found and replace(
+        found, expected_array=thin(found.expected_array), actual_array=thin(found.actual_array)
+    )
     return replace(kernel, launches=launches, mismatch=mismatch)
 
 

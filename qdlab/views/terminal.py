@@ -93,7 +93,9 @@ def show_diff(trace: Trace, which: str) -> None:
     found = excerpt.between(trace, before, after)
     heading = f"from {phrases.title(before)} to " if before and colon else ""
     lines = [report.sentence(f"`{kernel.label}`: {heading}{phrases.title(after)}", "bold")]
-    lines += report.changes(trace, found) if found.lines else [Text("No change, apart from names and constants' places.")]
+    lines += (
+        report.changes(trace, found) if found.lines else [Text("No change, apart from names and constants' places.")]
+    )
     _print(lines)
 
 

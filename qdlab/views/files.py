@@ -1,0 +1,41 @@
+"""The viewer's modules and the templates, which lie beside this file."""
+
+from functools import cache
+from pathlib import Path
+from typing import Final
+
+import jinja2
+
+from qdlab.views import phrases
+
+FOLDER: Final = Path(__file__).parent
+
+
+@cache
+def modules() -> dict[str, str]:
+    return {path.name: path.read_text("utf-8") for path in sorted((FOLDER / "viewer").glob("*.js"))}
+
+
+@cache
+def stylesheet() -> str:
+    return (FOLDER / "viewer" / "viewer.css").read_text("utf-8")
+
+
+def _finalise(value: object) -> object:
+    return phrases.printable(value) if type(value) is str else value
+
+
+_TEMPLATES: Final = jinja2.Environment(
+    loader=jinja2.FileSystemLoader(FOLDER / "templates"),
+    autoescape=True,
+    finalize=_finalise,
+    undefined=jinja2.StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+    auto_reload=False,
+)
+
+
+def template(name: str) -> jinja2.Template:
+    """Every value that it writes is escaped, and has its control characters spelled out."""
+    return _TEMPLATES.get_template(f"{name}.jinja")

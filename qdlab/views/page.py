@@ -1,0 +1,38 @@
+"""`--html`: one page with the full stepper, which asks the network for nothing."""
+
+import base64
+import hashlib
+from typing import Final
+
+from jinja2.utils import htmlsafe_json_dumps
+
+from qdlab.trace import Trace
+from qdlab.views import drawing, files, parcel, sharing, summary
+
+_ARRAY_BYTES: Final = 4 << 20
+
+
+def render(trace: Trace) -> str:
+    shared = sharing.with_previews(trace, _ARRAY_BYTES)
+    graphs = drawing.saved(shared, every_step=True)
+    imports = {f"qdlab/{name}": _data_url(text) for name, text in files.modules().items()}
+    scripts = {"imports": htmlsafe_json_dumps({"imports": imports}), "start": _data_url(_start())}
+    return files.template("page.html").render(
+        trace=trace,
+        parcel=parcel.pack(shared, graphs),
+        summary=summary.render(shared, graphs),
+        css=files.stylesheet(),
+        imports_hash=base64.b64encode(hashlib.sha256(scripts["imports"].encode()).digest()).decode(),
+        **scripts,
+    )
+
+
+def _start() -> str:
+    return (files.FOLDER / "page.js").read_text("utf-8").replace('"./viewer/', '"./')
+
+
+def _data_url(module: str) -> str:
+    """A module in a data URL has no folder to be relative to, so it imports by the names of the import map."""
+    return (
+        "data:text/javascript;base64," + base64.b64encode(module.replace('from "./', 'from "qdlab/').encode()).decode()
+    )

@@ -1,0 +1,1 @@
+export function tokens(language: string, line: string): [kind: string | null, text: string][];

@@ -1,0 +1,87 @@
+// The highlighting table: for each language, the pattern of each kind of token. The first that matches wins.
+
+const string = /"(?:[^"\\]|\\.)*"/;
+const number = /-?\b(?:0[xfd][\da-fA-F]+|\d+(?:\.\d*)?(?:[eE][-+]?\d+)?)\b/;
+const word = /[A-Za-z_][\w.]*/;
+
+const quadrants = {
+  string,
+  type: /<(?:[^<>\s-][^<>]*)>/,
+  name: /[$@]\w+/,
+  keyword: /\b(?:kernel|offloaded|body|for|in|range|(?:range|struct|mesh)_for|while|if|else|continue|break|return)\b/,
+  operation: /(?<== |: )(?:(?:global|local|atomic|stack) )?[a-z_]\w*/,
+  number,
+  word,
+};
+
+const GRAMMARS = new Map(
+  Object.entries({
+    quadrants,
+    "quadrants-frontend": quadrants,
+    mlir: {
+      comment: /\/\/.*/,
+      string,
+      name: /[%^@#][\w$.#-]+/,
+      type: /![\w.]+|\b(?:[su]?i\d+|b?f\d+|index|memref|tensor|vector|tuple|complex)\b|(?<=[\d?]x)[a-z]+\d*/,
+      keyword: /\b(?:module|return|to|step|iter_args|else|do|attributes|affine_map|affine_set|true|false)\b/,
+      operation: /[a-z_]\w*(?:\.\w+)+/,
+      number: new RegExp(`${number.source}|\\d+(?=x)`),
+      word: /(?<![\d?])[A-Za-z_]\w*/,
+    },
+    llvm: {
+      comment: /;.*/,
+      string,
+      name: /[%@!#][\w$.-]+|^[\w$.-]+(?=:)/,
+      type: /\b(?:i\d+|half|bfloat|float|double|ptr|void|label)\b/,
+      keyword: /\b(?:define|declare|target|attributes|type|global|constant|br|switch|ret|unreachable|to|align)\b/,
+      operation: /(?<== |^\s*)(?:tail )?[a-z_]+\b/,
+      number,
+      word,
+    },
+    ptx: {
+      comment: /\/\/.*/,
+      string,
+      name: /[%$][\w$.]+/,
+      keyword: /(?<![\w])\.(?![subf]\d|pred)[a-z_]+/,
+      type: /\.(?:[subf]\d+|pred)\b/,
+      operation: /(?<=^\s*(?:@\S+\s+)?)[a-z]\w*/,
+      number,
+      word: /[A-Za-z_]\w*/,
+    },
+    python: {
+      comment: /#.*/,
+      string: /"(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'/,
+      type: /^\s*@[\w.]+/,
+      keyword:
+        /\b(?:and|as|assert|break|class|continue|def|elif|else|for|from|if|import|in|is|lambda|not|or|pass|return|while|with|None|True|False)\b/,
+      operation: /[A-Za-z_]\w*(?=\()/,
+      number,
+      word: /[A-Za-z_]\w*/,
+    },
+  }),
+);
+
+const LONGEST_HIGHLIGHTED = 2000;
+const patterns = new Map();
+
+function patternOf(language) {
+  // A `value` is a hole of a form, with its sigil.
+  const rules = Object.entries({ value: /[$%^]?[\x01\x02]/, ...GRAMMARS.get(language) });
+  return new RegExp(rules.map(([kind, rule]) => `(?<${kind}>${rule.source})`).join("|"), "g");
+}
+
+/** A line as `[kind, text]` pieces; plain text has no kind. A very long line is cut short. */
+export function tokens(language, line) {
+  if (!patterns.has(language)) patterns.set(language, patternOf(language));
+  const text = line.length > LONGEST_HIGHLIGHTED ? `${line.slice(0, LONGEST_HIGHLIGHTED)}…` : line;
+  const pieces = [];
+  let end = 0;
+  for (const match of text.matchAll(patterns.get(language))) {
+    const kind = Object.keys(match.groups).find((name) => match.groups[name] !== undefined);
+    if (kind === "word") continue;
+    if (match.index > end) pieces.push([null, text.slice(end, match.index)]);
+    pieces.push([kind, match[0]]);
+    end = match.index + match[0].length;
+  }
+  return end < text.length ? [...pieces, [null, text.slice(end)]] : pieces;
+}

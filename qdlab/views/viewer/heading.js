@@ -1,0 +1,61 @@
+// The bar that names the current step, with the kernel picker, the step buttons and the choice of what to compare.
+
+import { button, fill, h } from "./dom.js";
+import { CHECKS, SYMBOLS, TONES, place as placeOf, printable, size } from "./phrases.js";
+
+export class Heading {
+  #place;
+  #kernels;
+  #against;
+  #previous = button("◀", "Previous step (←)", () => this.#place.go(this.#place.neighbour(-1)));
+  #next = button("▶", "Next step (→)", () => this.#place.go(this.#place.neighbour(1)));
+  #title = h("span.title", { "aria-live": "polite" });
+  #listed = null;
+
+  constructor(place) {
+    this.#place = place;
+    const { kernels } = place.trace;
+    const option = ({ label, verdict }) => h("option", null, `${SYMBOLS[TONES.get(verdict) ?? "plain"]} ${printable(label)}`);
+    this.#kernels = h(
+      "select",
+      { "aria-label": "Kernel", onchange: () => place.open(kernels[this.#kernels.selectedIndex]) },
+      kernels.map(option),
+    );
+    const onchange = () => place.set({ against: place.kernel.steps[this.#against.selectedIndex - 1] ?? null });
+    this.#against = h("select", { "aria-label": "Compare against", onchange });
+    this.#previous.setAttribute("aria-label", "Previous step");
+    this.#next.setAttribute("aria-label", "Next step");
+    const against = h("label.dim", null, "against", this.#against);
+    this.element = h("div.bar.heading", null, this.#kernels, this.#previous, this.#next, this.#title, against);
+  }
+
+  draw() {
+    const place = this.#place;
+    const { trace, kernel, step, against } = place;
+    this.#kernels.selectedIndex = trace.kernels.indexOf(kernel);
+    if (this.#listed !== kernel) {
+      const options = kernel.steps.map((each) => h("option", null, printable(`${each.number} ${each.name} (${each.phase})`)));
+      fill(this.#against, h("option", null, "the step before"), options);
+      this.#listed = kernel;
+    }
+    this.#against.selectedIndex = against ? against.number + 1 : 0;
+    // Not `disabled`: that would drop the focus, and with it the keys.
+    this.#previous.setAttribute("aria-disabled", !step || !place.neighbour(-1));
+    this.#next.setAttribute("aria-disabled", !step || !place.neighbour(1));
+    if (!step) return void fill(this.#title, "This kernel has no steps.");
+    const changes = against ? place.diffAt(step).changes : step.changes;
+    const check = CHECKS.get(step.check);
+    fill(
+      this.#title,
+      h("span.dim", null, `step ${step.number}`),
+      " ",
+      h("b", { title: step.name }, printable(step.name)),
+      " ",
+      h("span.dim", null, printable(placeOf(step))),
+      " ",
+      Object.values(changes).some(Boolean) ? size(changes) : h("span.tag", null, "unchanged"),
+      " ",
+      check && h(`span.${check.tone}`, null, `${check.symbol} ${check.words}`),
+    );
+  }
+}

@@ -1,0 +1,64 @@
+// The browser's words. `views/phrases.py` has those of the terminal and the saved summary.
+
+import { h } from "./dom.js";
+
+export const SIGNS = { removed: "-", added: "+", moved: ">", replaced: "~" };
+/** Each verdict's tone, worst first. */
+export const TONES = new Map([
+  ["miscompiled", "bad"],
+  ["backend", "bad"],
+  ["user-error", "bad"],
+  ["rejected", "bad"],
+  ["imprecise", "unsure"],
+  ["undecided", "unsure"],
+  ["agrees", "good"],
+  ["unchecked", "plain"],
+]);
+export const SYMBOLS = { good: "✓", bad: "✗", unsure: "!", plain: "○" };
+export const CHECKS = new Map([
+  ["same", { symbol: "✓", tone: "good", words: "same results" }],
+  ["differs", { symbol: "✗", tone: "bad", words: "different results" }],
+  ["undefined", { symbol: "!", tone: "bad", words: "undefined behaviour" }],
+  ["cannot-run", { symbol: "?", tone: "unsure", words: "cannot be run" }],
+]);
+
+/** Spell out the characters that are invisible, or that reorder what is read. */
+export function printable(text) {
+  const escape = (character) => `\\u${character.charCodeAt(0).toString(16).padStart(4, "0")}`;
+  return String(text).replace(/[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]/g, escape);
+}
+
+/** A message, with what stands between backticks as code. */
+export function sentence(message) {
+  return printable(message)
+    .split(/`([^`]+)`/)
+    .map((piece, at) => (at % 2 ? h("code", null, piece) : piece));
+}
+
+export function counted(count, noun) {
+  return `${count.toLocaleString("en")} ${noun}${count === 1 ? "" : /(ch|s)$/.test(noun) ? "es" : "s"}`;
+}
+
+export function size(changes) {
+  const kinds = Object.keys(SIGNS).filter((kind) => changes[kind]);
+  const title = kinds.map((kind) => `${changes[kind]} ${kind}`).join(", ");
+  return h("span.size", { title }, kinds.map((kind) => [h(`span.${kind}`, null, SIGNS[kind] + changes[kind]), " "]));
+}
+
+export function phase(step) {
+  return step.task === null ? step.phase : `${step.phase}, task ${step.task}`;
+}
+
+export function place(step) {
+  return step.iteration ? `${phase(step)}, iteration ${step.iteration}` : phase(step);
+}
+
+export function mismatch({ launch, name, index, expected, actual, differing }) {
+  const element = index.length ? `${name}[${index.join(", ")}]` : name;
+  const others = differing > 1 ? ` In all, ${differing.toLocaleString("en")} of its elements differ.` : "";
+  return `In launch ${launch}, \`${element}\` should be ${expected} and is ${actual}.${others}`;
+}
+
+export function duration(seconds) {
+  return seconds >= 1 ? `${Number(seconds.toPrecision(3))} s` : `${Number((seconds * 1e3).toPrecision(3))} ms`;
+}

@@ -1,0 +1,94 @@
+// A scrolling list that draws only the rows in sight, so that its cost does not grow with its length.
+
+import { fill, h } from "./dom.js";
+
+/** Browsers cap an element's height. Past this, the scroll bar stands for more than it measures. */
+const TALLEST = 8_000_000;
+
+export class Rows {
+  #rowHeight;
+  #drawRow;
+  #layer = h("div.layer");
+  #extent = h("div.extent", null, this.#layer);
+  #resizes = new ResizeObserver(() => this.#resized());
+  #count = 0;
+  #height = 0;
+  #top = 0;
+  #scrolledTo = 0;
+  #wanted = null;
+
+  constructor(classes, attributes, rowHeight, drawRow) {
+    this.#rowHeight = rowHeight;
+    this.#drawRow = drawRow;
+    const style = { "--qd-row": `${rowHeight}px` };
+    this.element = h(`div.rows.${classes}`, { ...attributes, style, onscroll: () => this.#scrolled() }, this.#extent);
+    this.#resizes.observe(this.element);
+  }
+
+  dispose() {
+    this.#resizes.disconnect();
+  }
+
+  get page() {
+    return Math.max(1, Math.floor(this.#height / this.#rowHeight) - 1);
+  }
+
+  /** How far a row is below the top of the view, in rows. */
+  offsetOf(index) {
+    return index - this.#top / this.#rowHeight;
+  }
+
+  /** Let the rows scroll sideways by this many characters. Their `.qd-text` moves, and their gutters stay. */
+  overhang(characters) {
+    this.#extent.style.width = `calc(100% + max(0px, ${characters}))`;
+  }
+
+  /** Draw `count` rows. Row `index` goes `offset` rows from the top; with no offset, it is brought into sight. */
+  show(count, index = null, offset = null) {
+    this.#count = count;
+    this.#extent.style.height = `${Math.min(count * this.#rowHeight, TALLEST)}px`;
+    if (index !== null) this.#wanted = { index, offset };
+    if (!this.#height) return; // it is hidden, or not yet in the page
+    if (this.#wanted) this.#top = this.#topFor(this.#wanted);
+    this.#wanted = null;
+    this.#top = Math.max(0, Math.min(this.#top, count * this.#rowHeight - this.#height));
+    this.#paint();
+    if (Math.abs(this.#scrolledTo - this.#top / this.#scale) < 1) return;
+    this.element.scrollTop = this.#top / this.#scale;
+    this.#scrolledTo = this.element.scrollTop;
+  }
+
+  #topFor({ index, offset }) {
+    if (offset !== null) return (index - offset) * this.#rowHeight;
+    const at = this.offsetOf(index);
+    if (at >= 0 && at <= this.page) return this.#top;
+    const near = at > -2 && at < this.page + 2;
+    return (index - (near ? Math.max(0, Math.min(at, this.page)) : Math.floor(this.page / 3))) * this.#rowHeight;
+  }
+
+  get #scale() {
+    return Math.max(1, (this.#count * this.#rowHeight - this.#height) / (TALLEST - this.#height));
+  }
+
+  #resized() {
+    this.#height = this.element.clientHeight;
+    this.#layer.style.width = `${this.element.clientWidth}px`;
+    this.#scrolledTo = this.element.scrollTop;
+    this.show(this.#count);
+  }
+
+  #scrolled() {
+    this.#layer.style.setProperty("--qd-across", `${-this.element.scrollLeft}px`);
+    if (!this.element.clientHeight || this.element.scrollTop === this.#scrolledTo) return;
+    this.#scrolledTo = this.element.scrollTop;
+    this.#top = this.#scrolledTo * this.#scale;
+    this.#paint();
+  }
+
+  #paint() {
+    const first = Math.floor(this.#top / this.#rowHeight);
+    const end = Math.min(this.#count, Math.ceil((this.#top + this.#height) / this.#rowHeight));
+    fill(this.#layer, Array.from({ length: end - first }, (_, at) => this.#drawRow(first + at)));
+    this.#layer.style.transform = `translateY(${first * this.#rowHeight - this.#top}px)`;
+  }
+}

@@ -1,0 +1,116 @@
+// The list of steps, under their stages and phases, each with its size of change and its check result.
+
+import { h } from "./dom.js";
+import { CHECKS, counted, phase, place as placeOf, printable, size } from "./phrases.js";
+import { Rows } from "./rows.js";
+import { sizeOf } from "./tracefile.js";
+
+let timelines = 0;
+
+export class Timeline {
+  #place;
+  #id = `qd-step-${timelines++}-${Math.random().toString(36).slice(2)}`;
+  #rows = new Rows("steps", { tabindex: 0, role: "listbox", "aria-label": "Steps" }, 20, (at) => this.#row(this.#items[at]));
+  #items = [];
+  #unfolded = new Set();
+  #largest = 1;
+  #step = null;
+
+  constructor(place) {
+    this.#place = place;
+    const filter = h("input", {
+      type: "search",
+      placeholder: "Search passes",
+      "aria-label": "Search passes",
+      oninput: () => place.set({ filter: filter.value }),
+      onkeydown: ({ key }) => key === "Enter" && place.go(place.neighbour(1) ?? place.neighbour(1, false, -1)),
+    });
+    const all = h("input", { type: "checkbox", onchange: () => place.set({ allSteps: all.checked }) });
+    const head = h("div.bar", null, filter, h("label", { title: "List the steps that changed nothing, too" }, all, "All"));
+    this.element = h("nav.timeline", { "aria-label": "Timeline" }, head, this.#rows.element);
+  }
+
+  dispose() {
+    this.#rows.dispose();
+  }
+
+  draw() {
+    const { kernel, step } = this.#place;
+    this.#largest = kernel.steps.reduce((most, each) => Math.max(most, sizeOf(each)), 1);
+    this.#items = this.#list();
+    const at = this.#items.findIndex((item) => item.step === step);
+    this.#rows.show(this.#items.length, step === this.#step ? null : at);
+    this.#rows.element.setAttribute("aria-activedescendant", `${this.#id}-${step.number}`);
+    this.#step = step;
+  }
+
+  #list() {
+    const place = this.#place;
+    const groups = [];
+    for (const step of place.kernel.steps) {
+      const first = groups.at(-1)?.[0];
+      if (first?.stage === step.stage && phase(first) === phase(step)) groups.at(-1).push(step);
+      else groups.push([step]);
+    }
+    const items = [];
+    let stage = null;
+    for (const steps of groups) {
+      const [first] = steps;
+      const listed = steps.filter((step) => place.stopsAt(step) || step === place.step || step === place.against);
+      if (place.filter.trim() && !listed.length) continue;
+      if (first.stage !== stage) items.push({ stage: (stage = first.stage) });
+      const open = this.#unfolded.has(first);
+      const last = items.at(-1);
+      if (!listed.length && !open && last.quiet) last.quiet.push(steps); // a run of idle phases takes one row
+      else items.push({ first, open, folded: steps.length - listed.length, quiet: listed.length || open ? null : [steps] });
+      for (const step of open ? steps : listed) items.push({ step });
+    }
+    return items;
+  }
+
+  #row(item) {
+    if (item.step) return this.#stepRow(item.step);
+    if (!item.first) return h("div.row.stage", { role: "presentation" }, printable(item.stage));
+    const { first, open, quiet } = item;
+    const folded = quiet ? quiet.flat().length : item.folded;
+    const onclick = () => {
+      for (const [each] of quiet ?? [[first]]) this.#unfolded[open ? "delete" : "add"](each);
+      this.draw();
+    };
+    const name = quiet?.length > 1 ? `${first.phase} and ${quiet.length - 1} more` : phase(first);
+    const title = folded ? `${name}: ${open ? "fold" : "list"} ${counted(folded, "unchanged step")}` : name;
+    return h(
+      "div.row.phase",
+      { role: "presentation", title, onclick },
+      h("span.label", null, printable(name)),
+      folded > 0 && h("span", null, open ? "▾" : `${folded} ▸`),
+    );
+  }
+
+  #stepRow(step) {
+    const place = this.#place;
+    const check = CHECKS.get(step.check);
+    const guilty = step.number === place.kernel.guilty;
+    const onclick = ({ shiftKey }) =>
+      shiftKey ? place.set({ against: step === place.against ? null : step }) : place.go(step);
+    const attributes = {
+      id: `${this.#id}-${step.number}`,
+      role: "option",
+      "aria-selected": String(step === place.step),
+      "data-step": step.number,
+      title: `${step.name} (${placeOf(step)}). Shift-click to compare against it.`,
+      style: { "--qd-share": `${(100 * Math.log1p(sizeOf(step))) / Math.log1p(this.#largest)}%` },
+      onclick,
+    };
+    return h(
+      `div.row.step.${guilty ? "guilty" : ""}.${sizeOf(step) ? "" : "dim"}`,
+      attributes,
+      h("span.ordinal", null, step.number),
+      h("span.label", null, printable(step.name)),
+      guilty && h("span.tag.bad", null, "guilty"),
+      step === place.against && h("span.tag", null, "base"),
+      size(step.changes),
+      h(`span.check.${check?.tone ?? ""}`, { title: check?.words, "aria-label": check?.words }, check?.symbol),
+    );
+  }
+}

@@ -1,0 +1,46 @@
+// The verdict in one sentence, and under it what the reader can act on.
+
+import { button, fill, h } from "./dom.js";
+import { SYMBOLS, TONES, mismatch, printable, sentence } from "./phrases.js";
+
+export class Verdict {
+  element = h("header");
+  #place;
+  #checking;
+  #kernel;
+
+  constructor(place, checking) {
+    this.#place = place;
+    this.#checking = checking;
+  }
+
+  draw() {
+    const place = this.#place;
+    const { trace, kernel } = place;
+    if (kernel === this.#kernel) return;
+    this.#kernel = kernel;
+    const tone = (!this.#checking && TONES.get(trace.verdict)) || "plain";
+    const [badge, message] = this.#checking
+      ? ["… checking", "The steps are ready, and the verdict follows."]
+      : [`${SYMBOLS[tone]} ${printable(trace.verdict)}`, trace.message];
+    this.element.className = `qd-verdict qd-tone-${tone}`;
+    const go = (step, value) => () => place.select(value ?? null, { step, against: null, tab: "diff" });
+    const link = (number, value) => kernel.steps[number] && [" ", button(`step ${number}`, null, go(kernel.steps[number], value), "link")];
+    const line = (heading, text, more) => h("li", null, h("b", null, heading), " ", sentence(text), more);
+    const own = kernel?.message && kernel.verdict !== "agrees" && !trace.message.includes(kernel.message);
+    const results = [" ", button("results", null, () => place.set({ tab: "results" }), "link")];
+    fill(
+      this.element,
+      h("p", { role: "status" }, h("span.badge", null, badge), " ", sentence(message), kernel && !own && link(kernel.guilty)),
+      h(
+        "ul",
+        null,
+        own && line(printable(`${kernel.label}: ${kernel.verdict}`), kernel.message, link(kernel.guilty)),
+        kernel?.mismatch && line("Mismatch", mismatch(kernel.mismatch), results),
+        kernel?.workaround && line("Workaround", `A real run with \`${kernel.workaround}\` gave the right results.`),
+        kernel?.findings.map((finding) => line("Warning", finding.message, link(finding.step, finding.ops[0]))),
+        h("li.dim", null, [`Ran on ${trace.ran_on}, with ${trace.compiler} ${trace.version}.`, ...trace.notes].map((note) => [sentence(note), " "])),
+      ),
+    );
+  }
+}

@@ -1,0 +1,66 @@
+// The widget's own module. Front ends save a widget's state in the notebook, so the state holds neither the trace
+// nor the viewer: this asks the kernel for both, and shows the saved summary until they come.
+
+const LIVE = Symbol.for("qdlab.live-widgets");
+const VIEWERS = Symbol.for("qdlab.viewers");
+
+/** Import modules that came as text, each after those that it needs. */
+function link(sources) {
+  const urls = {};
+  const urlOf = (name) => {
+    const linked = () => sources[name].replace(/from "\.\/([\w.]+)"/g, (_, other) => `from "${urlOf(other)}"`);
+    return (urls[name] ??= URL.createObjectURL(new Blob([linked()], { type: "text/javascript" })));
+  };
+  return import(urlOf("viewer.js"));
+}
+
+/** Tell the JupyterLab extension, which draws a cell's output itself, that this widget's kernel is there. */
+function initialize({ model }) {
+  const live = (globalThis[LIVE] ??= new Map());
+  const token = model.get("_token");
+  const announce = () => dispatchEvent(new CustomEvent("qdlab-widget", { detail: token }));
+  const leave = () => live.delete(token) && announce();
+  const manager = model.widget_manager;
+  const join = (whole) => {
+    if (whole && !whole.comm_live) return; // it was restored from the notebook's metadata
+    whole?.on("comm_live_update comm:close", () => whole.comm_live || leave());
+    live.set(token, model);
+    announce();
+  };
+  Promise.resolve(manager?.get_model?.(token)).then(join, () => join(null));
+  return leave;
+}
+
+function render({ model, el }) {
+  const summary = document.createElement("div");
+  const summarise = () => (summary.innerHTML = model.get("_summary")); // escaped by `summary.html.jinja`
+  const style = document.createElement("style");
+  let viewer = null;
+  let closed = false;
+  const ask = () => model.send({ type: "open" });
+  const receive = async ({ type, version, modules, css, parcel }) => {
+    if (type !== "open") return;
+    const { Viewer } = await ((globalThis[VIEWERS] ??= {})[version] ??= link(modules));
+    if (closed) return;
+    if (!viewer) {
+      style.textContent = css;
+      el.replaceChildren(style);
+      viewer = new Viewer(el);
+      viewer.connect(model);
+    }
+    viewer.show(parcel);
+  };
+  const renew = () => (summarise(), ask());
+  el.replaceChildren(summary);
+  model.on("msg:custom", receive);
+  model.on("change:_summary", renew);
+  renew();
+  return () => {
+    closed = true;
+    model.off("msg:custom", receive);
+    model.off("change:_summary", renew);
+    viewer?.dispose();
+  };
+}
+
+export default { initialize, render };
