@@ -123,6 +123,8 @@ class Step(Struct):
     task: int | None = None
     check: Check = "not-run"
     executed: bool = False
+    command: str = ""
+    """A shell command that makes this step from its parent, where the compiler has one."""
 
     @property
     def ops(self) -> list[Op]:

@@ -5,15 +5,15 @@ from typing import Final
 from msgspec.structs import replace
 
 from qdlab.checks import wording
+from qdlab.checks.blame import Trial
 from qdlab.compilers.adapter import Executor
+from qdlab.ir.model import line_name
 from qdlab.trace import WORST_FIRST, Kernel, Trace, Verdict
 
 _REFUSALS: Final = ("compile-error", "compiler-crash")
 
 
 def judge_kernel(kernel: Kernel, executor: Executor) -> None:
-    from qdlab.checks.blame import Trial
-
     Trial(kernel, executor).judge()
 
 
@@ -31,7 +31,7 @@ def judge_program(trace: Trace, *, checked: bool) -> None:
     if failure is not None:
         refused = failure.kind in _REFUSALS or (failure.kind == "exception" and worst is None)
         stopped: Verdict = "rejected" if refused else "undecided"
-        place = f" ({wording.line(failure.where, trace.main)})" if failure.where else ""
+        place = f" ({line_name(failure.where, trace.main)})" if failure.where else ""
         reason = f"{failure.message.rstrip('.')}{place}."
         if WORST_FIRST.index(stopped) <= WORST_FIRST.index(verdict):
             verdict, message = stopped, reason

@@ -38,7 +38,7 @@ Values = dict[str, NDArray[Any]]
 class Fault:
     """Why a step's run has no results."""
 
-    kind: Literal["undefined", "assertion", "endless", "invalid"]
+    kind: Literal["undefined", "race", "assertion", "endless", "invalid"]
     """`invalid`: the compiler's own verifier refuses the step."""
     message: str
     """What happened and at which line, to follow a subject: `reads x[4] at line 9, but its shape is (4,)`."""
@@ -53,6 +53,8 @@ class Outcome:
     """Loop iterations executed."""
     unrepeatable: str | None = None
     """Why a real run need not give these results."""
+    order_shows: bool = False
+    """Whether the results may rightly depend on the order of parallel iterations, as with an atomic append."""
     overlap: Fault | None = None
     """Parallel iterations that read what others write: a data race, if the order changes the results."""
     poison: Fault | None = None
@@ -74,6 +76,8 @@ class Variation:
     jitter: int = 0
     """If not 0, inexact float results are moved at random by up to this many units in the last place."""
     seed: int = 0
+    own_streams: bool = False
+    """Each parallel iteration draws random numbers of its own, so that they do not depend on the order."""
     most_work: int | None = None
     """The run is `endless` past this many loop iterations."""
 
@@ -105,6 +109,12 @@ class Subject:
     """False if the steps are all that ran. `Executor.real` is then never called."""
     obstacle: str | None = None
     """Why nothing can be executed, to follow `qdlab cannot judge it:`."""
+    main: str | None = None
+    """The file whose lines messages give with no name. By default, that of the first step's first statement."""
+    serially: str | None = None
+    """An option under which the real compiler runs parallel loops on one thread."""
+    diverging: Callable[[Step, Step, int], Sequence[int]] | None = None
+    """Runs two steps on a launch, and gives the operations at which their values first part."""
 
 
 class Executor(Protocol):

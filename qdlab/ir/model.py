@@ -56,6 +56,15 @@ class Location(NamedTuple):
     line: int
 
 
+def line_name(where: Location, main: str) -> str:
+    return f"line {where.line}" + ("" if where.file == main else f" of {where.file}")
+
+
+def at_line(where: Location | None, main: str) -> str:
+    """The end of a phrase that says where, if that is known. `main` is the file that needs no naming."""
+    return f" at {line_name(where, main)}" if where else ""
+
+
 class Op(NamedTuple):
     id: int
     form: Form

@@ -24,7 +24,9 @@ class _Jit:
     def _new_engine(self, level: int) -> Any:
         llvm = self._llvm
         # LLVM's quick instruction selector gives up on every call in the large code model, which is the JIT's default.
-        target = llvm.Target.from_default_triple().create_target_machine(opt=level, reloc="pic", codemodel="small")
+        target = llvm.Target.from_default_triple().create_target_machine(
+            features=llvm.get_host_cpu_features().flatten(), opt=level, reloc="pic", codemodel="small"
+        )
         return llvm.create_mcjit_compiler(llvm.parse_assembly(""), target)
 
     def _compile(self, text: str, engine: Any) -> Any:

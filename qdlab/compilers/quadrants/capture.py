@@ -11,13 +11,13 @@ from contextlib import closing, contextmanager
 from typing import Final, Literal
 
 from qdlab.compilers.adapter import Program, Validate
-from qdlab.observer import Observer
 from qdlab.compilers.quadrants import messages, releases, workers
 from qdlab.compilers.quadrants.execute.executor import KernelExecutor
-from qdlab.compilers.quadrants.execute.memory import Recorded, kept_launches
+from qdlab.compilers.quadrants.execute.memory import Recorded, keep_launches
 from qdlab.compilers.quadrants.recording import Record, Recording
 from qdlab.compilers.quadrants.sources import Sources
 from qdlab.errors import QdlabError
+from qdlab.observer import Observer
 from qdlab.options import Options
 from qdlab.run import cpu
 from qdlab.trace import Failure, Trace
@@ -150,7 +150,7 @@ class _Capture:
                     self._recordings[kernel].kernel.launch_count = count
                 self._settle(final=message.final, longest=self._options.timeout)
                 if message.final:
-                    return
+                    return None
                 for stream in self._streams.values():
                     stream.skip()  # what a replay printed
                 if self._worker.exit_status() is None:
@@ -168,7 +168,8 @@ class _Capture:
                 trace.notes += [message.note] if message.note and message.note not in trace.notes else []
             case messages.Compiling():
                 twins = sum(kernel.name == message.name for kernel in trace.kernels)
-                recording = Recording(message, self._sources, f"{message.name} #{twins + 1}" if twins else message.name)
+                label = f"{message.name} #{twins + 1}" if twins else message.name
+                recording = Recording(message, self._sources, label, trace.main)
                 self._recordings.append(recording)
                 self._unread.append(recording)
                 trace.kernels.append(recording.kernel)
@@ -180,8 +181,7 @@ class _Capture:
                     earlier.dumps.finished = True
             case messages.Compiled():
                 recording = self._recordings[message.kernel]
-                recording.compiled = recording.dumps.finished = True
-                recording.kernel.compile_seconds = message.seconds
+                recording.finish(message)
                 if recording.compiling.invented:
                     self._deadline = min(self._deadline, time.monotonic() + _LONGEST_INVENTED_LAUNCH)
             case messages.Launching():
@@ -283,17 +283,15 @@ class _Capture:
         if self._validate is None:
             return
         start = time.monotonic()
-        with closing(Recorded(self._worker.folder)) as recorded:
-            for recording in pending:
-                if recording.compiled:
-                    self._observer.progress(f"Checking `{recording.kernel.label}`")
-                    executor = KernelExecutor(recording, recorded, self._replay, start + longest, self._options.budget)
-                    with closing(executor):
-                        self._validate(recording.kernel, executor)
-                    self._kept_bytes -= kept_launches(recording, recorded, self._kept_bytes)
-                else:
-                    recording.kernel.verdict, recording.kernel.message = "rejected", "It did not compile."
-                recording.records.clear()
+        recorded = Recorded(self._worker.folder)
+        for recording in pending:
+            self._observer.progress(f"Checking `{recording.kernel.label}`")
+            if not recording.compiled:
+                recording.kernel.verdict, recording.kernel.message = "rejected", "It did not compile."
+            with closing(KernelExecutor(recording, recorded, self._replay, start + longest)) as executor:
+                self._validate(recording.kernel, executor)
+            self._kept_bytes -= keep_launches(recording, recorded, self._kept_bytes)
+            recording.records.clear()
         spent = time.monotonic() - start
         self._trace.seconds["check"] += spent
         self._deadline += spent

@@ -43,6 +43,8 @@ class Node(NamedTuple):
     dtype: str
     origin: tuple[int, ...]
     """The user's index of the first element."""
+    chunk: int
+    """For a `dynamic` node, how many cells it allocates at a time."""
 
 
 class FieldName(NamedTuple):
@@ -79,6 +81,10 @@ class Compiling:
     """The level of unmarked statements: 0 in the releases that repeat the whole kernel, and otherwise -1."""
     serial_loops: list[int]
     """Which of the front end's `for` statements, counted in order, are serialized."""
+    threads_chosen: bool
+    """Whether the program set `cpu_max_num_threads`, which is otherwise the machine's number of cores."""
+    never_activated: list[int]
+    """The nodes under `qd.no_activate`."""
     unrecordable: str | None
     invented: bool
 
@@ -87,6 +93,9 @@ class Compiling:
 class Compiled:
     kernel: int
     seconds: float
+    nodes: dict[int, Node]
+    fields: list[FieldName]
+    """These two replace the ones in `Compiling`, which lack the gradients that `auto_diff` brings in."""
 
 
 class Span(NamedTuple):
@@ -97,10 +106,10 @@ class Span(NamedTuple):
 class Segment(NamedTuple):
     """A run of memory that a launch can touch."""
 
-    tree: int | None
-    """The tree of fields that it is part of, or None for arrays."""
-    offset: int
-    """Within the tree."""
+    node: int | None
+    """The child of a root whose container this is, or None for arrays."""
+    is_block: bool
+    """If so, it is not that but the block of a `pointer` or `dynamic` node's cells (see `layout`)."""
     contents: Span
 
 

@@ -3,7 +3,7 @@
 import shutil
 from dataclasses import dataclass
 
-from qdlab.compilers.quadrants.messages import Compiling, Launched, Launching
+from qdlab.compilers.quadrants.messages import Compiled, Compiling, Launched, Launching
 from qdlab.compilers.quadrants.pipeline import Dumps
 from qdlab.compilers.quadrants.sources import Sources
 from qdlab.compilers.quadrants.steps import Steps
@@ -17,7 +17,8 @@ class Record:
 
 
 class Recording:
-    def __init__(self, compiling: Compiling, sources: Sources, label: str) -> None:
+    def __init__(self, compiling: Compiling, sources: Sources, label: str, main: str) -> None:
+        self.main = main
         self.compiling = compiling
         self.dumps = Dumps(compiling)
         self.steps = Steps(compiling, sources)
@@ -32,9 +33,18 @@ class Recording:
             steps=self.steps.steps,
             options=compiling.options,
             loops=[HostLoop(parameters[condition].name, parent) for condition, parent in compiling.loops],
-            aliases={f"arg{index}": parameter.name for index, parameter in parameters.items()}
-            | {f"S{place}": field.name for field in compiling.fields for place in field.places},
+            aliases={f"arg{index}": parameter.name for index, parameter in parameters.items()},
         )
+        self._name_fields()
+
+    def _name_fields(self) -> None:
+        self.kernel.aliases |= {f"S{place}": field.name for field in self.compiling.fields for place in field.places}
+
+    def finish(self, compiled: Compiled) -> None:
+        self.compiled = self.dumps.finished = True
+        self.kernel.compile_seconds = compiled.seconds
+        self.compiling.nodes, self.compiling.fields = compiled.nodes, compiled.fields
+        self._name_fields()
 
     def read_one(self) -> bool:
         """Make a step of the next snapshot. False if there is none yet, or none left."""

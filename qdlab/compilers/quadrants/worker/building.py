@@ -14,6 +14,7 @@ class Build:
     parameters: dict[int, Parameter] = field(default_factory=dict[int, Parameter])
     level_marks: list[tuple[int, int]] = field(default_factory=list[tuple[int, int]])
     serial_loops: list[int] = field(default_factory=list[int])
+    never_activated: list[int] = field(default_factory=list[int])
     loops: int = 0
     number: int | None = None
     """Its place among the captured kernels, once it is one."""
@@ -29,6 +30,7 @@ class Builds:
         wrap(core, "make_external_tensor_expr", self._array)
         wrap(core.ASTBuilder, "set_graph_do_while_level_id", self._level)
         wrap(core.ASTBuilder, "strictly_serialize", self._serialize)
+        wrap(core.KernelCxx, "no_activate", self._no_activate)
         for loop in ("range_for", "struct_for_on_snode", "struct_for_on_external_tensor", "mesh_for"):
             wrap(core.ASTBuilder, f"begin_frontend_{loop}", self._loop)
 
@@ -52,7 +54,7 @@ class Builds:
     def _parameter(self, original: Callable[..., Any], kernel: Any, dtype: Any, *arguments: Any) -> Any:
         index = original(kernel, dtype, *arguments)
         flat_name = next((argument for argument in arguments if isinstance(argument, str)), "")
-        name = flat_name.removeprefix("__qd_").replace("__qd_", ".") or f"argument {index[0]}"
+        name = flat_name.removeprefix("_").removeprefix("__qd_").replace("__qd_", ".") or f"argument {index[0]}"
         self._current.parameters[index[0]] = Parameter(name, dtype.to_string())
         return index
 
@@ -71,6 +73,10 @@ class Builds:
         if self._in_kernel():
             self._current.serial_loops.append(self._current.loops)
         return original(builder)
+
+    def _no_activate(self, original: Callable[..., Any], kernel: Any, node: Any) -> Any:
+        self._current.never_activated.append(node.id)
+        return original(kernel, node)
 
     def _loop(self, original: Callable[..., Any], *arguments: Any) -> Any:
         self._current.loops += self._in_kernel()

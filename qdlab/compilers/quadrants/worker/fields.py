@@ -1,21 +1,40 @@
 """Where fields lie in memory, and what the user calls them. Neither is in the IR's text."""
 
-import math
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, cast
 
+from qdlab.compilers.quadrants.layout import Trees
 from qdlab.compilers.quadrants.messages import FieldName, Node
 from qdlab.compilers.quadrants.parcels import leaves, unwrapped
-from qdlab.compilers.quadrants.worker.library import impl, qd
+from qdlab.compilers.quadrants.worker.library import core, impl, qd, wrap
 
 _DEEPEST = 4
 _WIDEST = 2000
 
 
+_chunks: dict[int, int] = {}
+
+
+def _container_address(node: Any) -> Any:
+    builder = impl.get_runtime().compiling_callable.ast_builder()
+    return qd.lang.expr.Expr(builder.expr_snode_get_addr(node.ptr, qd.lang.expr.make_expr_group()))
+
+
 @qd.kernel
-def _address_of(field: qd.template(), origin: qd.template()) -> qd.u64:  # pyright: ignore
-    return qd.get_addr(field, qd.static(list(origin)))  # pyright: ignore
+def _address_of(node: qd.template()) -> qd.u64:  # pyright: ignore
+    return _container_address(node)
+
+
+def note_chunk_sizes() -> None:
+    """A `dynamic` node does not tell its chunk size once it is made."""
+
+    def dynamic(original: Callable[..., Any], parent: Any, axis: Any, size: int, chunk: int, *rest: Any) -> Any:
+        node = original(parent, axis, size, chunk, *rest)
+        _chunks[node.id] = chunk
+        return node
+
+    wrap(core.SNodeCxx, "dynamic", dynamic)
 
 
 class Layouts:
@@ -26,11 +45,11 @@ class Layouts:
         self._native: dict[int, Any] = {}
         self._roots: dict[int, int] = {}
 
-    def used_by(self, frontend_ir: str) -> dict[int, Node]:
+    def used_by(self, ir: str) -> dict[int, Node]:
         """The nodes that the IR names, and all that lie under the same children of a root."""
         named = {
             int(number)
-            for number in re.findall(r"\bS(\d+)(?:place|dense|pointer|bitmasked|dynamic|hash|quant|bit_)", frontend_ir)
+            for number in re.findall(r"\bS(\d+)(?:place|dense|pointer|bitmasked|dynamic|hash|quant|bit_)", ir)
         }
         if not named <= self._nodes.keys():
             program = impl.get_runtime().prog
@@ -53,6 +72,7 @@ class Layouts:
             extents=tuple((axis, native.get_shape_along_axis(at)) for at, axis in enumerate(axes)),
             dtype=native.data_type().to_string(),
             origin=tuple(native.offset),
+            chunk=_chunks.get(native.id, 0),
         )
         for child in range(native.get_num_ch()):
             self._walk(native.get_ch(child), native.id, tree)
@@ -62,31 +82,23 @@ class Layouts:
             number = parent
         return number
 
-    def regions(self, nodes: Mapping[int, Node]) -> list[tuple[int, int, int, int]]:
-        """The tree, the offset in it, the address and the size of each dense child of a root among `nodes`."""
-        regions: list[tuple[int, int, int, int]] = []
-        for top in (node for node in nodes.values() if node.parent >= 0 and nodes[node.parent].parent < 0):
-            cell = top.cell_size if top.kind == "dense" else int(re.sub(r"\D", "", top.dtype)) + 7 >> 3
-            if size := cell * math.prod(extent for _, extent in top.extents):
-                if top.parent not in self._roots:
-                    self._roots[top.parent] = self._root_address(top, nodes)
-                regions.append((top.tree, top.offset, self._roots[top.parent] + top.offset, size))
-        return regions
+    def addresses(self, nodes: Mapping[int, Node]) -> dict[int, int]:
+        """Where each child of a root among `nodes` has its container."""
+        tops = [node for node in nodes.values() if node.parent >= 0 and nodes[node.parent].parent < 0]
+        for top in tops:
+            if top.parent not in self._roots and Trees(nodes).container_size(top):
+                self._roots[top.parent] = self._address(top) - top.offset
+        return {top.id: self._roots.get(top.parent, 0) + top.offset for top in tops}
 
-    def _root_address(self, top: Node, nodes: Mapping[int, Node]) -> int:
-        """Nothing in the Python API gives it without torch, so a kernel asks for one element's address."""
-        node = next(node for node in nodes.values() if node.kind == "place" and self._top(node.id) == top.id)
-        field = qd.ScalarField(qd.lang.expr.Expr(self._native[node.id].get_expr()))
+    def _address(self, top: Node) -> int:
+        """Nothing in the Python API gives it without torch, so a kernel asks for it."""
         runtime = impl.get_runtime()
         managers = runtime.target_tape, runtime.fwd_mode_manager
         runtime.target_tape = runtime.fwd_mode_manager = None  # they would record this launch as the user's
         try:
-            address: int = _address_of(field, node.origin or (0,) * len(node.extents))
+            return _address_of(qd.SNode(self._native[top.id]))
         finally:
             runtime.target_tape, runtime.fwd_mode_manager = managers
-        while node.parent >= 0:
-            address, node = address - node.offset, nodes[node.parent]
-        return address
 
 
 def field_names(function: Any, arguments: Mapping[str, Any], nodes: Mapping[int, Node]) -> list[FieldName]:
@@ -109,7 +121,12 @@ def field_names(function: Any, arguments: Mapping[str, Any], nodes: Mapping[int,
 
 
 def _named(name: str, field: Any, unnamed: set[int]) -> Iterator[FieldName]:
-    for path, leaf in leaves(field).items():
+    found = leaves(field)
+    for path, leaf in list(found.items()):
+        for kind in ("grad", "dual"):
+            if path != "grad" and (derivative := getattr(leaf, kind, None)) is not None:
+                found[f"{path}.{kind}".lstrip(".")] = derivative
+    for path, leaf in found.items():
         nodes = [member.ptr.snode() for member in leaf._get_field_members()]
         places = tuple(node.id for node in nodes if node is not None)
         if places and unnamed.issuperset(places):

@@ -7,13 +7,26 @@ from collections.abc import Callable, Generator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from multiprocessing.connection import Connection
+from pathlib import Path
 from typing import Any, Final
 
-from qdlab.compilers.quadrants.messages import LOG, Compiled, Compiling, Launched, Replay, Request, Settle
+from qdlab.compilers.quadrants import layout
+from qdlab.compilers.quadrants.messages import (
+    LOG,
+    Compiled,
+    Compiling,
+    FieldName,
+    Launched,
+    Node,
+    Replay,
+    Request,
+    Settle,
+)
 from qdlab.compilers.quadrants.worker.building import Build, Builds
-from qdlab.compilers.quadrants.worker.fields import Layouts, field_names
+from qdlab.compilers.quadrants.worker.field_memory import FieldMemory
+from qdlab.compilers.quadrants.worker.fields import Layouts, field_names, note_chunk_sizes
 from qdlab.compilers.quadrants.worker.library import RELEASE, core, flush, impl, kernels, qd, wrap
-from qdlab.compilers.quadrants.worker.recorder import Arguments, Recorder, Region
+from qdlab.compilers.quadrants.worker.recorder import Arguments, Recorder
 from qdlab.compilers.quadrants.worker.replay import Replayable, compile_afresh, configured, replay
 
 _DUMP_SWITCHES: Final = {"QD_DUMP_IR": "1", "QD_DUMP_SIMPLIFY": "1"}
@@ -62,6 +75,8 @@ class Hooks:
         self._layouts = Layouts()
         self._call: _Call | None = None
         self._settled = 0
+        self._all_threads = core.CompileConfig().cpu_max_num_threads
+        note_chunk_sizes()
         wrap(kernels.Kernel, "launch_kernel", self._launch_from_python)
         wrap(core.Program, "compile_kernel", self._compile)
         wrap(core.Program, "launch_kernel", self._launch)
@@ -106,7 +121,9 @@ class Hooks:
             return original(program, config, caps, native)
         call.build.number = len(self.captured)
         compiling = self._describe(call, config)
-        self.captured.append(_Captured(compiling, Replayable(native, compiling.loops, [], Arguments())))
+        self.captured.append(
+            _Captured(compiling, Replayable(native, compiling.loops, FieldMemory({}, {}), Arguments()))
+        )
         os.mkdir(compiling.folder)
         with open(os.path.join(compiling.folder, LOG), "ab") as log:
             self._channel.send(compiling)
@@ -115,31 +132,37 @@ class Hooks:
                 result = original(program, config, caps, native)
                 if result.cache_hit:  # its body equals an earlier kernel's, and the cache has swallowed the dumps
                     compile_afresh(native)
-        self._channel.send(Compiled(compiling.kernel, time.perf_counter() - start))
+        seconds = time.perf_counter() - start
+        if compiling.autodiff != "none":
+            dumps = [dump.read_text(errors="replace") for dump in Path(compiling.folder).glob("*_after_offload.ll")]
+            compiling.nodes, compiling.fields = self._fields(call, "".join([native.to_string(), *dumps]))
+        self._channel.send(Compiled(compiling.kernel, seconds, compiling.nodes, compiling.fields))
         return result
+
+    def _fields(self, call: _Call, ir: str) -> tuple[dict[int, Node], list[FieldName]]:
+        nodes = self._layouts.used_by(ir)
+        arguments = {meta.name: value for meta, value in zip(call.kernel.arg_metas, call.arguments, strict=False)}
+        return nodes, field_names(call.kernel.func, arguments, nodes)
 
     def _describe(self, call: _Call, config: Any) -> Compiling:
         kernel = call.kernel
-        nodes = self._layouts.used_by(call.native.to_string())
+        nodes, fields = self._fields(call, call.native.to_string())
         loops = [(level.cond_cpp_arg_id, level.parent_id) for level in getattr(kernel, "graph_do_while_levels", ())]
         whole_kernel_repeats = not loops and getattr(kernel, "graph_do_while_arg", None) is not None
         if whole_kernel_repeats:  # up to 1.0
             loops = [(kernel._graph_do_while_cpp_arg_id, -1)]
         autodiff = kernel.autodiff_mode.name.lower()
-        sparse = next((node for node in nodes.values() if node.kind not in ("root", "dense", "place")), None)
+        unknown = next((node for node in nodes.values() if node.kind not in layout.KINDS), None)
         unrecordable = (
             f"it ran on {config.arch.name}, and launches are recorded only on the CPU (try --arch cpu)"
             if not self._on_cpu()
-            else "gradient kernels are not executed"
-            if autodiff in _SUFFIXES
-            else f"it uses a `{sparse.kind}` layout (S{sparse.id}), and only dense fields are executed"
-            if sparse
+            else f"it uses a `{unknown.kind}` layout (S{unknown.id}), which is not executed"
+            if unknown
             else "it uses `qd.checkpoint`, which is not executed"
             if getattr(kernel, "use_checkpoints", False)
             else None
         )
         options = {name: getattr(config, name) for name in _SHOWN_OPTIONS if hasattr(config, name)}
-        arguments = {meta.name: value for meta, value in zip(kernel.arg_metas, call.arguments, strict=False)}
         return Compiling(
             kernel=len(self.captured),
             name=kernel.func.__name__ + _SUFFIXES.get(autodiff, ""),
@@ -149,11 +172,13 @@ class Hooks:
             options={name: str(getattr(value, "name", value)) for name, value in options.items()},
             parameters=call.build.parameters,
             nodes=nodes,
-            fields=field_names(kernel.func, arguments, nodes),
+            fields=fields,
             loops=loops,
             level_marks=call.build.level_marks,
             outer_level=0 if whole_kernel_repeats else -1,
             serial_loops=call.build.serial_loops,
+            threads_chosen=config.cpu_max_num_threads != self._all_threads,
+            never_activated=call.build.never_activated,
             unrecordable=unrecordable,
             invented=self.inventing,
         )
@@ -167,7 +192,7 @@ class Hooks:
         recorded = None
         if arguments is not None and not captured.compiling.unrecordable:
             if captured.launches == 1:
-                fields: list[Region] = [*self._layouts.regions(captured.compiling.nodes)]
+                fields = FieldMemory(captured.compiling.nodes, self._layouts.addresses(captured.compiling.nodes))
                 captured.replayable.fields, captured.replayable.arguments = fields, arguments
             recorded = self._recorder.before(call.build.number, captured.launches, captured.replayable.fields)
         if recorded is None:

@@ -1,22 +1,34 @@
 """Record launches: the arguments as the IR numbers them, and every byte that a launch can touch, before and after."""
 
-import ctypes
 import hashlib
 import os
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any, Final
+from typing import Any, Final, NamedTuple
 
 from qdlab.compilers.quadrants.messages import MEMORY, ArrayArgument, Launched, Launching, Segment, Span
+from qdlab.compilers.quadrants.worker.field_memory import FieldMemory, bytes_at
 from qdlab.compilers.quadrants.worker.library import core, flush, impl, kernels, wrap
 
 _LEAST_COST: Final = 32 << 10
 """What a launch counts against the budget even if all its bytes are stored already. It bounds the number of launches."""
 
-Region = tuple[int | None, int, int, int]
-"""A tree (None for arrays), an offset in it, an address and a size."""
+
+class Region(NamedTuple):
+    address: int
+    size: int
+
+
+class Reach(NamedTuple):
+    """The memory that a launch can touch."""
+
+    arrays: list[Region]
+    fields: FieldMemory
+
+    def contents(self) -> list[memoryview]:
+        return [bytes_at(*region) for region in self.arrays] + self.fields.contents()
 
 
 @dataclass
@@ -25,7 +37,7 @@ class Arguments:
 
     scalars: dict[tuple[int, ...], int | float] = field(default_factory=dict[tuple[int, ...], int | float])
     setters: dict[tuple[int, ...], str] = field(default_factory=dict[tuple[int, ...], str])
-    arrays: dict[tuple[int, bool], tuple[int, int, tuple[int, ...]]] = field(default_factory=lambda: {})
+    arrays: dict[tuple[int, bool], tuple[int, int, tuple[int, ...]]] = field(default_factory=dict)
     """The address, size and shape of each array and gradient."""
     returns: dict[tuple[int, ...], int | float] = field(default_factory=dict[tuple[int, ...], int | float])
     getters: dict[tuple[int, ...], str] = field(default_factory=dict[tuple[int, ...], str])
@@ -94,37 +106,38 @@ class Recorder:
         """A kernel's first launch may go over the budget by as much again, so that late kernels get a verdict too."""
         return self._spent + _LEAST_COST + 2 * size <= self._budget * (2 if first else 1)
 
-    def before(self, kernel: int, number: int, fields: list[Region]) -> tuple[Launching, list[Region]] | None:
+    def before(self, kernel: int, number: int, fields: FieldMemory) -> tuple[Launching, Reach] | None:
         """None if the launch does not fit the budget."""
         assert self.arguments is not None
         regions: list[Region] = []
         arrays: dict[tuple[int, bool], ArrayArgument] = {}
         for key, (address, size, shape) in sorted(self.arguments.arrays.items(), key=lambda item: item[1]):
-            start, length = regions[-1][2:] if regions else (0, 0)
+            start, length = regions[-1] if regions else (0, 0)
             if size and address < start + length:  # arrays that overlap stay one piece of memory
-                regions[-1] = None, 0, start, max(length, address + size - start)
+                regions[-1] = Region(start, max(length, address + size - start))
             else:
-                regions.append((None, 0, address, size))
-            arrays[key] = ArrayArgument(len(regions) - 1, address - regions[-1][2], size, shape)
-        regions += fields
-        if not self.has_room(first=number == 1, size=sum(region[3] for region in regions)):
+                regions.append(Region(address, size))
+            arrays[key] = ArrayArgument(len(regions) - 1, address - regions[-1].address, size, shape)
+        if not self.has_room(first=number == 1, size=sum(region.size for region in regions) + fields.size):
             return None
         self._spent += _LEAST_COST
-        segments = [Segment(tree, offset, self._store(address, size)) for tree, offset, address, size in regions]
-        return Launching(kernel, number, self.arguments.scalars, dict(sorted(arrays.items())), segments), regions
+        reach = Reach(regions, fields)
+        homes = [(None, False)] * len(regions) + fields.homes
+        segments = [Segment(*home, self._store(data)) for home, data in zip(homes, reach.contents(), strict=True)]
+        return Launching(kernel, number, self.arguments.scalars, dict(sorted(arrays.items())), segments), reach
 
-    def launch(self, run: Callable[[], None], regions: list[Region]) -> Launched:
+    def launch(self, run: Callable[[], None], reach: Reach) -> Launched:
         """Run a launch, and store its memory. The caller adds what it returned."""
         flush()
         printed, start = os.path.getsize(self._stdout), time.perf_counter()
         run()
         seconds = time.perf_counter() - start
         flush()
-        contents = [self._store(address, size) for _, _, address, size in regions]
+        contents = [self._store(data) for data in reach.contents()]
         return Launched(contents, [], seconds, Span(printed, os.path.getsize(self._stdout) - printed))
 
-    def _store(self, address: int, size: int) -> Span:
-        data = memoryview((ctypes.c_char * size).from_address(address)) if size else memoryview(b"")
+    def _store(self, data: memoryview) -> Span:
+        size = len(data)
         digest = hashlib.sha1(data, usedforsecurity=False).digest()
         if digest not in self._stored:
             written = 0

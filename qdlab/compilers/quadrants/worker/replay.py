@@ -3,7 +3,6 @@
 This confirms a workaround with the real compiler, and runs none of the user's host code a second time.
 """
 
-import ctypes
 import os
 from collections.abc import Generator
 from contextlib import contextmanager
@@ -13,15 +12,16 @@ from typing import Any
 import numpy as np
 
 from qdlab.compilers.quadrants.messages import Launched, Replay
+from qdlab.compilers.quadrants.worker.field_memory import FieldMemory
 from qdlab.compilers.quadrants.worker.library import impl
-from qdlab.compilers.quadrants.worker.recorder import Arguments, Recorder, Region
+from qdlab.compilers.quadrants.worker.recorder import Arguments, Reach, Recorder, Region
 
 
 @dataclass
 class Replayable:
     native_kernel: Any
     loops: list[tuple[int, int]]
-    fields: list[Region]
+    fields: FieldMemory
     arguments: Arguments
 
 
@@ -48,17 +48,18 @@ def compile_afresh(native_kernel: Any) -> Any:
         return program.compile_kernel(config, program.get_device_caps(), native_kernel)
 
 
-def replay(request: Replay, kernel: Replayable, recorder: Recorder) -> Launched:
+def replay(request: Replay, kernel: Replayable, recorder: Recorder) -> Launched | None:
+    if kernel.fields.has_blocks:  # what the runtime has allocated cannot be put back as it was
+        return None
     launch = request.launch
     with configured(**{request.option: request.value}):
         compiled = compile_afresh(kernel.native_kernel).compiled_kernel_data
-    copies = [np.empty(segment.contents.size, np.uint8) for segment in launch.segments if segment.tree is None]
-    regions: list[Region] = [(None, 0, copy.ctypes.data, copy.size) for copy in copies]
-    regions += kernel.fields
+    copies = [np.empty(segment.contents.size, np.uint8) for segment in launch.segments if segment.node is None]
+    reach = Reach([Region(copy.ctypes.data, copy.size) for copy in copies], kernel.fields)
     context = kernel.native_kernel.make_launch_context()
     for path, value in launch.scalars.items():
         getattr(context, kernel.arguments.setters[path])(path, value)
-    addresses = {key: regions[array.segment][2] + array.offset for key, array in launch.arrays.items()}
+    addresses = {key: reach.arrays[array.segment].address + array.offset for key, array in launch.arrays.items()}
     for (index, is_gradient), array in launch.arrays.items():
         if not is_gradient:
             gradient = addresses.get((index, True), 0)
@@ -68,13 +69,13 @@ def replay(request: Replay, kernel: Replayable, recorder: Recorder) -> Launched:
             context.add_graph_do_while_level(condition, parent)
         else:
             context.graph_do_while_arg_id = condition
-    live = [ctypes.string_at(address, size) for _, _, address, size in kernel.fields]
+    live = [bytes(data) for data in kernel.fields.contents()]
     try:
-        for (_, _, address, size), segment in zip(regions, launch.segments, strict=True):
-            os.preadv(recorder.memory, [(ctypes.c_char * size).from_address(address)], segment.contents.offset)
-        launched = recorder.launch(lambda: impl.get_runtime().prog.launch_kernel(compiled, context), regions)
+        for data, segment in zip(reach.contents(), launch.segments, strict=True):
+            os.preadv(recorder.memory, [data], segment.contents.offset)
+        launched = recorder.launch(lambda: impl.get_runtime().prog.launch_kernel(compiled, context), reach)
     finally:
-        for (_, _, address, size), contents in zip(kernel.fields, live, strict=True):
-            ctypes.memmove(address, contents, size)
+        for data, contents in zip(kernel.fields.contents(), live, strict=True):
+            data[:] = contents
     launched.returns = [getattr(context, getter)(path) for path, getter in sorted(kernel.arguments.getters.items())]
     return launched

@@ -1,0 +1,346 @@
+"""Judge one kernel: compare its first step, its last step and the real run, and find the step at which they part."""
+
+from collections.abc import Callable
+from typing import Final
+
+from qdlab.checks import evidence, static, wording
+from qdlab.checks.compare import Difference
+from qdlab.checks.reference import Deviation, Reference
+from qdlab.compilers.adapter import CannotRun, Executor, Fault, OutOfTime, Values
+from qdlab.ir.model import Op, at_line
+from qdlab.trace import Finding, Kernel, Step, Verdict
+
+_CHEAP_LINES: Final = 40_000
+_CHEAP_WORK: Final = 3_000_000
+"""Every changed step is run if their lines, and their loop iterations, come to no more than these in all."""
+_NO_FAST_MATH: Final = "fast_math=False"
+
+_IsBad = Callable[[Deviation], bool]
+
+
+class _Settled(Exception):
+    """The verdict has been written into the kernel."""
+
+
+class Trial:
+    def __init__(self, kernel: Kernel, executor: Executor) -> None:
+        self._kernel, self._executor, self._subject = kernel, executor, executor.subject
+        steps = [kernel.steps[number] for number in self._subject.steps]
+        self._steps = [step for at, step in enumerate(steps) if step.changes or at == 0]
+        """The steps that are worth running. Each of the others is the same program as its parent."""
+        located = (op.where.file for step in steps[:1] for op in step.ops if op.where)
+        self._main = self._subject.main or next(located, "")
+        self._stale: list[static.StaleLoad] = []
+        self._reservations: dict[str, None] = {}
+        self._compared_with_real = False
+        self._doubt: str | None = None
+        self._imprecise: tuple[Reference, Step, list[Difference]] | None = None
+
+    def judge(self) -> None:
+        try:
+            self._read()
+            self._run()
+        except _Settled:
+            pass
+        except CannotRun as reason:
+            self._kernel.verdict, self._kernel.message = "undecided", f"qdlab cannot judge it: {reason}."
+        for number in self._subject.steps[1:]:
+            step = self._kernel.steps[number]
+            if not step.changes and step.parent is not None:
+                step.check = self._kernel.steps[step.parent].check
+
+    def _settle(self, verdict: Verdict, message: str) -> _Settled:
+        self._kernel.verdict, self._kernel.message = verdict, message
+        return _Settled()
+
+    def _warn(self, message: str, step: Step | None = None, ops: tuple[int, ...] = ()) -> None:
+        if all(finding.message != message for finding in self._kernel.findings):
+            self._kernel.findings.append(Finding(message, step and step.number, ops))
+
+    def _read(self) -> None:
+        """The static checks."""
+        lasting: tuple[Step, Op] | None = None
+        for step, op in static.misuses(self._steps):
+            if op and not lasting:
+                use = f"the `{op.form.kind}`{at_line(op.where, self._main)} using a value before its definition"
+                self._warn(f"{wording.culprit(step)} leaves {use}.", step, (op.id,))
+            lasting = op and (lasting or (step, op))
+        if self._kernel.verdict == "rejected":
+            if lasting and lasting[0] is not self._steps[0]:
+                self._kernel.guilty, self._kernel.evidence = lasting[0].number, (lasting[1].id,)
+                raise self._settle("miscompiled", f"{self._kernel.findings.pop().message} The compiler then stops.")
+            raise _Settled
+        self._stale = list(static.stale_loads(self._kernel, self._steps, self._executor.levels))
+        for found in self._stale:
+            deed = wording.stale(self._kernel, found, self._main)
+            self._warn(f"{wording.culprit(found.step)} {deed}.", found.step, (found.load.id, found.outside.id))
+
+    def _run(self) -> None:
+        if self._subject.obstacle or not self._steps or not self._subject.launches:
+            raise CannotRun(self._subject.obstacle or "there is no step to execute")
+        for count, launch in enumerate(self._subject.launches):
+            try:
+                self._launch(launch)
+            except OutOfTime:
+                if not count:
+                    raise
+                self._reservations[f"Time ran out (--timeout), so only the first {count} launches were checked."] = None
+                break
+        if self._imprecise:
+            self._convict("imprecise", *self._imprecise)
+        if self._doubt:
+            raise CannotRun(self._doubt)
+        count = len(self._subject.launches)
+        runs = (
+            "The first step, the last step and the real run" if self._compared_with_real else "The first and last steps"
+        )
+        inputs = "launches" if self._subject.has_real_run else "sets of inputs"
+        said = f"{runs} give the same results" + (f" on {count} {inputs}." if count > 1 else ".")
+        raise self._settle("agrees", " ".join([said, *self._reservations, *self._subject.gaps]))
+
+    def _launch(self, launch: int) -> None:
+        first, last = self._steps[0], self._steps[-1]
+        first.check = "cannot-run"
+        reference = Reference(self._executor, first, launch)
+        first.executed, first.check = True, "same"
+        self._require_defined(reference)
+        real = self._executor.real(launch) if self._subject.has_real_run else None
+        unrepeatable = reference.outcome.unrepeatable
+        final = self._check(reference, last)
+        if final.is_wrong:
+            # With no fault to point to, a wrong last step must show in the real run, or our reading of it is suspect.
+            if (
+                not final.fault
+                and real is not None
+                and not reference.of_real(real).wrong
+                and self._shows_in(final, real)
+            ):
+                step = self._locate(reference, lambda found: found.is_wrong)
+                self._doubt = f"{wording.culprit(step)} seems to change the results, but the real run does not show it"
+                return
+            self._blame(reference)
+        elif final.visible and self._subject.fast_math and not self._imprecise:
+            step = self._locate(reference, lambda found: bool(found.visible))
+            if self._is_relaxed(reference, step):
+                self._imprecise = reference, step, reference.of_step(step).visible
+        elif launch == self._subject.launches[0] and self._is_cheap(reference):
+            self._sweep(reference)
+        if not self._subject.has_real_run or self._imprecise:
+            return
+        if real is None:
+            self._doubt = (
+                self._doubt or f"the steps agree with each other, but launch {launch} never ended in the real run"
+            )
+        elif unrepeatable:
+            self._reservations[f"The real run was left out, because {unrepeatable}."] = None
+        else:
+            self._against_real(reference, reference.of_real(real))
+
+    @staticmethod
+    def _shows_in(deviation: Deviation, real: Values) -> bool:
+        return any(difference.name in real for difference in deviation.wrong)
+
+    def _require_defined(self, reference: Reference) -> None:
+        outcome = reference.outcome
+        if outcome.fault:
+            raise self._user_error(reference, outcome.fault)
+        if outcome.poison and reference.poison_shows:
+            if not outcome.poison_is_customary:
+                raise self._user_error(reference, outcome.poison)
+            self._warn(f"The kernel {outcome.poison.message}. The result is undefined.", None, outcome.poison.ops)
+        if outcome.overlap and outcome.order_shows:
+            self._warn(f"The kernel {outcome.overlap.message}, which may be a data race.", None, outcome.overlap.ops)
+        elif outcome.overlap and reference.order_matters():
+            raise self._user_error(reference, outcome.overlap)
+
+    def _user_error(self, reference: Reference, fault: Fault) -> _Settled:
+        first, launch = self._steps[0], reference.launch
+        first.check = "undefined"
+        fault = self._executor.explain(first, launch, fault)
+        self._kernel.evidence = fault.ops
+        self._kernel.locations = tuple(op.where for op in first.ops if op.id in fault.ops and op.where)
+        if fault.kind == "invalid":
+            return self._settle("rejected", f"The program {fault.message}.")
+        if fault.kind in ("assertion", "endless"):
+            return self._settle("undecided", f"qdlab cannot judge it: the kernel itself {fault.message}.")
+        if self._subject.invented_inputs:
+            reason = f"on made-up arguments it {fault.message}. Add a launch with real ones"
+            return self._settle("undecided", f"qdlab cannot judge it: {reason}.")
+        when = f"In launch {launch}, the" if launch > 1 and self._subject.has_real_run else "The"
+        return self._settle(
+            "user-error", f"{when} kernel {fault.message}. {self._subject.aliased.get(launch, '')}".strip()
+        )
+
+    def _check(self, reference: Reference, step: Step) -> Deviation:
+        try:
+            found = reference.of_step(step)
+        except OutOfTime:
+            raise
+        except CannotRun:
+            step.check = "cannot-run"
+            raise
+        step.check = "undefined" if found.fault else "differs" if found.wrong else "same"
+        return found
+
+    def _try(self, reference: Reference, step: Step) -> Deviation | None:
+        try:
+            return self._check(reference, step)
+        except OutOfTime:
+            raise
+        except CannotRun:
+            return None
+
+    def _is_cheap(self, reference: Reference) -> bool:
+        lines = sum(map(len, {part for step in self._steps for part in step.parts}))
+        return lines <= _CHEAP_LINES and reference.outcome.work * len(self._steps) <= _CHEAP_WORK
+
+    def _sweep(self, reference: Reference) -> None:
+        """Run the steps between two that agree."""
+        broke: Step | None = None
+        for step in self._steps[1:]:
+            found = self._try(reference, step)
+            if found and found.is_wrong:
+                broke = broke or step
+            elif found and broke:
+                fault = reference.of_step(broke).fault
+                what = f"the kernel {fault.message}" if fault else "the results differ"
+                self._warn(f"After {wording.culprit(broke)} {what}, until {wording.culprit(step)} undoes that.", broke)
+                broke = None
+
+    def _locate(self, reference: Reference, is_bad: _IsBad) -> Step:
+        """The step from which on all are bad. The first is good and the last is bad."""
+        steps = list(self._steps)
+        if self._is_cheap(reference):
+            self._sweep(reference)
+            steps = [step for step in steps if step.check != "cannot-run"]
+            good = max(at for at, step in enumerate(steps) if not is_bad(reference.of_step(step)))
+            steps = steps[good : good + 2]
+        while len(steps) > 2:
+            middle = len(steps) // 2
+            found = self._try(reference, steps[middle])
+            steps = (
+                steps[:middle] + steps[middle + 1 :]
+                if found is None
+                else steps[: middle + 1]
+                if is_bad(found)
+                else steps[middle:]
+            )
+        if between := [step for step in self._steps if steps[0].number < step.number < steps[1].number]:
+            span = f"{wording.culprit(between[0])} and {wording.culprit(steps[1])}"
+            raise CannotRun(f"the results change between {span}, and the steps there cannot be executed")
+        return steps[1]
+
+    def _is_relaxed(self, reference: Reference, step: Step) -> bool:
+        """Whether a step's change is one that `fast_math` allows. A real run without it decides."""
+        if not self._subject.fast_math or self._subject.fast_math_passes.isdisjoint(step.name.split("+")):
+            return False
+        strict = self._executor.replay(reference.launch, _NO_FAST_MATH)
+        if strict is None or reference.outcome.unrepeatable:
+            found = reference.of_step(step)
+            return all(each.expected.dtype.kind == "f" for each in found.wrong + found.visible)
+        found = reference.of_real(strict)
+        return not found.wrong and (bool(reference.of_step(step).wrong) or not found.visible)
+
+    def _blame(self, reference: Reference) -> None:
+        step = self._locate(reference, lambda found: found.is_wrong)
+        found = reference.of_step(step)
+        if not found.fault and self._is_relaxed(reference, step):
+            self._imprecise = self._imprecise or (reference, step, found.wrong)
+            return
+        self._excuse(reference)
+        self._convict("miscompiled", reference, step, found.wrong)
+
+    def _excuse(self, reference: Reference) -> None:
+        """Results differ. No pass is to blame if the program gave the compiler leave."""
+        if reference.outcome.poison and reference.poison_shows:
+            raise self._user_error(reference, reference.outcome.poison)
+        if said := self._subject.aliased.get(reference.launch):
+            raise self._settle("user-error", f"{said} Its passes assume that they differ, and change the results.")
+
+    def _convict(self, verdict: Verdict, reference: Reference, step: Step, differences: list[Difference]) -> None:
+        kernel, launch = self._kernel, reference.launch
+        is_codegen = step.number not in self._subject.steps
+        fault = None if is_codegen else reference.of_step(step).fault
+        step.check = "undefined" if fault else "differs"
+        kernel.guilty = step.number
+        if fault:
+            fault = self._executor.explain(step, launch, fault)
+            outcome = (
+                f"The IR {fault.message}." if fault.kind == "invalid" else f"After that, the kernel {fault.message}."
+            )
+        else:
+            kernel.mismatch = wording.mismatch(differences[0], launch)
+            outcome = wording.contrast(kernel.mismatch, "before", "after")
+        if is_codegen:
+            deed = "lets LLVM rearrange float arithmetic"
+        elif stale := next((found for found in self._stale if found.step is step), None):
+            deed, kernel.evidence = wording.stale(kernel, stale, self._main), (stale.load.id, stale.outside.id)
+            kernel.locations = tuple(sorted({op.where for op in (stale.load, stale.outside) if op.where}))
+            kernel.findings = [finding for finding in kernel.findings if finding.ops != kernel.evidence]
+        else:
+            trace_values = self._subject.diverging
+            suspects = trace_values(self._steps[self._steps.index(step) - 1], step, launch) if trace_values else ()
+            name = differences[0].name if differences else None
+            deed, kernel.evidence, kernel.locations = evidence.gather(
+                kernel, step, self._main, name, fault.ops if fault else (), suspects
+            )
+        kernel.workaround = self._workaround(reference, step, verdict)
+        allowed = ", as `fast_math` allows" if verdict == "imprecise" else ""
+        raise self._settle(verdict, f"{wording.culprit(step)} {deed}{allowed}. {outcome}")
+
+    def _workaround(self, reference: Reference, step: Step, verdict: Verdict) -> str | None:
+        """An option is named only if the real run is wrong without it and right with it."""
+        if not self._subject.has_real_run or reference.outcome.unrepeatable:
+            return None
+        real = self._executor.real(reference.launch)
+        if verdict != "imprecise" and real is not None and not reference.of_real(real).wrong:
+            return None
+        for option in [_NO_FAST_MATH] if verdict == "imprecise" else self._executor.remedies(step):
+            values = self._executor.replay(reference.launch, option)
+            if values is not None and not reference.of_real(values).wrong:
+                return option
+        return None
+
+    def _against_real(self, reference: Reference, found: Deviation) -> None:
+        launch, overlap = reference.launch, reference.outcome.overlap
+        if not found.wrong:
+            self._compared_with_real = True
+            if found.visible:
+                seen = wording.contrast(wording.mismatch(found.visible[0], launch), "executed", "in the real run")
+                if not any("sensitive to rounding" in finding.message for finding in self._kernel.findings):
+                    self._warn(f"The results are so sensitive to rounding that a small fault could hide. {seen}")
+            return
+        if reference.order_matters():
+            self._reservations["The real run was left out, because it depends on the order of atomic operations."] = (
+                None
+            )
+            return
+        self._excuse(reference)
+        if overlap:
+            serial = self._subject.serially and self._executor.replay(launch, self._subject.serially)
+            if not serial:
+                raise CannotRun(f"the real run differs, and the kernel {overlap.message}, which may be why")
+            if not reference.of_real(serial).wrong:
+                raise self._user_error(reference, overlap)
+        generated = next(
+            (
+                step
+                for step in self._kernel.steps
+                if step.number not in self._subject.steps and step.stage == "lowering"
+            ),
+            None,
+        )
+        if self._subject.fast_math:
+            strict = self._executor.replay(launch, _NO_FAST_MATH)
+            if strict is None and any(each.expected.dtype.kind == "f" for each in found.wrong):
+                raise CannotRun("the real run's floats differ, and it could not be repeated without `fast_math`")
+            if strict is not None and generated and not reference.of_real(strict).wrong:
+                self._imprecise = reference, generated, found.wrong
+                return
+        self._kernel.mismatch = wording.mismatch(found.wrong[0], launch)
+        self._kernel.workaround = self._workaround(reference, self._steps[-1], "backend")
+        seen = wording.contrast(self._kernel.mismatch, "executed", "in the real run")
+        said = (
+            "The last step before LLVM is right and the real run is not, so the fault lies in code generation or later."
+        )
+        raise self._settle("backend", f"{said} {seen}")

@@ -1,0 +1,155 @@
+"""Cut a guilty step's diff to the changes that can reach the wrong result, and say what the chief one did."""
+
+from collections import defaultdict
+from collections.abc import Collection, Sequence
+from typing import Final, NamedTuple
+
+from qdlab.ir import diff
+from qdlab.ir.diff import Change
+from qdlab.ir.model import DEF, Location, Op, Role, at_line, memory_of
+from qdlab.trace import Kernel, Step
+
+_MOST_CHANGES: Final = 6
+_ACCESS: Final = Role.READS | Role.WRITES
+_JUMPS: Final = Role.BREAK | Role.CONTINUE | Role.RETURN | Role.JUMP
+
+
+class Evidence(NamedTuple):
+    deed: str
+    """To follow the pass's name: `removed the store to x at line 4`."""
+    ops: tuple[int, ...]
+    locations: tuple[Location, ...]
+
+
+def _storage(op: Op, by_id: dict[int, Op]) -> str | int:
+    """What an access touches: a memory by its name, or a variable by its identity."""
+    if memory := memory_of(op, by_id):
+        return memory
+    while op.operands and op.form.role & (_ACCESS | Role.POINTER):
+        op = by_id[op.operands[0]]
+        if not op.form.role & Role.POINTER:
+            break
+    return op.id
+
+
+def _influences(by_id: dict[int, Op], seeds: Collection[int]) -> set[int]:
+    """The seeds, and all that they depend on: through operands, memory and control."""
+    writers: defaultdict[str | int, list[int]] = defaultdict(list)
+    jumps: defaultdict[int, list[int]] = defaultdict(list)
+    for op in by_id.values():
+        if op.form.role & Role.WRITES:
+            writers[_storage(op, by_id)].append(op.id)
+        loop = op
+        while op.form.role & _JUMPS and loop.parent in by_id and not loop.form.role & Role.LOOP:
+            loop = by_id[loop.parent]
+        jumps[loop.id] += [op.id] if loop is not op else []
+    found: set[int] = set()
+    waiting = list(seeds)
+    while waiting:
+        if (op := by_id.get(waiting.pop())) is None or op.id in found:
+            continue
+        found.add(op.id)
+        waiting += (*op.operands, op.parent, *jumps.get(op.id, ()))
+        waiting += writers.pop(_storage(op, by_id), []) if op.form.role & Role.READS else []
+    return found
+
+
+class _Case:
+    def __init__(self, kernel: Kernel, before: Step, after: Step, main: str) -> None:
+        self.kernel, self.main = kernel, main
+        self.old, self.new = {op.id: op for op in before.ops}, {op.id: op for op in after.ops}
+        self.changes = diff.changes(before.parts, after.parts)
+        self.successors = diff.successors(self.changes)
+
+    def relevant(self, result: str | None, ops: Collection[int]) -> set[int]:
+        found: set[int] = set()
+        for by_id in (self.old, self.new):
+            writes = [op for op in by_id.values() if op.form.role & Role.WRITES and result is not None]
+            seeds = [*ops, *(op.id for op in writes if self._name(op, by_id) == result)]
+            if not seeds:
+                seeds = [op.id for op in by_id.values() if op.form.role & Role.RETURN or op.form.kind == "print"]
+            found |= _influences(by_id, seeds)
+        return found
+
+    def _name(self, op: Op, by_id: dict[int, Op]) -> str | None:
+        return self.kernel.aliases.get(memory_of(op, by_id) or "")
+
+    def noun(self, op: Op, by_id: dict[int, Op]) -> str:
+        role, name = op.form.role, self._name(op, by_id)
+        if role & Role.CONSTANT:
+            return f"the constant `{op.form.text.partition(DEF)[2].split(' = ')[-1].removeprefix('const ').strip()}`"
+        if role & _ACCESS:
+            access = {Role.READS: "load of", Role.WRITES: "store to"}.get(role & _ACCESS, "atomic update of")
+            return f"the {access} " + (f"`{name}`" if name else "a variable")
+        if role & (Role.LOOP | Role.BRANCH):
+            return "the loop" if role & Role.LOOP else "the branch"
+        return f"the pointer to `{name}`" if name else f"the `{op.form.kind}`"
+
+    def phrase(self, op: Op, by_id: dict[int, Op]) -> str:
+        return self.noun(op, by_id) + ("" if op.form.role & Role.CONSTANT else at_line(op.where, self.main))
+
+    def deed(self, change: Change) -> str:
+        kind, was, now = change
+        if was is None or now is None:
+            if was is None:
+                return f"added {self.phrase(now, self.new)}" if now else ""
+            if (heir := self.new.get(self.successors.get(was.id, -1))) is None:
+                return f"removed {self.phrase(was, self.old)}"
+            alike = self.noun(heir, self.new) == self.noun(was, self.old) and not was.form.role & Role.CONSTANT
+            other = f"the one{at_line(heir.where, self.main)}" if alike and heir.where else self.phrase(heir, self.new)
+            if other == "the one" + at_line(was.where, self.main):
+                other = "another"
+            return f"replaced {self.phrase(was, self.old)} with {other}"
+        if kind == "moved":
+            left = self.old.get(was.parent)
+            inside = {now.parent} | {self.new[now.parent].parent} if now.parent in self.new else set[int]()
+            out = left is not None and left.id not in inside and left.form.role & (Role.LOOP | Role.BRANCH)
+            return f"moved {self.phrase(was, self.old)}" + (
+                f" out of {self.phrase(left, self.old)}" if left and out else ""
+            )
+        for old, new in zip(was.operands, now.operands, strict=False):
+            if old != new and self.phrase(self.old[old], self.old) != self.phrase(self.new[new], self.new):
+                swap = f"{self.phrase(self.new[new], self.new)} in place of {self.phrase(self.old[old], self.old)}"
+                return f"made {self.phrase(now, self.new)} use {swap}"
+        return f"changed {self.phrase(now, self.new)}"
+
+    def weight(self, change: Change, suspects: Collection[int]) -> tuple[bool, int]:
+        """Smaller for the changes that more often break a program."""
+        kind, was, now = change
+        op = was or now
+        assert op is not None
+        heir = self.successors.get(op.id)
+        access = op.form.role & _ACCESS
+        rules = [
+            kind == "moved" and access,
+            kind == "removed" and access and heir is not None,
+            kind == "removed" and op.form.role & (Role.WRITES | _JUMPS | Role.LOOP),
+            kind == "removed" and heir is not None and not op.form.role & (Role.CONSTANT | Role.POINTER),
+            kind == "replaced" and not (was and set(was.operands) & self.successors.keys()),
+            kind == "moved",
+            kind == "added" and op.form.role & Role.WRITES,
+            heir is not None,
+            kind != "removed",
+        ]
+        return op.id not in suspects and heir not in suspects, next((at for at, holds in enumerate(rules) if holds), 9)
+
+
+def gather(
+    kernel: Kernel, step: Step, main: str, result: str | None, ops: Sequence[int], suspects: Sequence[int]
+) -> Evidence:
+    """`result` names what came out wrong, `ops` are what failed, and `suspects` were seen to take other values."""
+    case = _Case(kernel, kernel.steps[step.parent or 0], step, main)
+    relevant = case.relevant(result, ops)
+    changes = [each for each in case.changes if (op := each.before or each.after) and op.id in relevant] or case.changes
+    changes = sorted(changes, key=lambda change: case.weight(change, suspects))
+    if not changes:
+        return Evidence("changed the kernel", (), ())
+    chief = case.weight(changes[0], suspects)
+    kept = [each for each in changes if case.weight(each, suspects)[0] == chief[0]][:_MOST_CHANGES]
+    shown = [op for each in kept if (op := each.after or each.before)]
+    shown += [case.new[heir] for op in shown if (heir := case.successors.get(op.id)) in case.new]
+    # Naming one change among several like it would be a guess.
+    rivals = {deed for each in changes if case.weight(each, suspects) == chief and (deed := case.deed(each))}
+    deed = case.deed(changes[0]) + (", among other changes" if len(rivals) > 1 else "")
+    lines = sorted({op.where for op in shown if op.where and not op.form.role & Role.CONSTANT})
+    return Evidence(deed, tuple(dict.fromkeys([*(op.id for op in shown), *ops])), tuple(lines))

@@ -1,0 +1,96 @@
+"""The first executable step's run of one launch, against which every other run of that launch is measured."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from functools import cache
+from typing import Final
+
+from qdlab.checks import compare
+from qdlab.checks.compare import Difference, Noise, Rule
+from qdlab.compilers.adapter import Executor, Fault, Outcome, Values, Variation
+from qdlab.trace import Step
+
+_PROBES: Final = 24
+"""A value that rounds to the other side of a threshold in half of them escapes all with odds of 1 in 16 million."""
+_JITTERS: Final = (16, 1, 4)
+_ORDERS: Final = (1, 2, 3)
+_SPARE_WORK: Final = 1_000_000
+_WORK_FACTOR: Final = 64
+
+
+@dataclass(frozen=True)
+class Deviation:
+    """How one run departs from the reference."""
+
+    fault: Fault | None = None
+    wrong: list[Difference] = field(default_factory=list[Difference])
+    """What rounding cannot explain."""
+    visible: list[Difference] = field(default_factory=list[Difference])
+    """What a person would notice, whether rounding explains it or not."""
+
+    @property
+    def is_wrong(self) -> bool:
+        return bool(self.fault or self.wrong)
+
+
+class Reference:
+    def __init__(self, executor: Executor, first: Step, launch: int) -> None:
+        self.launch: Final = launch
+        self.outcome: Final = executor.run(first, launch, Variation())
+        self._executor, self._first = executor, first
+        self._rule = Rule(executor.subject.fast_math, zero_sign_counts=not self.outcome.zero_sign_is_open)
+        self._bounded = Variation(most_work=_WORK_FACTOR * self.outcome.work + _SPARE_WORK)
+        self._noise = Noise(self.outcome.values, self._probes())
+        self._inputs = cache(lambda: executor.inputs(launch))
+        self._steps: dict[int, Deviation] = {first.number: Deviation()}
+        self.poison_shows: Final = not self.outcome.fault and self._poison_shows(first, self.outcome)
+        """Whether an undefined value reaches the results."""
+
+    def _vary(self, step: Step, **changes: int) -> Outcome:
+        return self._executor.run(step, self.launch, replace(self._bounded, **changes))
+
+    def _probes(self) -> Iterator[Values]:
+        # Reordering shows the noise of a reduction, but would scramble draws, appends and races.
+        reorders = not (self.outcome.unrepeatable or self.outcome.overlap)
+        for seed in range(_PROBES):
+            probe = self._vary(self._first, jitter=_JITTERS[seed % 3], seed=seed + 1, order=reorders * (seed % 4))
+            if not probe.fault:
+                yield probe.values
+
+    def _poison_shows(self, step: Step, outcome: Outcome) -> bool:
+        others = (self._vary(step, poison=junk) for junk in (1, 2))
+        return outcome.poison is not None and any(
+            other.fault or self._rule.differences(outcome.values, other.values) for other in others
+        )
+
+    def order_matters(self) -> bool:
+        """Whether running parallel iterations in another order changes the results by more than rounding."""
+        plain = self._vary(self._first, own_streams=True)
+        rounding = (
+            self._vary(self._first, own_streams=True, jitter=_JITTERS[seed % 3], seed=seed + 1)
+            for seed in range(_PROBES)
+        )
+        noise = Noise(plain.values, (probe.values for probe in rounding if not probe.fault))
+        kept = self._inputs().keys() | {name for name in plain.values if not name.startswith("printed")}
+        for other in (self._vary(self._first, own_streams=True, order=order) for order in _ORDERS):
+            results = {name: value for name, value in other.values.items() if name in kept}
+            if other.fault or noise.unexplained(self._rule.differences(plain.values, results, partial=True)):
+                return plain.fault is None
+        return False
+
+    def of_step(self, step: Step) -> Deviation:
+        if step.number not in self._steps:
+            outcome = self._executor.run(step, self.launch, self._bounded)
+            step.executed = True
+            fault = outcome.fault
+            if not fault and not self.poison_shows and self._poison_shows(step, outcome):
+                fault = outcome.poison
+            self._steps[step.number] = Deviation(fault) if fault else self._measure(outcome.values, partial=False)
+        return self._steps[step.number]
+
+    def of_real(self, values: Values) -> Deviation:
+        return self._measure(values, partial=True)
+
+    def _measure(self, values: Values, *, partial: bool) -> Deviation:
+        differences = self._rule.differences(self.outcome.values, values, partial=partial)
+        return Deviation(None, self._noise.unexplained(differences), compare.visible(differences, self._inputs))

@@ -1,0 +1,66 @@
+"""The phrases that verdicts are made of."""
+
+from collections.abc import Sequence
+from typing import Any, Final
+
+import numpy as np
+from numpy.typing import NDArray
+
+from qdlab.checks.compare import Difference
+from qdlab.checks.static import StaleLoad
+from qdlab.ir.model import at_line
+from qdlab.trace import Array, Kernel, Mismatch, Step
+
+_LARGEST_KEPT: Final = 4 << 20
+
+
+def culprit(step: Step) -> str:
+    return f"`{step.name}` ({step.place})"
+
+
+def _number(value: NDArray[Any], index: tuple[int, ...]) -> str:
+    return str(value[index])
+
+
+def mismatch(difference: Difference, launch: int) -> Mismatch:
+    expected, actual, index = difference.expected, difference.actual, difference.index
+    texts = (
+        [_number(each, index) for each in (expected, actual)]
+        if difference.is_elementwise
+        else [f"{each.size} values" for each in (expected, actual)]
+    )
+    arrays = [
+        Array.of(each) if difference.is_elementwise and each.nbytes <= _LARGEST_KEPT else None
+        for each in (expected, actual)
+    ]
+    return Mismatch(launch, difference.name, index, texts[0], texts[1], int(np.count_nonzero(difference.mask)), *arrays)
+
+
+def contrast(found: Mismatch, first: str, second: str) -> str:
+    """As in `out[3]: 1 before, 0 after`."""
+    element = found.name + (f"[{', '.join(map(str, found.index))}]" if found.index else "")
+    launch = f" in launch {found.launch}" if found.launch > 1 else ""
+    return f"{element}{launch}: {found.expected} {first}, {found.actual} {second}."
+
+
+def stale(kernel: Kernel, found: StaleLoad, main: str) -> str:
+    name = f"`{kernel.aliases.get(found.memory, found.memory)}`"
+    load = f"the load of {name}{at_line(found.load.where, main)}"
+    if found.outside.id == found.load.id:
+        return f"moved {load} out of the graph loop that writes {name}"
+    return (
+        f"replaced {load} with the one{at_line(found.outside.where, main)}, outside the graph loop that writes {name}"
+    )
+
+
+def reservations(kernels: Sequence[Kernel]) -> list[str]:
+    """What the kernels that agree have to add, after their first sentence."""
+    said: dict[str, list[str]] = {}
+    for kernel in kernels:
+        if rest := kernel.message.partition(". ")[2]:
+            said.setdefault(rest, []).append(f"`{kernel.label}`")
+    sentences = [
+        rest if len(names) == len(kernels) else f"In {', '.join(names[:3])}{', …' * (len(names) > 3)}: {rest}"
+        for rest, names in said.items()
+    ]
+    return sentences[:2] + ["Other kernels have such notes too."] * (len(sentences) > 2)

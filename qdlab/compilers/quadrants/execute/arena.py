@@ -1,0 +1,123 @@
+"""Set a recorded launch out in the memory that we share with the machine, and read a run's results back."""
+
+from collections.abc import Hashable, Mapping
+from typing import Any, Final, cast
+
+import numpy as np
+from numpy.typing import NDArray
+
+from qdlab.compilers.adapter import CannotRun, Values
+from qdlab.compilers.quadrants.execute import memory, runtime
+from qdlab.compilers.quadrants.execute.datatypes import NUMBERED, SCALARS, Scalar
+from qdlab.compilers.quadrants.execute.function import Setting
+from qdlab.compilers.quadrants.execute.memory import Bytes
+from qdlab.compilers.quadrants.messages import Launching
+from qdlab.run.cpu import Machine
+
+_ALIGNMENT: Final = 64
+_MOST_STAMPS: Final = 1 << 31
+_WORD: Final = (1 << 64) - 1
+
+
+def scalar_of(scalar: Scalar, value: float) -> NDArray[Any]:
+    """As a launch passes or returns it: integers wrap around."""
+    with np.errstate(over="ignore"):
+        return np.array(value if scalar.is_float else np.uint64(int(value) & _WORD)).astype(scalar.dtype)
+
+
+class Arena:
+    def __init__(self, machine: Machine, setting: Setting) -> None:
+        self._machine, self._setting = machine, setting
+        self._bytes: Bytes = np.zeros(0, np.uint8)
+        self._words: NDArray[np.int64] = np.zeros(0, np.int64)
+        self._span = 0
+        self._places: list[tuple[int, int]] = []
+
+    def __getitem__(self, name: str) -> int:
+        return int(self._words[runtime.STATE.index(name)])
+
+    def slot(self, *key: Hashable) -> int:
+        at = self._setting.slots.get(key)
+        return 0 if at is None else int(self._words[runtime.SLOTS // 8 + at])
+
+    def prepare(self, launch: Launching, segments: list[Bytes], state: Mapping[str, int], spread: int = 1) -> None:
+        """With a `spread` of 2, the segments come from `widening`, and every offset counts double."""
+        given, end = self._arrange(launch, segments, spread)
+        if end - runtime.SHADOWED > self._span or self["stamps"] > _MOST_STAMPS:
+            self._span = max(self._span, end - runtime.SHADOWED)
+            self._bytes = self._machine.reserve(runtime.SHADOWED + self._span * (1 + runtime.SHADOW_BYTES))
+            self._words = self._bytes[: runtime.HEAP].view(np.int64)
+        state = {**state, "span": self._span, "stamps": self["stamps"]}
+        self._words[: len(runtime.STATE)] = [state.get(name, 0) for name in runtime.STATE]
+        for area, used in self._setting.scratch_end.items():
+            self._bytes[area : area + used] = 0
+        for (start, size), data, segment in zip(self._places, segments, launch.segments, strict=True):
+            self._bytes[start : start + size] = data
+            if segment.node is not None and segment.is_block:
+                self._bytes[start + size : start + size + self._setting.trees.nodes[segment.node].cell_size] = 0
+        given["span",] = self._span
+        words = [self._word(cast(tuple[Any, ...], key), launch, given) for key in self._setting.slots]
+        self._words[runtime.SLOTS // 8 :][: len(words)] = words
+
+    def _arrange(self, launch: Launching, segments: list[Bytes], spread: int) -> tuple[dict[Hashable, int], int]:
+        """The children of a root keep their distances, which the IR has as constants."""
+        nodes = self._setting.trees.nodes
+        given: dict[Hashable, int] = {}
+        end = runtime.DATA
+        self._places = []
+        tops = [
+            (nodes[segment.node], data.size)
+            for segment, data in zip(launch.segments, segments, strict=True)
+            if segment.node is not None and not segment.is_block
+        ]
+        for tree in {node.tree for node, _ in tops}:
+            spans = [(node.offset * spread, node.offset * spread + size) for node, size in tops if node.tree == tree]
+            given["tree", tree] = end - min(spans)[0] // _ALIGNMENT * _ALIGNMENT
+            end = _aligned(given["tree", tree] + max(stop for _, stop in spans))
+        for segment, data in zip(launch.segments, segments, strict=True):
+            node = None if segment.node is None else nodes[segment.node]
+            if node and not segment.is_block:
+                self._places.append((given["tree", node.tree] + node.offset * spread, data.size))
+                continue
+            self._places.append((end, data.size))
+            given |= {("block", node.id): end} if node else {}
+            end = _aligned(end + data.size + (node.cell_size if node else 0))
+        for (argument, is_gradient), array in launch.arrays.items():
+            given["array", argument, is_gradient] = self._places[array.segment][0] + array.offset * spread
+            given |= {("shape", argument, axis): extent for axis, extent in enumerate(array.shape)}
+        return given, end
+
+    def _word(self, key: tuple[Any, ...], launch: Launching, given: Mapping[Hashable, int]) -> int:
+        if key[0] == "scalar" and key[1] in launch.scalars:
+            return int.from_bytes(scalar_of(SCALARS[key[2]], launch.scalars[key[1]]).tobytes(), "little", signed=True)
+        if key[0] in ("scalar", "array", "shape") and key not in given:
+            argument = key[1][0] if key[0] == "scalar" else key[1]
+            if key[0] == "array" and key[2] and ("array", argument, False) in given:
+                raise CannotRun(f"`{self._setting.compiling.parameters[argument].name}` was passed with no gradient")
+            raise CannotRun(f"its argument {argument} was not recorded")
+        return given.get(key, 0)
+
+    def segments(self) -> list[Bytes]:
+        return [self._bytes[start : start + size].copy() for start, size in self._places]
+
+    def returns(self) -> list[NDArray[Any]]:
+        values: list[NDArray[Any]] = []
+        while number := self.slot("return type", len(values)):
+            values.append(_typed(np.array([self.slot("return", len(values))]), NUMBERED[number - 1]).reshape(()))
+        return values
+
+    def printed(self) -> Values:
+        """What `print` was given, as one array for each type."""
+        log = self._words[runtime.LOG // 8 :][: 2 * min(self["shown"], runtime.LOG_ENTRIES)].reshape(-1, 2)
+        return {
+            f"{memory.PRINTED} {NUMBERED[number].name} values": _typed(log[log[:, 0] == number, 1], NUMBERED[number])
+            for number in sorted(set(log[:, 0].tolist()))
+        }
+
+
+def _typed(words: NDArray[np.int64], scalar: Scalar) -> NDArray[Any]:
+    return words.astype(f"u{scalar.size}").view(scalar.dtype)
+
+
+def _aligned(address: int) -> int:
+    return -(-(address + 8) // _ALIGNMENT) * _ALIGNMENT

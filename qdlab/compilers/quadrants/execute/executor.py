@@ -1,0 +1,232 @@
+"""Run the steps of one Quadrants kernel on its recorded launches, for the checks."""
+
+import itertools
+import time
+from collections.abc import Callable, Generator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
+from functools import cached_property
+from typing import Final
+
+from qdlab.compilers.adapter import CannotRun, Fault, Outcome, OutOfTime, Subject, Values, Variation
+from qdlab.compilers.quadrants import remedies
+from qdlab.compilers.quadrants.execute import lowering, memory, runtime
+from qdlab.compilers.quadrants.execute.arena import Arena, scalar_of
+from qdlab.compilers.quadrants.execute.control import Unsupported
+from qdlab.compilers.quadrants.execute.datatypes import NUMBERED
+from qdlab.compilers.quadrants.execute.faults import Faults
+from qdlab.compilers.quadrants.execute.function import Mode, Setting
+from qdlab.compilers.quadrants.execute.memory import Contents, Recorded
+from qdlab.compilers.quadrants.layout import Trees
+from qdlab.compilers.quadrants.messages import Launched, Replay
+from qdlab.compilers.quadrants.recording import Recording
+from qdlab.compilers.quadrants.steps import LANGUAGE
+from qdlab.ir.model import NOWHERE, Role
+from qdlab.run import cpu
+from qdlab.trace import Step
+
+_ALL_FUEL: Final = 1 << 62
+_FAST_MATH_PASSES: Final = frozenset({"alg_simp", "binary_op_simplify"})
+
+Replayer = Callable[[Replay, float], Launched | None]
+
+
+class KernelExecutor:
+    def __init__(self, recording: Recording, recorded: Recorded, replay: Replayer, deadline: float) -> None:
+        self._recording, self._recorded, self._replay, self._deadline = recording, recorded, replay, deadline
+        self._compiling = recording.compiling
+        self._setting = Setting(self._compiling, Trees(self._compiling.nodes))
+        self._lowering = lowering.Lowering(self._setting, recording.steps)
+        self._resources = ExitStack()
+        self._entries: dict[tuple[int, Mode], str] = {}
+        self._return_types: list[str] = []
+        self._replays: dict[tuple[int, str], Values | None] = {}
+        steps = recording.kernel.steps
+        # The first lowered IR still has untyped statements.
+        self.typed = [step.number for step in steps if step.language == LANGUAGE][1:]
+        self._clamped_at = self._first_step("handle_external_ptr_boundary")
+        self._offloaded_at = self._first_step("offload")
+        differentiated = self._first_step("auto_diff") if self._compiling.autodiff in ("reverse", "forward") else 0
+        has_floats = bool(self.typed) and any(
+            "<f" in op.form.text or " f" in op.form.text[:30] for op in steps[self.typed[0]].ops
+        )
+        self.subject = Subject(
+            launches=list(recording.records),
+            steps=[number for number in self.typed if number >= differentiated],
+            fast_math=self._setting.fast_math and has_floats,
+            fast_math_passes=_FAST_MATH_PASSES,
+            invented_inputs=self._compiling.invented,
+            aliased={number: said for number in recording.records if (said := self._aliasing(number))},
+            gaps=self._gaps(),
+            obstacle=self._compiling.unrecordable or (None if recording.records else self._why_unrecorded()),
+            main=recording.main,
+            serially=remedies.ONE_THREAD,
+        )
+
+    def close(self) -> None:
+        self._resources.close()
+
+    def _first_step(self, name: str) -> int:
+        steps = self._recording.kernel.steps
+        return next((step.number for step in steps if name in step.name.split("+")), len(steps))
+
+    def _why_unrecorded(self) -> str:
+        if not self._recording.compiled:
+            return "it did not compile"
+        return "its arrays and fields do not fit the memory for recorded launches (--budget)"
+
+    def _gaps(self) -> list[str]:
+        recorded, launched = len(self._recording.records), self._recording.kernel.launch_count
+        said = (
+            f"Launches 1 to {recorded} of {launched} were checked"
+            if recorded > 1
+            else f"Launch 1 of {launched} was checked"
+        )
+        return [f"{said}; the rest did not fit --budget."] if recorded < launched else []
+
+    def _aliasing(self, launch: int) -> str | None:
+        arrays = self._recording.records[launch].before.arrays
+        for (a, first), (b, second) in itertools.combinations(arrays.items(), 2):
+            gap = second.offset - first.offset
+            if first.segment == second.segment and -second.size < gap < first.size and first.size and second.size:
+                names = " and ".join(f"`{memory.array_name(self._compiling, *key)}`" for key in (a, b))
+                return f"{names} are one array, which Quadrants does not support."
+        return None
+
+    @cached_property
+    def _machine(self) -> cpu.Machine:
+        machine = self._resources.enter_context(cpu.borrow())
+        machine.library(runtime.library())
+        return machine
+
+    @cached_property
+    def _arena(self) -> Arena:
+        return Arena(self._machine, self._setting)
+
+    @contextmanager
+    def _guarded(self, step: Step) -> Generator[None]:
+        try:
+            if time.monotonic() > self._deadline:
+                raise TimeoutError
+            yield
+        except Unsupported as error:
+            raise Faults(self._recording, step).unsupported(error) from None
+        except TimeoutError:
+            self._deadline = 0
+            raise OutOfTime("the check ran out of time (--timeout)") from None
+        except (cpu.MachineError, OSError, MemoryError) as error:
+            raise CannotRun(f"step {step.number} could not be executed ({str(error)[:200]})") from None
+
+    def execute(self, step: Step, launch: int, variation: Variation, mode: Mode, *, strict: bool = False) -> Arena:
+        """Leaves the results in the arena."""
+        mode = mode._replace(blurred=variation.jitter > 0, clamps=step.number < self._clamped_at)
+        state = {
+            "fuel": _ALL_FUEL if variation.most_work is None else variation.most_work,
+            "order": variation.order,
+            "races": self._watches_races(step),
+            "strict": strict,
+            "junk": variation.poison,
+            "jitter": variation.jitter,
+            "noise": variation.seed << 40,
+            "own_streams": variation.own_streams,
+            "own_stream": -1 << 32,
+        }
+        before = self._recording.records[launch].before
+        with self._guarded(step):
+            if (step.number, mode) not in self._entries:
+                self._entries[step.number, mode] = self._lowering.module(
+                    step, mode, lambda text: self._machine.load(text, self._deadline - time.monotonic())
+                )
+            self._arena.prepare(before, self._recorded.before(before), state)
+            self._machine.call(self._entries[step.number, mode], self._deadline - time.monotonic())
+        return self._arena
+
+    def _watches_races(self, step: Step) -> bool:
+        if self._compiling.options.get("cpu_max_num_threads") == "1" and self._compiling.threads_chosen:
+            return False
+        return step.number < self._offloaded_at or not self._has_lone_thread_task
+
+    @cached_property
+    def _has_lone_thread_task(self) -> bool:
+        """A serialized range loop becomes a serial task. A serialized struct loop's task does not print its one thread."""
+        steps, first = self._recording.steps, self._recording.kernel.steps[self.typed[0]]
+        loops = [op for op in first.ops if op.id in steps.serial_loops and op.parent == NOWHERE]
+        return any(op.form.kind != "for" for op in loops)
+
+    def run(self, step: Step, launch: int, variation: Variation) -> Outcome:
+        arena = self.execute(step, launch, variation, Mode())
+        if arena["fault"]:
+            return Outcome({}, Faults(self._recording, step).trapped(arena))
+        returns = arena.returns()
+        self._return_types = self._return_types or [value.dtype.name for value in returns]
+        values = Contents(self._compiling, self._recording.records[launch].before, arena.segments()).values()
+        outcome = Outcome(
+            values | memory.returned(returns) | arena.printed(),
+            work=(_ALL_FUEL if variation.most_work is None else variation.most_work) - arena["fuel"],
+            order_shows=bool(arena["ordered"]),
+            zero_sign_is_open=bool(arena["tie"]),
+        )
+        ordered, drew, overlap = arena["ordered"], arena["drew"], arena["overlap"]
+        poison = arena["poison"] or arena["customary_poison"]
+        if not (ordered or drew or overlap or poison):
+            return outcome
+        faults = Faults(self._recording, step)
+        reasons = [(drew, "it draws random numbers"), (ordered, "it depends on the order of atomic operations")]
+        return replace(
+            outcome,
+            unrepeatable=next((reason + faults.at(mark - 1) for mark, reason in reasons if mark), None),
+            overlap=faults.overlap(overlap - 1) if overlap else None,
+            poison=faults.poison(poison - 1) if poison else None,
+            poison_is_customary=not arena["poison"],
+        )
+
+    def explain(self, step: Step, launch: int, fault: Fault) -> Fault:
+        op = next((op for op in step.ops if op.id in fault.ops), None)
+        if op is None or fault.kind not in ("undefined", "race") or not op.form.role & (Role.READS | Role.WRITES):
+            return fault
+        arena = self.execute(step, launch, Variation(), Mode(watched=op.id))
+        if fault.kind == "race" and not arena["fault"]:
+            arena = self.execute(step, launch, Variation(), Mode(watched=op.id), strict=True)
+        return Faults(self._recording, step).trapped(arena) if arena["fault"] else fault
+
+    def inputs(self, launch: int) -> Values:
+        before = self._recording.records[launch].before
+        return Contents(self._compiling, before, self._recorded.before(before)).values()
+
+    def real(self, launch: int) -> Values | None:
+        return self._values_after(launch, self._recording.records[launch].after)
+
+    def _values_after(self, launch: int, after: Launched | None) -> Values | None:
+        if after is None:
+            return None
+        segments = [self._recorded[span] for span in after.contents]
+        values = Contents(self._compiling, self._recording.records[launch].before, segments).values()
+        if len(after.returns) != len(self._return_types):
+            return values
+        scalars = {scalar.dtype: scalar for scalar in NUMBERED}
+        typed = zip(self._return_types, after.returns, strict=True)
+        return values | memory.returned([scalar_of(scalars[dtype], value) for dtype, value in typed])
+
+    def remedies(self, step: Step) -> Sequence[str]:
+        return remedies.for_step(step, self._compiling.options)
+
+    def replay(self, launch: int, option: str) -> Values | None:
+        if (launch, option) not in self._replays:
+            record = self._recording.records[launch]
+            request = Replay(record.before, *remedies.parse(option))
+            # Without the fault the kernel takes about as long, but with it the launch may never end.
+            patience = (
+                10 + 3 * self._recording.kernel.compile_seconds + 30 * (record.after.seconds if record.after else 0)
+            )
+            after = self._replay(request, min(patience, max(self._deadline - time.monotonic(), 1)))
+            self._replays[launch, option] = self._values_after(launch, after)
+        return self._replays[launch, option]
+
+    def levels(self, step: Step) -> Mapping[int, int]:
+        if not self._compiling.loops:
+            return {}
+        found = lowering.levels(self._recording.steps, self._compiling.outer_level, step)
+        for op in step.ops:
+            if op.parent in found:
+                found[op.id] = found[op.parent]
+        return {identity: level for identity, level in found.items() if level >= 0}

@@ -1,0 +1,126 @@
+"""Say what a run ran into, in the user's own names, indices and lines."""
+
+from collections.abc import Sequence
+from typing import Final
+
+from qdlab.compilers.adapter import CannotRun, Fault
+from qdlab.compilers.quadrants.execute.arena import Arena
+from qdlab.compilers.quadrants.execute.control import Unsupported
+from qdlab.compilers.quadrants.execute.memory import field_of
+from qdlab.compilers.quadrants.execute.runtime import Trap
+from qdlab.compilers.quadrants.reader import parts_of
+from qdlab.compilers.quadrants.recording import Recording
+from qdlab.ir.model import USE, Op, Role, at_line, memory_of
+from qdlab.trace import Step
+
+_ACCESSES: Final = ("writes", "reads", "atomically updates")
+_POISONS: Final = {
+    "cast_value": "casts a float to an integer type that cannot hold it",
+    "pow": "raises an integer to a negative power",
+}
+_PLAIN: Final = {
+    Trap.DIVISION_BY_ZERO: "divides an integer by zero",
+    Trap.DIVISION_OVERFLOW: "divides the most negative integer by -1",
+}
+
+
+class Faults:
+    """For one step."""
+
+    def __init__(self, recording: Recording, step: Step) -> None:
+        self._recording = recording
+        self._ops = {op.id: op for op in step.ops}
+
+    def at(self, identity: int) -> str:
+        return at_line(self._ops[identity].where if identity in self._ops else None, self._recording.main)
+
+    def unsupported(self, error: Unsupported) -> CannotRun:
+        text = parts_of(error.op.form)[1].replace(USE, "…").removesuffix(" {").strip()
+        return CannotRun(f"the statement `{text[:60]}`{self.at(error.op.id)} cannot be run: {error}")
+
+    def poison(self, identity: int) -> Fault:
+        kind = self._ops[identity].form.kind
+        usual = (
+            "shifts by an amount outside the width of the type" if kind.startswith("bit_s") else _POISONS["cast_value"]
+        )
+        return Fault("undefined", _POISONS.get(kind, usual) + self.at(identity), (identity,))
+
+    def overlap(self, identity: int) -> Fault:
+        name = self._storage(self._ops[identity])
+        return Fault(
+            "race", f"reads and writes {name} in different parallel iterations{self.at(identity)}", (identity,)
+        )
+
+    def trapped(self, arena: Arena) -> Fault:
+        """The indices are there only if the run watched the failing operation."""
+        trap, identity = Trap(arena["fault"]), arena["fault_op"]
+        at = self.at(identity)
+        if trap == Trap.NO_ROOM:
+            appends = self._ops[identity].form.kind == "allocate"
+            raise CannotRun(
+                f"it appends past a list's declared size{at}" if appends else "its autodiff stacks are too large"
+            )
+        if trap == Trap.ENDLESS:
+            ops = (identity,) if identity in self._ops else ()
+            return Fault("endless", f"never ends the loop{at}" if ops else "never ends a `graph.do_while` loop", ops)
+        if trap == Trap.ASSERTION:
+            return Fault("assertion", f"fails the assertion{at}", (identity,))
+        if trap in _PLAIN:
+            return Fault("undefined", _PLAIN[trap] + at, (identity,))
+        op = self._ops[identity]
+        words = [arena.slot("witness", word + 1) for word in range(2 * arena.slot("witness", 0))]
+        element, shape = self._element(op, words[::2], words[1::2])
+        if trap == Trap.OUT_OF_BOUNDS:
+            return Fault("undefined", f"{_access(op)} {element}{at}, {shape}", (identity,))
+        first, second = arena["first_iteration"] - 1, arena["second_iteration"] - 1
+        earlier, later = _ACCESSES[arena["first_access"]], _access(op)
+        if (begin := self._first_index(op)) is None:
+            names = f"iteration {first} of the parallel loop (counted from 0)", f"iteration {second}"
+        else:
+            names = f"iteration {begin + first} of the parallel loop", f"iteration {begin + second}"
+        what = "another value to it" if earlier == later == "writes" else "it"
+        message = f"has a data race: {names[0]} {earlier} {element}, and {names[1]} {later} {what}{at}"
+        return Fault("race", message, (identity,))
+
+    def _first_index(self, op: Op) -> int | None:
+        """The first index of the parallel loop around an operation, if it is a range with a constant start."""
+        while op.parent in self._ops:
+            op = self._ops[op.parent]
+        start = self._ops.get(op.operands[0]) if op.form.kind == "for" and op.operands else None
+        while start and start.form.kind == "cast_value":
+            start = self._ops[start.operands[0]]
+        word = parts_of(start.form)[1].removeprefix("const ") if start and start.form.kind == "const" else ""
+        return int(word) if word.lstrip("-").isdecimal() else None
+
+    def _storage(self, op: Op) -> str:
+        name = self._recording.kernel.aliases.get(memory := memory_of(op, self._ops) or "")
+        if name or memory.startswith("S"):
+            return f"`{name or memory}`"
+        return "a variable" if op.form.role & (Role.READS | Role.WRITES) else "a field"
+
+    def _element(self, op: Op, indices: Sequence[int], limits: Sequence[int]) -> tuple[str, str]:
+        """The element, and a phrase that says what it is outside of."""
+        name, memory = self._storage(op), memory_of(op, self._ops) or ""
+        pointer = self._ops[op.operands[0]] if op.operands else op
+        while pointer.form.kind == "shift ptr":
+            pointer = self._ops[pointer.operands[0]]
+        if not indices or pointer.form.kind == "get child":  # after `lower_access` the indices are not the user's
+            return name, "out of bounds"
+        origin: Sequence[int] = ()
+        if memory.startswith("S"):
+            compiling = self._recording.compiling
+            node = compiling.nodes[int(memory[1:])]
+            stored = field_of(compiling, node.id).axes or range(len(node.extents))
+            order = [*sorted(range(len(stored)), key=stored.__getitem__), *range(len(stored), len(indices))]
+            origin = [*node.origin, *[0] * len(indices)]
+            indices, limits = [indices[at] + origin[at] for at in order], [limits[at] for at in order]
+            origin = [origin[at] for at in order[: len(stored)]]
+        shape = f"outside its shape {tuple(limits)}" + (f" with offset {tuple(origin)}" if any(origin) else "")
+        index = ", ".join(map(str, indices))
+        return f"{name[:-1]}[{index}]`" if name[0] == "`" else f"element {index} of {name}", shape
+
+
+def _access(op: Op) -> str:
+    if op.form.kind == "atomic":
+        return _ACCESSES[2]
+    return "writes" if op.form.role & Role.WRITES else "reads" if op.form.role & Role.READS else "reaches for"

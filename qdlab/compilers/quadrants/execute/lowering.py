@@ -1,0 +1,114 @@
+"""Lower a whole step to an LLVM module: its tasks, the `graph.do_while` loops around them, and an entry point."""
+
+import itertools
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import ExitStack
+from typing import Final
+
+from qdlab.compilers.adapter import CannotRun
+from qdlab.compilers.quadrants.execute import arithmetic, control, runtime, storage, trees
+from qdlab.compilers.quadrants.execute.function import Function, Loop, Mode, Setting
+from qdlab.compilers.quadrants.steps import Steps
+from qdlab.ir.model import NOWHERE, Form, Op, Role
+from qdlab.trace import Step
+
+_MEANINGS: Final = arithmetic.MEANINGS | storage.MEANINGS | trees.MEANINGS | control.MEANINGS
+_ANCHORED: Final = Role.LOOP | Role.BRANCH | Role.READS | Role.WRITES | Role.RETURN
+_EFFECTS: Final = ("alloca", "rand", "print", "assert", "activate", "deactivate", "allocate", "is_active", "length")
+HOST_LOOP: Final = -2
+"""What a run names as the operation if a `graph.do_while` loop never ends."""
+
+
+def outermost(ops: Iterable[Op]) -> list[Op]:
+    return [op for op in ops if op.parent == NOWHERE and not op.form.role & Role.DECOR]
+
+
+def levels(steps: Steps, outer_level: int, step: Step) -> dict[int, int]:
+    """The host loop of each outermost statement whose place in one matters. Arithmetic is the same wherever it is."""
+    found: dict[int, int] = {}
+    for op in outermost(step.ops):
+        if op.form.role & Role.TASK:
+            found[op.id] = max(op.form.level, outer_level)
+        elif op.form.role & _ANCHORED or op.form.kind in _EFFECTS:
+            level = steps.level_written_at(op.id)
+            found |= {} if level is None else {op.id: level}
+    return found
+
+
+class Lowering:
+    """Lowers the steps of one kernel. A task that a pass left alone is compiled once."""
+
+    def __init__(self, setting: Setting, steps: Steps) -> None:
+        self._setting, self._steps = setting, steps
+        self._numbers = itertools.count()
+        self._tasks: dict[tuple[Mode, tuple[tuple[int, Form, tuple[int, ...], int], ...]], str] = {}
+
+    def module(self, step: Step, mode: Mode, load: Callable[[str], None]) -> str:
+        """Have the step's module loaded, and give the name of its entry point."""
+        ops, name = step.ops, f"step{next(self._numbers)}"
+        statements = outermost(ops)
+        placed = levels(self._steps, self._setting.compiling.outer_level, step)
+        texts = [runtime.declarations()]
+        known = dict(self._tasks)
+        if any(op.form.role & Role.TASK for op in statements):
+            body = self._function(mode, ())
+            names: dict[int, str] = {}
+            starts = [at for at, op in enumerate(ops) if op.parent == NOWHERE and op.form.role & Role.TASK]
+            for start, end in itertools.pairwise([*starts, len(ops) - 1]):
+                key = mode, tuple([op[:4] for op in ops[start:end]])
+                if key in self._tasks:
+                    texts.append(f"declare void @{known[key]}(ptr)\n")
+                else:
+                    task = self._function(mode, ops[start:end])
+                    control.lower(task, ops[start])
+                    known[key] = f"{name}.task{len(names)}"
+                    texts.append(task.text(known[key]))
+                names[ops[start].id] = known[key]
+            # Garbage collection does not print its level, and does nothing here.
+            statements = [op for op in statements if "garbage collect" not in op.form.text]
+            self._in_host_loops(body, statements, placed, lambda op: body.do(f"call void @{names[op.id]}(ptr %arena)"))
+        else:
+            body = self._function(mode, ops)
+            self._in_host_loops(body, statements, placed, lambda op: control.lower(body, op))
+        entry = self._function(mode, ())
+        for callee in ("qd.start", f"{name}.body", "qd.finish"):
+            entry.do(f"call void @{callee}(ptr %arena)")
+        load("".join([*texts, body.text(f"{name}.body"), entry.text(name)]))
+        self._tasks = known
+        return name
+
+    def _function(self, mode: Mode, ops: Sequence[Op]) -> Function:
+        f = Function(self._setting, mode, ops, _MEANINGS)
+        f.serial_loops = frozenset(self._steps.serial_loops)
+        return f
+
+    def _in_host_loops(
+        self, f: Function, statements: Sequence[Op], placed: Mapping[int, int], lower: Callable[[Op], None]
+    ) -> None:
+        loops = self._setting.compiling.loops
+        opened: list[tuple[int, Loop, ExitStack]] = []
+        seen: set[int] = set()
+
+        def move_to(level: int) -> None:
+            wanted: list[int] = []
+            while level >= 0:
+                wanted.insert(0, level)
+                level = loops[level][1]
+            while [each for each, _, _ in opened] != wanted[: len(opened)]:
+                ending, loop, scope = opened.pop()
+                flag = f.let(f"load i32, ptr {f.at(f.given('array', loops[ending][0], False))}")
+                f.leave_unless(f.let(f"icmp ne i32 {flag}, 0"), loop.out)
+                scope.close()
+            for each in wanted[len(opened) :]:
+                if each in seen:
+                    raise CannotRun("the statements of a `graph.do_while` loop do not stand together")
+                seen.add(each)
+                scope = ExitStack()
+                opened.append((each, scope.enter_context(control.repeating(f, HOST_LOOP)), scope))
+                control.tick(f, opened[-1][1])
+
+        for op in statements:
+            if op.id in placed:
+                move_to(placed[op.id])
+            lower(op)
+        move_to(-1)
