@@ -71,6 +71,20 @@ class _Case:
             found |= _influences(by_id, seeds)
         return found
 
+    def suspects(self, diverging: Collection[int]) -> set[int]:
+        """Where values first part: at a swapped operand, or else at a load whose stores have changed."""
+        swapped: set[int] = set()
+        loads: list[Op] = []
+        for was, now in ((self.old[identity], self.new[identity]) for identity in diverging):
+            if not any(operand in diverging for operand in now.operands):
+                others = set(was.operands) - set(now.operands)
+                swapped |= others | {now.id} if others or was.form.text != now.form.text else set()
+                loads += [was] if was.form.role & Role.READS else []
+        storages = {_storage(load, self.old) for load in loads}
+        writes = [op for op in self.old.values() if op.form.role & Role.WRITES and _storage(op, self.old) in storages]
+        moved = {change.before.id for change in self.changes if change.before and change.kind == "moved"}
+        return swapped or {op.id for op in writes} | moved.intersection(load.id for load in loads)
+
     def _name(self, op: Op, by_id: dict[int, Op]) -> str | None:
         return self.kernel.aliases.get(memory_of(op, by_id) or "")
 
@@ -95,6 +109,11 @@ class _Case:
                 return f"added {self.phrase(now, self.new)}" if now else ""
             if (heir := self.new.get(self.successors.get(was.id, -1))) is None:
                 return f"removed {self.phrase(was, self.old)}"
+            # A conversion of the value that was folded says less than that value.
+            while len(was.operands) == 1 and was.operands[0] not in self.new and not was.form.role & _ACCESS:
+                if (inner := self.old[was.operands[0]]).form.role & Role.CONSTANT:
+                    break
+                was = inner
             alike = self.noun(heir, self.new) == self.noun(was, self.old) and not was.form.role & Role.CONSTANT
             other = f"the one{at_line(heir.where, self.main)}" if alike and heir.where else self.phrase(heir, self.new)
             if other == "the one" + at_line(was.where, self.main):
@@ -135,11 +154,11 @@ class _Case:
 
 
 def gather(
-    kernel: Kernel, step: Step, main: str, result: str | None, ops: Sequence[int], suspects: Sequence[int]
+    kernel: Kernel, step: Step, main: str, result: str | None, ops: Sequence[int], diverging: Sequence[int]
 ) -> Evidence:
-    """`result` names what came out wrong, `ops` are what failed, and `suspects` were seen to take other values."""
+    """`result` names what came out wrong, `ops` are what failed, and `diverging` were seen to take other values."""
     case = _Case(kernel, kernel.steps[step.parent or 0], step, main)
-    relevant = case.relevant(result, ops)
+    relevant, suspects = case.relevant(result, ops), case.suspects(set(diverging))
     changes = [each for each in case.changes if (op := each.before or each.after) and op.id in relevant] or case.changes
     changes = sorted(changes, key=lambda change: case.weight(change, suspects))
     if not changes:
@@ -149,7 +168,8 @@ def gather(
     shown = [op for each in kept if (op := each.after or each.before)]
     shown += [case.new[heir] for op in shown if (heir := case.successors.get(op.id)) in case.new]
     # Naming one change among several like it would be a guess.
-    rivals = {deed for each in changes if case.weight(each, suspects) == chief and (deed := case.deed(each))}
+    weights = [(case.weight(each, suspects), each) for each in changes]
+    rivals = {case.deed(each) for (unseen, rank), each in weights if unseen == chief[0] and rank <= max(chief[1], 6)}
     deed = case.deed(changes[0]) + (", among other changes" if len(rivals) > 1 else "")
     lines = sorted({op.where for op in shown if op.where and not op.form.role & Role.CONSTANT})
     return Evidence(deed, tuple(dict.fromkeys([*(op.id for op in shown), *ops])), tuple(lines))

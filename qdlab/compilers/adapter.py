@@ -114,7 +114,7 @@ class Subject:
     serially: str | None = None
     """An option under which the real compiler runs parallel loops on one thread."""
     diverging: Callable[[Step, Step, int], Sequence[int]] | None = None
-    """Runs two steps on a launch, and gives the operations at which their values first part."""
+    """Runs two steps on a launch, and gives the operations that both have and that see other values."""
 
 
 class Executor(Protocol):

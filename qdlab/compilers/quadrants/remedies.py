@@ -10,7 +10,7 @@ ONE_THREAD: Final = "cpu_max_num_threads=1"
 _BY_PASS: Final = {
     "constant_fold": ["constant_folding=False"],
     "cfg_optimization": ["cfg_optimization=False"],
-    "loop_invariant_code_motion": ["move_loop_invariant_outside_if=False"],
+    "loop_invariant_code_motion": ["move_loop_invariant_outside_if=False", "cache_loop_invariant_global_vars=False"],
     "simplify": ["flatten_if=False"],
     "detect_read_only": ["detect_read_only=False"],
     "cache_loop_invariant_global_vars": ["cache_loop_invariant_global_vars=False"],

@@ -7,7 +7,7 @@ from typing import Final, NamedTuple
 
 from qdlab.compilers.adapter import CannotRun
 from qdlab.compilers.quadrants.execute import pointers, runtime, storage, trees
-from qdlab.compilers.quadrants.execute.arithmetic import convert, index_of
+from qdlab.compilers.quadrants.execute.arithmetic import bits_of, convert, index_of
 from qdlab.compilers.quadrants.execute.datatypes import I32, I64, U1, Type
 from qdlab.compilers.quadrants.execute.function import Function, Loop, Meaning, Number, Tensor
 from qdlab.compilers.quadrants.reader import parts_of
@@ -36,13 +36,24 @@ def lower(f: Function, op: Op) -> None:
             raise CannotRun("qdlab does not execute it")
         if op.form.role & Role.DANGLING and op.form.kind not in ("while control", "continue", "decorate"):
             raise CannotRun("it uses a value that nothing defines")
+        if f.mode.digests:
+            _digest(f, op, [f.values.get(operand) for operand in op.operands])
         f.values[op.id] = meaning(f, op, parts_of(op.form)[1])
+        if f.mode.digests:
+            _digest(f, op, [f.values[op.id]])
     except Unsupported:
         raise
     except CannotRun as reason:
         raise Unsupported(op, str(reason)) from None
     except (LookupError, ValueError, StopIteration):
         raise Unsupported(op, "it has a form that qdlab does not know") from None
+
+
+def _digest(f: Function, op: Op, values: Iterable[object]) -> None:
+    if not op.form.role & Role.CONSTANT:
+        f.do(f"call void @qd.digest(ptr {f.slot('runs', op.id)}, i64 1)")
+        for lane in (lane for value in values if isinstance(value, Tensor) for lane in value.lanes):
+            f.do(f"call void @qd.digest(ptr {f.slot('digest', op.id)}, i64 {bits_of(f, lane)})")
 
 
 def _block(f: Function, parent: Op) -> None:

@@ -26,6 +26,8 @@ from qdlab.run import cpu
 from qdlab.trace import Step
 
 _ALL_FUEL: Final = 1 << 62
+_MOST_DIGESTED: Final = 20_000
+_DIGESTED_WORK: Final = 1_000_000
 _FAST_MATH_PASSES: Final = frozenset({"alg_simp", "binary_op_simplify"})
 
 Replayer = Callable[[Replay, float], Launched | None]
@@ -36,7 +38,6 @@ class KernelExecutor:
         self._recording, self._recorded, self._replay, self._deadline = recording, recorded, replay, deadline
         self._compiling = recording.compiling
         self._setting = Setting(self._compiling, Trees(self._compiling.nodes))
-        self._lowering = lowering.Lowering(self._setting, recording.steps)
         self._resources = ExitStack()
         self._entries: dict[tuple[int, Mode], str] = {}
         self._return_types: list[str] = []
@@ -61,6 +62,7 @@ class KernelExecutor:
             obstacle=self._compiling.unrecordable or (None if recording.records else self._why_unrecorded()),
             main=recording.main,
             serially=remedies.ONE_THREAD,
+            diverging=self._diverging,
         )
 
     def close(self) -> None:
@@ -98,6 +100,12 @@ class KernelExecutor:
         machine = self._resources.enter_context(cpu.borrow())
         machine.library(runtime.library())
         return machine
+
+    @cached_property
+    def _lowering(self) -> lowering.Lowering:
+        return lowering.Lowering(
+            self._setting, self._recording.steps, self._recording.kernel.steps[self.subject.steps[0]]
+        )
 
     @cached_property
     def _arena(self) -> Arena:
@@ -188,6 +196,20 @@ class KernelExecutor:
         if fault.kind == "race" and not arena["fault"]:
             arena = self.execute(step, launch, Variation(), Mode(watched=op.id), strict=True)
         return Faults(self._recording, step).trapped(arena) if arena["fault"] else fault
+
+    def _diverging(self, before: Step, after: Step, launch: int) -> list[int]:
+        """The operations that run as often in both steps, and see other values."""
+        if max(len(before.ops), len(after.ops)) > _MOST_DIGESTED:
+            return []
+        seen: list[dict[int, tuple[int, int]]] = []
+        for step in (before, after):
+            arena = self.execute(step, launch, Variation(most_work=_DIGESTED_WORK), Mode(digests=True))
+            seen.append({op.id: (arena.slot("runs", op.id), arena.slot("digest", op.id)) for op in step.ops})
+        return [
+            at
+            for at, (runs, digest) in seen[1].items()
+            if at in seen[0] and seen[0][at][0] == runs and seen[0][at][1] != digest
+        ]
 
     def inputs(self, launch: int) -> Values:
         before = self._recording.records[launch].before

@@ -13,7 +13,7 @@ from qdlab.compilers.quadrants.execute import runtime
 from qdlab.compilers.quadrants.execute.datatypes import Scalar, Type
 from qdlab.compilers.quadrants.layout import Trees
 from qdlab.compilers.quadrants.messages import Compiling
-from qdlab.ir.model import Op
+from qdlab.ir.model import Op, Role
 
 T = TypeVar("T")
 
@@ -56,6 +56,8 @@ class Setting:
     compiling: Compiling
     trees: Trees
     slots: dict[Hashable, int] = field(default_factory=dict[Hashable, int])
+    written: set[int] = field(default_factory=set[int])
+    """The pointers that the front end made for a write. It makes one for each access, and later passes merge them."""
     scratch_end: dict[int, int] = field(default_factory=dict[int, int])
     """How many bytes of the temporaries and of the variables are in use, by the area's start."""
 
@@ -78,6 +80,8 @@ class Mode(NamedTuple):
     """The operation whose indices are kept if it fails."""
     clamps: bool = False
     """`boundary="clamp"` is still implicit."""
+    digests: bool = False
+    """Each operation keeps a sum of the values that it has seen."""
     wide: bool = False
     """Every float is computed and kept in 64 bits, as differences need."""
 
@@ -206,6 +210,13 @@ class Function:
 
     def both(self, a: str, b: str) -> str:
         return b if a == "true" else a if b == "true" else self.let(f"and i1 {a}, {b}")
+
+    def is_written(self, pointer: int) -> bool:
+        return any(
+            user.operands[0] == pointer
+            and (user.form.role & Role.WRITES or (user.form.kind == "shift ptr" and self.is_written(user.id)))
+            for user in self.users.get(pointer, ())
+        )
 
     def operand(self, op: Op, at: int, kind: type[T]) -> T:
         identity = op.operands[at]

@@ -38,8 +38,12 @@ def levels(steps: Steps, outer_level: int, step: Step) -> dict[int, int]:
 class Lowering:
     """Lowers the steps of one kernel. A task that a pass left alone is compiled once."""
 
-    def __init__(self, setting: Setting, steps: Steps) -> None:
+    def __init__(self, setting: Setting, steps: Steps, typed: Step) -> None:
         self._setting, self._steps = setting, steps
+        first = Function(setting, Mode(), typed.ops, _MEANINGS)
+        setting.written.update(
+            op.id for op in first.ops.values() if op.form.kind == "global ptr" and first.is_written(op.id)
+        )
         self._numbers = itertools.count()
         self._tasks: dict[tuple[Mode, tuple[tuple[int, Form, tuple[int, ...], int], ...]], str] = {}
 

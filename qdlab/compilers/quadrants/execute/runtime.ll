@@ -284,6 +284,12 @@ define void @show(i64 %type, i64 %bits) {
   ret void
 }
 
+define void @digest(ptr %sum, i64 %bits) {
+  %mixed = call i64 @mix(i64 %bits)
+  call i64 @advance(ptr %sum, i64 %mixed)
+  ret void
+}
+
 ; ---- Values that the language leaves open.
 
 define internal i64 @mix(i64 %seed) {

@@ -10,7 +10,7 @@ from qdlab.compilers.quadrants.execute.datatypes import I32, I64, NUMBERED, Type
 from qdlab.compilers.quadrants.execute.function import Function, Meaning, Number, Tensor, constant
 from qdlab.compilers.quadrants.execute.pointers import Index, Pointer
 from qdlab.compilers.quadrants.reader import parts_of
-from qdlab.ir.model import NOWHERE, Op, Role
+from qdlab.ir.model import NOWHERE, Op
 
 _THREAD_LOCAL_BYTES: Final = 1 << 16
 
@@ -80,18 +80,10 @@ def _thread_local(f: Function, op: Op, text: str) -> Pointer:
     return Pointer(kind, "private", f.once(f"getelementptr i8, ptr {storage}, i64 {offset}"))
 
 
-def _is_written(f: Function, pointer: int) -> bool:
-    return any(
-        user.operands[0] == pointer
-        and (user.form.role & Role.WRITES or (user.form.kind == "shift ptr" and _is_written(f, user.id)))
-        for user in f.users.get(pointer, ())
-    )
-
-
 def _shift(f: Function, op: Op, _: str) -> Pointer:
     """The offset counts elements if the origin points to a tensor, and bytes if it points to a scalar."""
     # `lower_access` walks the tree here and not at the store, so this is where a sparse cell becomes active.
-    origin, offset = _pointer(f, op, writes=_is_written(f, op.operands[0])), index_of(f, op, 1)
+    origin, offset = _pointer(f, op, writes=f.is_written(op.operands[0])), index_of(f, op, 1)
     if origin.type.shape:
         index = Index(offset, str(origin.type.lanes))
         return pointers.moved(f, origin, f.multiply(offset, origin.type.scalar.size), f.below(*index), index)

@@ -196,7 +196,12 @@ def _value_type(f: Function, op: Op, node: Node) -> Type | None:
 def _global_pointer(f: Function, op: Op, text: str) -> Element:
     node = node_named(f, text)
     indices = [Index(index_of(f, op, at), str(node.extents[at][1])) for at in range(len(op.operands))]
-    return Element(node, _value_type(f, op, node), tuple(indices), text.endswith("true"))
+    element = Element(node, _value_type(f, op, node), tuple(indices), text.endswith("true"))
+    # The statement itself activates the cell (`statements.h`). Until `flag_access`, those for reads say so too.
+    if element.activates and f.setting.trees.is_sparse(node) and op.id in f.setting.written and f.is_written(op.id):
+        with f.when(pointers.checked(f, element.indices)):
+            walk(f, element, activate=True)
+    return element
 
 
 def _lookup(f: Function, op: Op, text: str) -> Spot:

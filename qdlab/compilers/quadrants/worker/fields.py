@@ -21,6 +21,10 @@ def _container_address(node: Any) -> Any:
     return qd.lang.expr.Expr(builder.expr_snode_get_addr(node.ptr, qd.lang.expr.make_expr_group()))
 
 
+# The front end warns about a call of any plain function that is not the library's own.
+_container_address.__module__ = "quadrants.lang.snode"
+
+
 @qd.kernel
 def _address_of(node: qd.template()) -> qd.u64:  # pyright: ignore
     return _container_address(node)

@@ -27,7 +27,7 @@ from qdlab.compilers.quadrants.worker.field_memory import FieldMemory
 from qdlab.compilers.quadrants.worker.fields import Layouts, field_names, note_chunk_sizes
 from qdlab.compilers.quadrants.worker.library import RELEASE, core, flush, impl, kernels, qd, wrap
 from qdlab.compilers.quadrants.worker.recorder import Arguments, Recorder
-from qdlab.compilers.quadrants.worker.replay import Replayable, compile_afresh, configured, replay
+from qdlab.compilers.quadrants.worker.replay import Replayable, configured, replay
 
 _DUMP_SWITCHES: Final = {"QD_DUMP_IR": "1", "QD_DUMP_SIMPLIFY": "1"}
 _SHOWN_OPTIONS: Final = (
@@ -128,10 +128,13 @@ class Hooks:
         with open(os.path.join(compiling.folder, LOG), "ab") as log:
             self._channel.send(compiling)
             start = time.perf_counter()
-            with _dumping(compiling.folder, log.fileno()):
+            # A kernel whose body equals an earlier one's would come from the cache, with no dumps. `random_seed` is
+            # part of the cache's key, and no pass reads it.
+            with (
+                _dumping(compiling.folder, log.fileno()),
+                configured(random_seed=config.random_seed ^ len(self.captured)),
+            ):
                 result = original(program, config, caps, native)
-                if result.cache_hit:  # its body equals an earlier kernel's, and the cache has swallowed the dumps
-                    compile_afresh(native)
         seconds = time.perf_counter() - start
         if compiling.autodiff != "none":
             dumps = [dump.read_text(errors="replace") for dump in Path(compiling.folder).glob("*_after_offload.ll")]
@@ -204,10 +207,10 @@ class Hooks:
         return None
 
     def _destroy(self, original: Callable[..., Any], *arguments: Any) -> None:
-        self.settle()
+        self.settle(runtime_stays=True)
         original(*arguments)
 
-    def settle(self, *, final: bool = False) -> None:
+    def settle(self, *, final: bool = False, runtime_stays: bool = False) -> None:
         """Let qdlab check the kernels so far while they can still be replayed, before their runtime goes."""
         with self._lock:
             flush()
@@ -218,7 +221,8 @@ class Hooks:
             self._channel.send(Settle({each.compiling.kernel: each.launches for each in pending}, final))
             while isinstance(request := self._channel.recv(), Replay):
                 try:
-                    answer = replay(request, self.captured[request.launch.kernel].replayable, self._recorder)
+                    kernel = self.captured[request.launch.kernel].replayable
+                    answer = None if runtime_stays else replay(request, kernel, self._recorder)
                 except (AttributeError, RuntimeError, TypeError):  # the release lacks the option, or fails under it
                     answer = None
                 self._channel.send(answer)

@@ -15,13 +15,13 @@ from qdlab.compilers.quadrants.worker.library import impl, misc, qd, wrap
 _NEEDED: Final = {"offline_cache": False, "src_ll_cache": False, "num_compile_threads": 1, "print_ir": False}
 
 
-def install(arch: str, before_reset: Callable[[], None], after_init: Callable[[Started], None]) -> None:
+def install(arch: str, folder: str, before_reset: Callable[[], None], after_init: Callable[[Started], None]) -> None:
     signature = inspect.signature(qd.init)
 
     def init(original: Callable[..., Any], *arguments: Any, **keywords: Any) -> Any:
         options = dict(signature.bind(*arguments, **keywords).arguments)
         options |= options.pop("kwargs", {})
-        for name, value in _NEEDED.items():
+        for name, value in (_NEEDED | {"offline_cache_file_path": os.path.join(folder, "cache")}).items():
             os.environ.pop(f"QD_{name.upper()}", None)
             if name != "src_ll_cache" or name in signature.parameters:
                 options[name] = value

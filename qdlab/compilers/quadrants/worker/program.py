@@ -48,7 +48,7 @@ class _Run:
         self._path = request.path
         self._hooks = Hooks(request, channel, folder)
         self._unpacking = Unpacking(request.delivery, vars(self._main)) if request.delivery else None
-        initialising.install(request.arch, self._before_reset, self._after_init)
+        initialising.install(request.arch, folder, self._before_reset, self._after_init)
 
     def _before_reset(self) -> None:
         if self._unpacking:

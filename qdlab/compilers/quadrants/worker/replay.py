@@ -38,22 +38,16 @@ def configured(**options: object) -> Generator[Any]:
             setattr(config, name, value)
 
 
-_salts = iter(range(1, 1 << 30))
-
-
-def compile_afresh(native_kernel: Any) -> Any:
-    """Not every option is part of the cache's key. `random_seed` is, and no pass reads it."""
-    program = impl.get_runtime().prog
-    with configured(random_seed=program.config().random_seed ^ next(_salts)) as config:
-        return program.compile_kernel(config, program.get_device_caps(), native_kernel)
-
-
 def replay(request: Replay, kernel: Replayable, recorder: Recorder) -> Launched | None:
+    """Frees every compiled kernel, so the program must be done with this runtime."""
     if kernel.fields.has_blocks:  # what the runtime has allocated cannot be put back as it was
         return None
     launch = request.launch
-    with configured(**{request.option: request.value}):
-        compiled = compile_afresh(kernel.native_kernel).compiled_kernel_data
+    program = impl.get_runtime().prog
+    # A kernel remembers its cache key, whatever the options. With `offline_cache` off, this only empties the cache.
+    program.dump_cache_data_to_disk()
+    with configured(**{request.option: request.value}) as config:
+        compiled = program.compile_kernel(config, program.get_device_caps(), kernel.native_kernel).compiled_kernel_data
     copies = [np.empty(segment.contents.size, np.uint8) for segment in launch.segments if segment.node is None]
     reach = Reach([Region(copy.ctypes.data, copy.size) for copy in copies], kernel.fields)
     context = kernel.native_kernel.make_launch_context()
@@ -73,7 +67,7 @@ def replay(request: Replay, kernel: Replayable, recorder: Recorder) -> Launched 
     try:
         for data, segment in zip(reach.contents(), launch.segments, strict=True):
             os.preadv(recorder.memory, [data], segment.contents.offset)
-        launched = recorder.launch(lambda: impl.get_runtime().prog.launch_kernel(compiled, context), reach)
+        launched = recorder.launch(lambda: program.launch_kernel(compiled, context), reach)
     finally:
         for data, contents in zip(kernel.fields.contents(), live, strict=True):
             data[:] = contents
