@@ -1,8 +1,9 @@
 """Step a kernel through a real compiler, and name the pass that broke it.
 
-    %load_ext qdlab                      the magic, `%%qdkernel`
+    %load_ext qdlab                      the magics, `%%qdkernel` and `%%qdmlir`
     trace = qdlab.explore("kernel.py")   the same from Python
-    qdlab.last(), qdlab.load(path), qdlab.save(trace, path), qdlab.html(trace, path), qdlab.widget(trace)
+    qdlab.last(), qdlab.results(trace), qdlab.widget(trace)
+    qdlab.load(path), qdlab.save(trace, path), qdlab.html(trace, path)
 
 Names are imported on first use, so that loading the extension is quick and `qdlab.run` stands alone.
 """
@@ -11,11 +12,11 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from qdlab.api import explore, html, last, load, save, widget
+    from qdlab.api import explore, html, last, load, results, save, widget
     from qdlab.errors import QdlabError
     from qdlab.trace import Trace
 
-__all__ = ["QdlabError", "Trace", "explore", "html", "last", "load", "save", "widget"]
+__all__ = ["QdlabError", "Trace", "explore", "html", "last", "load", "results", "save", "widget"]
 _HOMES = {"QdlabError": "qdlab.errors", "Trace": "qdlab.trace"}
 
 

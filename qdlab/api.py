@@ -7,6 +7,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from numpy.typing import NDArray
+
 from qdlab import compilers, tracefile
 from qdlab.checks import verdict
 from qdlab.compilers.adapter import Program
@@ -25,18 +27,26 @@ _last: Trace | None = None
 
 
 def explore(source_or_path: PathLike, *, argv: Sequence[str] = (), **options: Any) -> Trace:
-    """Run a program through its compiler, and check every kernel that it launches.
+    """Run a Quadrants program or an MLIR module through its compiler, and check every kernel.
 
     A string of one line that names a file is a path, and any other string is source. `argv` are the program's own
     arguments. The options are the command line's, with `_` for `-`: `quadrants="1.3.0"`, `no_check=True`.
+    For MLIR, `args` may be the values themselves: `args=[2.0, x, y]`.
     """
     settings = Options.named(options)
     text = os.fspath(source_or_path)
+    caller = sys._getframe(1)  # pyright: ignore[reportPrivateUsage]
+    names = caller.f_globals if caller.f_locals is caller.f_globals else {**caller.f_globals, **caller.f_locals}
+    variables = names if isinstance(settings.args, str) or settings.out is not None else None
+    if settings.out is not None and names is not caller.f_globals:
+        raise QdlabError("out cannot set a function's local variables; use qdlab.results(trace).")
     names_a_file = "\n" not in text and (text.endswith((*compilers.SUFFIXES, _TRACE_SUFFIX)) or os.path.exists(text))
     if isinstance(source_or_path, str) and not names_a_file:
-        trace = run(Program("<source>", source=text.removeprefix("\ufeff"), argv=tuple(argv)), settings, Observer())
+        text = text.removeprefix("\ufeff")
+        program = Program("<source>", text, argv=tuple(argv), suffix=compilers.suffix_for(text), variables=variables)
+        trace = run(program, settings, Observer())
     else:
-        trace = run_file(text, tuple(argv), settings, Observer())
+        trace = run_file(text, tuple(argv), settings, Observer(), variables=variables)
     if trace.failure and trace.failure.kind == "interrupt":
         raise KeyboardInterrupt
     if (requested := plain.requested_text(trace, settings)) is not None:
@@ -47,8 +57,18 @@ def explore(source_or_path: PathLike, *, argv: Sequence[str] = (), **options: An
 def last() -> Trace:
     """The trace of the latest cell or call of `explore`."""
     if _last is None:
-        raise QdlabError("Nothing has been explored yet; run a %%qdkernel cell or call qdlab.explore first.")
+        raise QdlabError(
+            "Nothing has been explored yet; run a %%qdkernel or %%qdmlir cell or call qdlab.explore first."
+        )
     return _last
+
+
+def results(trace: Trace | None = None) -> dict[str, NDArray[Any]]:
+    """What the first launch of the first kernel returned or changed, by name. By default, of the latest trace."""
+    kernel = (trace or last()).kernel()
+    if not kernel.launches:
+        raise QdlabError(f"The trace holds no run of `{kernel.label}`.")
+    return {value.name: value.after.numpy().copy() for value in kernel.launches[0].values if value.after}
 
 
 def load(path: PathLike) -> Trace:
@@ -75,7 +95,15 @@ def widget(trace: Trace | None = None) -> "TraceWidget":
     return TraceWidget(trace or last())
 
 
-def run_file(path: str, argv: tuple[str, ...], options: Options, observer: Observer, *, stdin: bool = False) -> Trace:
+def run_file(
+    path: str,
+    argv: tuple[str, ...],
+    options: Options,
+    observer: Observer,
+    *,
+    stdin: bool = False,
+    variables: dict[str, Any] | None = None,
+) -> Trace:
     file = Path(path)
     if file.suffix == _TRACE_SUFFIX:
         trace = load(path)
@@ -89,7 +117,9 @@ def run_file(path: str, argv: tuple[str, ...], options: Options, observer: Obser
     for target in filter(None, (options.save, options.html)):
         if os.path.exists(target) and file.samefile(target):
             raise QdlabError(f"{target} is the program itself; choose another file to write.")
-    return run(Program(file.name, path=os.path.abspath(path), argv=argv, reads_stdin=stdin), options, observer)
+    suffix, path = file.suffix.lower() or ".py", os.path.abspath(path)
+    program = Program(file.name, path=path, argv=argv, reads_stdin=stdin, suffix=suffix, variables=variables)
+    return run(program, options, observer)
 
 
 def run(program: Program, options: Options, observer: Observer) -> Trace:
@@ -98,8 +128,9 @@ def run(program: Program, options: Options, observer: Observer) -> Trace:
     for target in filter(None, (options.save, options.html)):
         if not Path(target).parent.is_dir():  # found out now, and not after a long run
             raise QdlabError(f"Cannot write {target}: its folder does not exist.")
-    explore_with = compilers.explorer_for(".py")
-    trace = explore_with(program, options, observer, None if options.no_check else verdict.judge_kernel)
+    compiler = compilers.BY_SUFFIX[program.suffix]
+    options.require_fit(compiler.name)
+    trace = compiler.explorer()(program, options, observer, None if options.no_check else verdict.judge_kernel)
     verdict.judge_program(trace, checked=not options.no_check)
     return _finish(trace, options)
 

@@ -6,7 +6,7 @@ import sys
 from collections.abc import Sequence
 from typing import Final
 
-from qdlab.compilers.quadrants import workers
+from qdlab import compilers
 from qdlab.errors import QdlabError
 from qdlab.options import Parser
 
@@ -35,7 +35,9 @@ def _parser() -> Parser:
         description="Step a kernel through a real compiler, and name the pass that broke it.",
         epilog="Exit status: 0 agrees or unchecked, 1 a fault, 2 a wrong call, 3 undecided.",
     )
-    parser.add_argument("file", nargs="?", metavar="FILE", help="a Quadrants program (.py) or a saved trace (.qdtrace)")
+    parser.add_argument(
+        "file", nargs="?", metavar="FILE", help="a Quadrants program (.py), MLIR (.mlir) or a trace (.qdtrace)"
+    )
     parser.add_argument("-m", dest="module", metavar="MODULE", help="run a module, as python -m does")
     parser.add_argument("--diff", metavar="STEP", help="show a step's diff and source lines; A:B compares two steps")
     parser.add_argument("--version", action="version", version=f"qdlab {importlib.metadata.version('qdlab')}")
@@ -50,8 +52,11 @@ def _run(words: list[str]) -> int:
         raise QdlabError("Give one FILE or -m MODULE; see qdlab --help.")
     if parsed.diff is not None and (options.json or options.print is not None):
         raise QdlabError("--diff cannot be given with --json or --print.")
-    if options.quadrants is None and not str(parsed.file).endswith(".qdtrace"):
-        workers.warm()  # it imports Quadrants while we import the rest
+    if options.out is not None:
+        raise QdlabError("--out names notebook variables; here the results are printed, and --save keeps them.")
+    compiler = compilers.BY_SUFFIX.get(os.path.splitext(parsed.file or "")[1].lower() or ".py")
+    if compiler and options.quadrants is None and sys.platform != "win32":
+        compiler.warm()  # it loads while we import the rest
 
     from qdlab import api
     from qdlab.compilers.adapter import Program

@@ -2,20 +2,23 @@
 
 import contextlib
 import importlib
+import re
 import shlex
 import sys
 import threading
 from typing import TYPE_CHECKING, Any, Final
 
-from qdlab.compilers.quadrants import workers
+from qdlab import compilers
 from qdlab.errors import QdlabError
-from qdlab.options import Parser
+from qdlab.options import Options, Parser
 
 if TYPE_CHECKING:
+    from qdlab.compilers.adapter import Program
     from qdlab.compilers.quadrants.notebook import Notebook
     from qdlab.trace import Trace
 
-_NEEDED_BY_A_CELL: Final = ("qdlab.api", "qdlab.compilers.quadrants.capture", "qdlab.views.cell")
+_NEEDED_BY_A_CELL: Final = ("qdlab.api", "qdlab.views.cell", *(each.capture for each in compilers.BY_SUFFIX.values()))
+_VARIABLE: Final = re.compile(r"\$(\w+)|(?<![\w-])\{(\w+)\}")
 
 
 class CellFailed(Exception):
@@ -28,9 +31,11 @@ class CellFailed(Exception):
 def register(shell: Any) -> None:
     magics = _Magics(shell)
     shell.register_magic_function(magics.qdkernel, "cell", "qdkernel")
+    shell.register_magic_function(magics.qdmlir, "cell", "qdmlir")
     shell.display_formatter.mimebundle_formatter.for_type_by_name("qdlab.trace", "Trace", _bundle)
     if sys.platform != "win32":
-        workers.warm()
+        for compiler in compilers.BY_SUFFIX.values():
+            compiler.warm()
     magics.importing.start()
 
 
@@ -59,27 +64,60 @@ class _Magics:
 
         For the options, run `%%qdkernel --help` over any line of code. The trace is `qdlab.last()`.
         """
-        try:
-            options, _ = Parser("%%qdkernel").read(shlex.split(line, comments=True))
-        except ValueError as error:
-            raise QdlabError(f"The options cannot be read: {str(error).lower()}.") from None
-        except SystemExit:  # --help
+        if (options := self._options("%%qdkernel", line)) is None:
             return
-        self.importing.join()
 
-        from qdlab import api
         from qdlab.compilers.adapter import Program
         from qdlab.compilers.quadrants.notebook import Notebook
-        from qdlab.views import cell as cell_view
-        from qdlab.views import plain
 
         self._notebook = self._notebook or Notebook(self._shell.user_ns, self._shell.user_ns_hidden)
         # The magic's own line is kept, as a comment, so that line numbers are those in the editor's margin.
-        program = Program("<cell>", source=f"# %%qdkernel\n{cell}", notebook=self._notebook)
-        with cell_view.Live(quiet=options.json or options.print is not None) as live:
-            trace = api.run(program, options, live)
-            live.finish(trace)
-        if (requested := plain.requested_text(trace, options)) is not None:
-            print(requested, end="")
-        if trace.failure and trace.failure.kind != "no-launch":
-            raise CellFailed(plain.failure_text(trace))
+        _explore(Program("<cell>", source=f"# %%qdkernel\n{cell}", notebook=self._notebook), options)
+
+    def qdmlir(self, line: str, cell: str) -> None:
+        """Take an MLIR module through real passes, down to PTX, and check every pass by running the IR.
+
+        For the options, run `%%qdmlir --help` over any line of code. The trace is `qdlab.last()`.
+        """
+        if (options := self._options("%%qdmlir", line)) is None:
+            return
+
+        from qdlab.compilers.adapter import Program
+
+        _explore(Program("<cell>", f"// %%qdmlir\n{cell}", suffix=".mlir", variables=self._shell.user_ns), options)
+
+    # IPython would take a pass's `{options}` for Python, so `_options` does the expanding.
+    qdmlir._ipython_magic_no_var_expand = True  # pyright: ignore[reportFunctionMemberAccess]
+
+    def _options(self, magic: str, line: str) -> Options | None:
+        """None after `--help`."""
+        variables = self._shell.user_ns
+
+        def expand(found: re.Match[str]) -> str:
+            return str(variables.get(found[1] or found[2], found[0]))
+
+        try:
+            words = shlex.split(line, comments=True)
+            options, _ = Parser(magic).read(
+                [_VARIABLE.sub(expand, word) for word in words] if magic == "%%qdmlir" else words
+            )
+        except ValueError as error:
+            raise QdlabError(f"The options cannot be read: {str(error).lower()}.") from None
+        except SystemExit:
+            return None
+        self.importing.join()
+        return options
+
+
+def _explore(program: "Program", options: Options) -> None:
+    from qdlab import api
+    from qdlab.views import cell, plain
+
+    with cell.Live(quiet=options.json or options.print is not None) as live:
+        trace = api.run(program, options, live)
+        live.finish(trace)
+    failure = trace.failure if trace.failure and trace.failure.kind != "no-launch" else None
+    if (trace.kernels or options.json or not failure) and (text := plain.requested_text(trace, options)) is not None:
+        print(text, end="")
+    if failure:
+        raise CellFailed(plain.failure_text(trace))

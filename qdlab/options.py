@@ -11,11 +11,20 @@ from typing import Any, NoReturn
 from qdlab.errors import QdlabError
 
 ARCHES = ("auto", "cuda", "cpu")
+_ONLY_FOR = {
+    "quadrants": "Quadrants",
+    **dict.fromkeys(("passes", "mlir_opt", "entry", "args", "out"), "MLIR"),
+}
 
 
 @dataclass(frozen=True)
 class Options:
     quadrants: str | None = None
+    passes: str | None = None
+    mlir_opt: str | os.PathLike[str] | None = None
+    entry: str | None = None
+    args: str | Sequence[object] | Mapping[str, object] | None = None
+    out: str | None = None
     kernel: str | None = None
     arch: str = "auto"
     no_check: bool = False
@@ -30,6 +39,10 @@ class Options:
     def __post_init__(self) -> None:
         if self.arch not in ARCHES:
             raise QdlabError(f"--arch must be auto, cuda or cpu, not {self.arch!r}.")
+        texts: dict[str, object] = {"passes": self.passes, "entry": self.entry, "out": self.out, "kernel": self.kernel}
+        for name, text in texts.items():
+            if not isinstance(text, str | None):
+                raise QdlabError(f"--{name} must be a string, not {text!r}.")
         amounts: dict[str, object] = {"timeout": self.timeout, "budget": self.budget}
         for name, amount in amounts.items():
             if not isinstance(amount, int | float) or not 0 < amount < math.inf:
@@ -38,6 +51,12 @@ class Options:
             raise QdlabError(f"--print takes a step number, last or ptx, not {self.print!r}.")
         if self.print is not None and self.json:
             raise QdlabError("--print and --json each take all of the output; give one of them.")
+
+    def require_fit(self, compiler: str) -> None:
+        """An option for another compiler is refused, since ignoring it would answer another question."""
+        for name, owner in _ONLY_FOR.items():
+            if owner != compiler and getattr(self, name) is not None:
+                raise QdlabError(f"--{name.replace('_', '-')} is for {owner} programs, and this is {compiler}.")
 
     @classmethod
     def named(cls, given: Mapping[str, Any]) -> "Options":
@@ -61,6 +80,11 @@ class Parser(argparse.ArgumentParser):
         super().__init__(prog, allow_abbrev=False, **settings)
         add = self.add_argument
         add("--quadrants", metavar="VERSION", help="use that release of the compiler, fetched once into a cache")
+        add("--passes", metavar="'a,b,c'", help="MLIR: this pipeline, in mlir-opt's syntax, in place of the default")
+        add("--mlir-opt", metavar="PATH", help="MLIR: run the passes with your own mlir-opt-style program")
+        add("--entry", metavar="NAME", help="MLIR: the function to run (default: main, else the only public one)")
+        add("--args", metavar="a,x,y", help="MLIR: its arguments: notebook variables, numbers, lists or .npy files")
+        add("--out", metavar="r,s", help="MLIR: the notebook variables that receive its results")
         add("--kernel", metavar="NAME", help="only this kernel (default: every kernel that the program launches)")
         add("--arch", metavar="auto|cuda|cpu", help="where to run (default: what the program asks for, if present)")
         add("--no-check", action="store_true", help="explore without validating")
@@ -76,7 +100,11 @@ class Parser(argparse.ArgumentParser):
         raise QdlabError(f"{message[0].upper()}{message[1:]}.")
 
     def read(self, words: Sequence[str]) -> tuple[Options, argparse.Namespace]:
-        parsed, extra = self.parse_known_args(words)
+        joined = list(words)
+        for at in reversed(range(len(joined) - 1)):
+            if joined[at] in ("--args", "--passes"):  # their values may start with a dash
+                joined[at : at + 2] = ["=".join(joined[at : at + 2])]
+        parsed, extra = self.parse_known_args(joined)
         for word in extra:
             if word.startswith("-"):
                 flags = [flag for action in self._actions for flag in action.option_strings if flag.startswith("--")]

@@ -1,14 +1,38 @@
 """The adapters of real compilers. Each is the only code that knows its compiler's flags and quirks."""
 
 import importlib
-from typing import TYPE_CHECKING, Final
+import re
+from typing import TYPE_CHECKING, Final, NamedTuple
 
 if TYPE_CHECKING:
     from qdlab.compilers.adapter import Explore
 
-_BY_SUFFIX: Final = {".py": "qdlab.compilers.quadrants.capture"}
-SUFFIXES: Final = tuple(_BY_SUFFIX)
+
+class Compiler(NamedTuple):
+    name: str
+    capture: str
+    """The module that has its `explore`."""
+    workers: str
+    """The module that has its `warm`. It loads quickly."""
+
+    def explorer(self) -> "Explore":
+        return importlib.import_module(self.capture).explore
+
+    def warm(self) -> None:
+        """Have the compiler starting up, without waiting for it."""
+        importlib.import_module(self.workers).warm()
 
 
-def explorer_for(suffix: str) -> "Explore":
-    return importlib.import_module(_BY_SUFFIX[suffix]).explore
+BY_SUFFIX: Final = {
+    ".py": Compiler("Quadrants", "qdlab.compilers.quadrants.capture", "qdlab.compilers.quadrants.workers"),
+    ".mlir": Compiler("MLIR", "qdlab.compilers.mlir.capture", "qdlab.compilers.mlir.engine"),
+}
+SUFFIXES: Final = tuple(BY_SUFFIX)
+_STARTS_AS_MLIR: Final = re.compile(
+    r'(?:\s|#.*\n)*+(?://|[%!][\w.]+ *=|module\s*(?:[{@]|attributes\b)|"\w+\.[\w.]+"\(|\w+\.[\w.]+ +(?:\w+ +)?[@"{])'
+)
+
+
+def suffix_for(source: str) -> str:
+    """Tell the language of source that comes with no file name. None of these beginnings is Python."""
+    return ".mlir" if _STARTS_AS_MLIR.match(source) else ".py"

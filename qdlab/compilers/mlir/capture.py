@@ -1,0 +1,204 @@
+"""Take an MLIR file or cell through its passes, one step to a pass, and have each module judged."""
+
+import os
+import re
+import shlex
+import time
+from collections.abc import Iterable
+from contextlib import closing
+from typing import Final
+
+from qdlab.compilers.adapter import Program, Validate
+from qdlab.compilers.llvm import spelling
+from qdlab.compilers.mlir import engine, entry, source
+from qdlab.compilers.mlir.compiler import Compiler
+from qdlab.compilers.mlir.execute import results
+from qdlab.compilers.mlir.execute.executor import ModuleExecutor
+from qdlab.compilers.mlir.messages import Crashed, Diagnostic, Refused
+from qdlab.compilers.mlir.pipeline import Pass
+from qdlab.compilers.mlir.plan import Plan
+from qdlab.compilers.mlir.steps import Steps
+from qdlab.compilers.mlir.types import Unsupported
+from qdlab.ir.model import Location
+from qdlab.observer import Observer
+from qdlab.options import Options
+from qdlab.run import cpu
+from qdlab.trace import Failure, Kernel, Trace
+
+_PATH: Final = re.compile(r"(?<![\w.])/(?:[\w.+@~-]+/)+")
+
+
+def explore(program: Program, options: Options, observer: Observer, validate: Validate | None) -> Trace:
+    text = source.read(program)
+    cpu.warm()
+    observer.progress("Starting MLIR")
+    with engine.borrow() as process:
+        process.deadline = time.monotonic() + options.timeout
+        return _Capture(program, text, options, observer, Compiler(process, options.mlir_opt)).run(validate)
+
+
+class _Module:
+    def __init__(self, text: str, steps: Steps, function: str | None, kernel: Kernel) -> None:
+        self.text, self.steps, self.function, self.kernel = text, steps, function, kernel
+        self.invalid: Diagnostic | None = None
+        """What the verifier says about the last step."""
+        self.failure: Failure | None = None
+
+
+class _Capture:
+    def __init__(self, program: Program, text: str, options: Options, observer: Observer, compiler: Compiler) -> None:
+        self._program, self._text, self._options = program, text, options
+        self._observer, self._compiler = observer, compiler
+        self._started = time.monotonic()
+        self._trace = Trace("mlir", compiler.version(), program.name, {program.name: text}, [], "cpu")
+        self._trace.seconds = {"capture": 0.0, "check": 0.0}
+        self._parts = source.modules(text)
+        self._file = program.name if program.path else "input.mlir"
+        self._flags = ["--split-input-file"] * (len(self._parts) > 1)
+        self._modules: list[_Module] = []
+        self._functions: list[str] = []
+        self._doing = "reading the pipeline"
+
+    def run(self, validate: Validate | None) -> Trace:
+        trace, options = self._trace, self._options
+        if options.arch == "cuda":
+            self._say("MLIR steps are executed on the CPU, whatever --arch says.")
+        try:
+            self._compile_all()
+            trace.seconds["capture"] = time.monotonic() - self._started
+            self._observer.steps(trace)
+            self._compiler.engine.deadline = time.monotonic() + options.timeout
+            for module in self._modules:
+                self._doing = f"running `{module.kernel.label}`"
+                self._execute(module, validate)
+        except KeyboardInterrupt:
+            trace.failure = Failure("interrupt", f"Interrupted while {self._doing}")
+        trace.seconds["check"] = time.monotonic() - self._started - trace.seconds["capture"]
+        return trace
+
+    def _say(self, note: str) -> None:
+        self._trace.notes += [note] * (note not in self._trace.notes)
+
+    def _compile_all(self) -> None:
+        options = self._options
+        try:
+            passes = None if options.passes is None else self._compiler.resolve(options.passes)
+            for part in self._parts:
+                self._compile(part, passes)
+        except TimeoutError:
+            limit = f"at the limit of {options.timeout:g} s (--timeout)"
+            self._trace.failure = Failure("timeout", f"{self._compiler.name} was stopped {limit}, while {self._doing}")
+        if not self._parts:
+            self._trace.failure = Failure("no-launch", "There is no MLIR in the input")
+        elif not self._modules and not self._trace.failure:
+            option, wanted = ("--entry", options.entry) if options.entry else ("--kernel", options.kernel)
+            raise entry.unknown(option, wanted or "", self._functions)
+
+    def _compile(self, text: str, passes: Iterable[Pass] | None) -> None:
+        steps, options, trace = Steps(self._program.name), self._options, self._trace
+        self._doing = "parsing"
+        try:
+            printed = self._compiler.open(source.without_locations(text))
+        except (Refused, Crashed) as error:
+            trace.failure = trace.failure or self._failure(error, "")
+            return
+        steps.add(printed.text, "parse", "frontend", "frontend", self._compiler.command(self._file, (), self._flags))
+        self._functions += entry.functions(steps.steps[0])
+        wanted = options.entry or options.kernel
+        function = entry.choose(steps.steps[0], text, wanted)
+        if wanted and function is None:
+            return
+        name = function or "module"
+        twins = sum(kernel.name == name for kernel in trace.kernels)
+        module = _Module(
+            text, steps, function, Kernel(name, f"{name} #{twins + 1}" if twins else name, steps.steps, {})
+        )
+        self._modules.append(module)
+        trace.kernels.append(module.kernel)
+        started = time.monotonic()
+        self._run_passes(module, Plan(lambda: steps.steps[-1], self._say) if passes is None else passes)
+        if not module.failure and not module.invalid and engine.is_installed():
+            self._generate(module, expected=passes is None)
+        module.kernel.compile_seconds = time.monotonic() - started
+
+    def _run_passes(self, module: _Module, passes: Iterable[Pass]) -> None:
+        done: list[Pass] = []
+        for each in passes:
+            self._doing = f"running `{each.name}`"
+            self._observer.progress(f"Running `{each.name}`: step {len(done) + 1}")
+            try:
+                each, printed = self._compiler.apply(each)
+            except (Refused, Crashed) as error:
+                module.failure = self._failure(error, each.name)
+                self._trace.failure = self._trace.failure or module.failure
+                return
+            done.append(each)
+            command = self._compiler.command(self._file, done, self._flags)
+            module.steps.add(printed.text, each.name, each.stage, each.phase, command)
+            if said := self._scrub(f"{self._compiler.engine.take_output()}\n{printed.remarks}").strip():
+                self._trace.stderr += said + "\n"
+                self._observer.output(said + "\n", "stderr")
+            if printed.invalid:
+                module.invalid = printed.invalid
+                return
+
+    def _generate(self, module: _Module, *, expected: bool) -> None:
+        """Add LLVM IR and PTX. If they cannot be had, the MLIR steps are still judged."""
+        steps, ask, wanted = module.steps, self._compiler.engine.ask, "LLVM IR"
+        if not expected and not any(op.form.kind == "llvm.func" for op in steps.steps[-1].ops):
+            return
+
+        def command() -> str:
+            chosen = {"--passes": self._options.passes, "--kernel": module.function if self._flags else None}
+            chosen["--mlir-opt"] = self._options.mlir_opt and os.path.basename(self._options.mlir_opt)
+            flags = [f"{flag}={value}" for flag, value in chosen.items() if value]
+            return shlex.join(["qdlab", self._file, *flags, "--no-check", "--print", str(len(steps.steps))])
+
+        self._doing = "generating code"
+        try:
+            text, with_lines = ask("upstream", "translate", steps.located_text)
+            steps.add_generated(text, "mlir-to-llvmir", "llvm", command(), with_lines)
+            wanted = "PTX"
+            ptx, reason = ask("ptx", "compile_or_explain", spelling.for_llvm_22(text))
+            if ptx is None:
+                raise Unsupported(reason)
+            steps.add_generated(ptx, "nvptx", "ptx", command())
+        except (Unsupported, Refused, Crashed) as error:
+            reason = error.diagnostics[0].message if isinstance(error, Refused) else error.args[-1] or error.args[0]
+            if expected or wanted == "PTX":
+                self._say(f"`{module.kernel.label}` has no {wanted}: {self._scrub(reason).strip().splitlines()[0]}.")
+
+    def _scrub(self, text: str) -> str:
+        return _PATH.sub("", text)
+
+    def _failure(self, error: Refused | Crashed, name: str) -> Failure:
+        if isinstance(error, Crashed):
+            how, said = error.args
+            words = "\n".join(line[:300] for line in self._scrub(said).partition("PLEASE submit")[0].splitlines()[:12])
+            message = f"{self._compiler.name} {how} while {self._doing}"
+            return Failure("compiler-crash", message, details=words)
+        first, *notes = error.diagnostics
+        details = [source.with_caret(self._text, first.line, first.column)]
+        details += [f"note: {note.message[:300]}" for note in notes[:4] if "see current operation" not in note.message]
+        message = " ".join(self._scrub(first.message).split())[:600]
+        where = Location(self._program.name, first.line) if first.line else None
+        return Failure("compile-error", f"`{name}` fails: {message}" if name else message, where, "\n".join(details))
+
+    def _execute(self, module: _Module, validate: Validate | None) -> None:
+        kernel, options = module.kernel, self._options
+        self._observer.progress(f"Checking `{kernel.label}`")
+        executor = ModuleExecutor(kernel, module.function, module.invalid, self._compiler.engine, self._program.name)
+        with closing(executor):
+            executor.prepare(module.text, options.args, self._program.variables)
+            if executor.emulates_grid:
+                self._trace.ran_on = "cpu (emulating the GPU grid)"
+            if options.args is None and executor.invented:
+                self._say(executor.invented)
+            if validate:
+                validate(kernel, executor)
+                executor.qualify()
+            if output := results.record(kernel, executor, options, self._program.variables):
+                self._trace.stdout += output
+                self._observer.output(output, "stdout")
+        if module.failure and validate and kernel.verdict in ("agrees", "undecided"):
+            kernel.verdict, kernel.message = "rejected", f"{module.failure.message.rstrip('.')}."

@@ -1,0 +1,1 @@
+"""Run lowered steps on given or generated arguments, for the checks."""

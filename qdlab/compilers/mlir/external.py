@@ -1,0 +1,65 @@
+"""The passes of the user's own `mlir-opt`-style program. This runs in the engine's process, whose group it shares."""
+
+import re
+import signal
+import subprocess
+from typing import Final
+
+from qdlab.compilers.mlir.messages import Crashed, Diagnostic, Printed, Refused
+
+_PRINTING: Final = ("--allow-unregistered-dialect", "--mlir-print-debuginfo", "--mlir-print-local-scope")
+_DIAGNOSTIC: Final = re.compile(r"^(?:.*?:(\d+):(\d+): |<unknown>:0: )(?:error|note): (.*)", re.MULTILINE)
+
+
+class External:
+    def __init__(self, program: str) -> None:
+        self._program = program
+        self._text = self._resources = ""
+
+    def _run(self, *flags: str, text: str = "") -> tuple[str, str]:
+        try:
+            done = subprocess.run([self._program, *flags], input=text.encode(), capture_output=True, check=False)
+        except OSError as error:
+            raise Refused([Diagnostic(str(error.strerror))]) from None
+        output, said = (each.decode(errors="replace") for each in (done.stdout, done.stderr))
+        if done.returncode < 0:
+            raise Crashed(f"was killed by {signal.Signals(-done.returncode).name}", said)
+        if done.returncode:
+            found = [
+                Diagnostic(text, int(line or 0), int(column or 0)) for line, column, text in _DIAGNOSTIC.findall(said)
+            ]
+            raise Refused(found or [Diagnostic(said.strip() or f"it exited with status {done.returncode}")])
+        return output, said
+
+    def version(self) -> str:
+        found = re.search(r"LLVM version \S+", self._run("--version")[0])
+        return found[0] if found else "of an unknown version"
+
+    def names(self) -> list[str]:
+        return re.findall(r"^ {6}--([\w-]+)", self._run("--help")[0].partition("Passes:")[2], re.MULTILINE)
+
+    def expand(self, pipeline: str) -> str:
+        said = self._run(f"--pass-pipeline={pipeline}", "--dump-pass-pipeline", text="")[1]
+        return said[said.index("builtin.module(") :] if "builtin.module(" in said else pipeline
+
+    def _printed(self, *flags: str) -> Printed:
+        output, said = self._run(*_PRINTING, *flags, text=self._text)
+        if not output.strip():
+            raise Refused([Diagnostic("the program printed no module")])
+        self._text = output + self._resources * ("{-#" not in output)  # printing in local scope drops them
+        return Printed(output, None, said.strip())
+
+    def open(self, text: str) -> Printed:
+        self._text, self._resources = text, "".join(text.partition("\n{-#")[1:])
+        return self._printed()
+
+    def apply(self, pipeline: str) -> Printed:
+        try:
+            return self._printed(f"--pass-pipeline={pipeline}")
+        except Refused as refusal:
+            # If the pass itself succeeds, it was the verifier that spoke.
+            try:
+                unverified = self._printed(f"--pass-pipeline={pipeline}", "--verify-each=false")
+            except Crashed:
+                raise refusal from None
+            return unverified._replace(invalid=refusal.diagnostics[0])

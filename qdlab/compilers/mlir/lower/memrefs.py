@@ -1,0 +1,306 @@
+"""`memref`. Tensors share the operations that only read a descriptor."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Final
+
+from qdlab.compilers.mlir.arena import Owner
+from qdlab.compilers.mlir.bindings import Operation, Value, ir
+from qdlab.compilers.mlir.lower.code import Lane, Lanes
+from qdlab.compilers.mlir.lower.maps import read_map
+from qdlab.compilers.mlir.lower.reading import DYNAMIC, attribute, integers, read_type, symbol, type_of
+from qdlab.compilers.mlir.lower.scalars import combine
+from qdlab.compilers.mlir.lower.translator import ATOMIC, Results, Table, Translator, segments
+from qdlab.compilers.mlir.lower.views import View, constant_data, row_major, sizes_of
+from qdlab.compilers.mlir.types import Type, Unsupported
+
+MEANINGS: Final = Table()
+ATOMIC_KINDS: Final = (
+    "addf addi andi assign maximumf maxnumf maxsi maxui minimumf minnumf minsi minui mulf muli ori xori"  # noqa: SIM905
+).split()
+
+
+def _alignment(op: Operation) -> int:
+    return max(integers(attribute(op, "alignment")), default=1)
+
+
+@MEANINGS("memref.alloc", "memref.alloca")
+def allocate(t: Translator, op: Operation) -> Results:
+    shaped, (sizes, symbols) = type_of(op.result), segments(op)
+    if symbols and "strided" in shaped.text:
+        raise Unsupported("an allocation with dynamic strides")
+    owner = Owner.HEAP if op.name == "memref.alloc" else Owner.STACK
+    return [View.new(t, shaped, sizes_of(t, shaped, sizes), owner, _alignment(op)).lanes]
+
+
+@MEANINGS("memref.dealloc")
+def free(t: Translator, op: Operation) -> Results:
+    t.runtime("void", "release", t.site("access"), descriptor_word(t, op.operands[0], 0))
+
+
+@MEANINGS("memref.realloc")
+def reallocate(t: Translator, op: Operation) -> Results:
+    source, *sizes = op.operands
+    old, shaped = View.of(t, source), type_of(op.result)
+    new = View.new(t, shaped, sizes_of(t, shaped, sizes), Owner.HEAP, _alignment(op))
+    kept = [old.sizes[0].least(new.sizes[0])]
+    replace(new, sizes=kept).copy_from(replace(old, sizes=kept))
+    free(t, op)
+    return [new.lanes]
+
+
+@MEANINGS("memref.get_global")
+def get_global(t: Translator, op: Operation) -> Results:
+    definition = t.lookup(symbol(attribute(op, "name")))
+    shaped, initial = read_type(attribute(definition, "type").value), attribute(definition, "initial_value")
+    if initial is None:
+        raise Unsupported(f"the external global {attribute(op, 'name')}")
+
+    def make() -> Lane:
+        if isinstance(initial, ir.UnitAttr):
+            return t.allocate(math.prod(shaped.dims) * shaped.element.size, alignment=_alignment(definition))
+        return constant_data(t, initial, shaped, _alignment(definition))
+
+    return [View.at(t, shaped.element, t.lasting(definition, make), sizes_of(t, shaped, ())).lanes]
+
+
+@MEANINGS("memref.load", "tensor.extract")
+def load(t: Translator, op: Operation) -> Results:
+    source, *indices = op.operands
+    return [View.of(t, source).load(t.scalars(indices))]
+
+
+@MEANINGS("memref.store", "tensor.insert")
+def store(t: Translator, op: Operation) -> Results:
+    value, target, *indices = op.operands
+    view = View.destination(t, target)
+    view.store(t[value], t.scalars(indices))
+    return [view.lanes] * len(op.results)
+
+
+@MEANINGS("memref.atomic_rmw")
+def atomic(t: Translator, op: Operation) -> Results:
+    value, target, *operands = op.operands
+    view, indices, kind = View.of(t, target), t.scalars(operands), ATOMIC_KINDS[attribute(op, "kind").value]
+    old = view.load(indices, manner=ATOMIC)
+    view.store(t[value] if kind == "assign" else [combine(t, kind, old[0], t[value][0])], indices, manner=ATOMIC)
+    return [old]
+
+
+@MEANINGS("memref.generic_atomic_rmw")
+def generic_atomic(t: Translator, op: Operation) -> Results:
+    target, *operands = op.operands
+    view, indices = View.of(t, target), t.scalars(operands)
+    old = view.load(indices, manner=ATOMIC)
+    view.store(t.evaluate(op.regions[0], [old])[0], indices, manner=ATOMIC)
+    return [old]
+
+
+def copy_unranked(t: Translator, rank: Lane, source: Lane, target: Lane, size: Lane) -> None:
+    with t.loop(t.runtime("i64", "elements", rank, source)) as number:
+        addresses = [t.runtime("i64", "element", rank, descriptor, number, size) for descriptor in (target, source)]
+        t.runtime("void", "move", t.site("access"), *addresses, size)
+
+
+@MEANINGS("memref.copy")
+def copy(t: Translator, op: Operation) -> Results:
+    source, target = op.operands
+    if type_of(source).ranked and type_of(target).ranked:
+        View.of(t, target).copy_from(View.of(t, source))
+    else:
+        (rank, read), (_, written) = (unranked(t, type_of(value), t[value]) for value in op.operands)
+        copy_unranked(t, rank, read, written, rank.like(type_of(source).element.size))
+
+
+def descriptor_word(t: Translator, value: Value, number: int) -> Lane:
+    return t[value][number] if type_of(value).ranked else t.code.load("i64", t[value][1] + 8 * number)
+
+
+def unranked(t: Translator, shaped: Type, lanes: Lanes) -> Lanes:
+    if not shaped.ranked:
+        return lanes
+    address = t.allocate(shaped.size)
+    t.store(View.typed(t, shaped, lanes).lanes, shaped, address)
+    return [t.code.constant(len(shaped.shape)), address]
+
+
+def recast(t: Translator, source: Type, lanes: Lanes, target: Type) -> Lanes:
+    if not target.ranked:
+        return unranked(t, source, lanes)
+    if source.ranked:
+        lanes = View.typed(t, source, lanes).lanes
+    else:
+        t.require(lanes[0].equals(len(target.shape)), "casts a rank of {0} to {1} {at}", lanes[0], len(target.shape))
+        lanes = t.load(target, lanes[1])
+    view = View.typed(t, target, lanes)
+    replace(view, sizes=lanes[3 : 3 + len(target.shape)]).demand_sizes(view.sizes)
+    return view.lanes
+
+
+@MEANINGS("memref.cast", "memref.memory_space_cast")
+def cast(t: Translator, op: Operation) -> Results:
+    return [recast(t, type_of(op.operands[0]), t[op.operands[0]], type_of(op.result))]
+
+
+@MEANINGS("memref.assume_alignment", "memref.distinct_objects", "llvm.freeze", "llvm.addrspacecast")
+def unchanged(t: Translator, op: Operation) -> Results:
+    return [t[value] for value in op.operands][: len(op.results)]
+
+
+@MEANINGS("memref.prefetch", "affine.prefetch")
+def no_effect(_: Translator, __: Operation) -> Results:
+    return None
+
+
+@MEANINGS("memref.rank", "tensor.rank")
+def rank(t: Translator, op: Operation) -> Results:
+    shaped = type_of(op.operands[0])
+    return [[t.code.constant(len(shaped.shape)) if shaped.ranked else t[op.operands[0]][0]]]
+
+
+@MEANINGS("memref.dim", "tensor.dim")
+def dim(t: Translator, op: Operation) -> Results:
+    source, (axis,), shaped = op.operands[0], t[op.operands[1]], type_of(op.operands[0])
+    axes = t.code.constant(len(shaped.shape)) if shaped.ranked else t[source][0]
+    t.require(axis.below(axes), "asks for axis {0} {at}, of a value of rank {1}", axis, axes)
+    if not shaped.ranked:
+        return [[t.code.load("i64", t[source][1] + 24 + axis * 8)]]
+    size = axis.like(0)
+    for number, each in enumerate(View.of(t, source).sizes):
+        size = axis.equals(number).choose(each, size)
+    return [[size]]
+
+
+@MEANINGS("memref.extract_aligned_pointer_as_index")
+def aligned_pointer(t: Translator, op: Operation) -> Results:
+    return [[descriptor_word(t, op.operands[0], 1)]]
+
+
+@MEANINGS("memref.extract_strided_metadata")
+def metadata(t: Translator, op: Operation) -> Results:
+    allocated, aligned, *rest = View.of(t, op.operands[0]).lanes
+    return [[allocated, aligned, aligned.like(0)], *([lane] for lane in rest)]
+
+
+def slice_of(t: Translator, op: Operation) -> tuple[Lanes, Lanes, Lanes]:
+    """The offsets, sizes and strides of a slicing operation."""
+    offsets, sizes, strides = segments(op)[-3:]
+    return (
+        t.mixed(attribute(op, "static_offsets"), offsets),
+        t.mixed(attribute(op, "static_sizes"), sizes),
+        t.mixed(attribute(op, "static_strides"), strides),
+    )
+
+
+def sliced(t: Translator, op: Operation, whole: View, part: Type, strides: Sequence[int | None] = ()) -> View:
+    """The slice, without the axes of size 1 that its type drops. `strides` are those of the whole's type."""
+    offsets, sizes, steps = slice_of(t, op)
+    static, factors = integers(attribute(op, "static_sizes")), integers(attribute(op, "static_strides"))
+    kept: list[int] = []
+    for axis, size in enumerate(static):
+        if len(kept) == len(part.shape):
+            break
+        droppable = size == 1 and len(static) - axis > len(part.shape) - len(kept)
+        if droppable and part.shape[len(kept)] == 1 and strides:  # of several unit axes, the strides say which stays
+            own, wanted = strides[axis], part.strides[len(kept)]
+            stride = None if own is None or factors[axis] == DYNAMIC else own * factors[axis]
+            later = [strides[other] for other in range(axis + 1, len(static)) if static[other] == 1]
+            droppable = stride != wanted and wanted in later and static[axis + 1] == 1
+        elif part.shape[len(kept)] == 1:
+            droppable = False
+        kept += [] if droppable else [axis]
+    return whole.window(offsets, sizes, steps).keeping(kept)
+
+
+@MEANINGS("memref.subview")
+def subview(t: Translator, op: Operation) -> Results:
+    source = op.operands[0]
+    return [sliced(t, op, View.of(t, source), type_of(op.result), type_of(source).strides).lanes]
+
+
+@MEANINGS("memref.reinterpret_cast")
+def reinterpret(t: Translator, op: Operation) -> Results:
+    pointers = [descriptor_word(t, op.operands[0], number) for number in (0, 1)]
+    offsets, sizes, strides = slice_of(t, op)
+    return [[*pointers, *offsets, *sizes, *strides]]
+
+
+@MEANINGS("memref.view")
+def view_bytes(t: Translator, op: Operation) -> Results:
+    source, shift, *sizes = op.operands
+    shaped, whole = type_of(op.result), View.of(t, source)
+    view = View.at(t, shaped.element, whole.aligned + t[shift][0], sizes_of(t, shaped, sizes))
+    return [replace(view, allocated=whole.allocated).lanes]
+
+
+@MEANINGS("memref.transpose")
+def transpose(t: Translator, op: Operation) -> Results:
+    axes = [axis or 0 for axis in read_map(attribute(op, "permutation")).axes]
+    return [View.of(t, op.operands[0]).keeping(axes).lanes]
+
+
+def _groups(op: Operation) -> list[list[int]]:
+    return [integers(group) for group in attribute(op, "reassociation")]
+
+
+@MEANINGS("memref.collapse_shape", "tensor.collapse_shape")
+def collapse(t: Translator, op: Operation) -> Results:
+    view, sizes, strides = View.destination(t, op.operands[0]), Lanes(), Lanes()
+    for group in _groups(op):
+        sizes.append(view.keeping(group).count)
+        stride = view.strides[group[-1]]
+        for axis in group:  # the innermost axis that is longer than 1 sets the stride
+            stride = view.sizes[axis].equals(1).choose(stride, view.strides[axis])
+        strides.append(stride)
+    return [replace(view, sizes=sizes, strides=strides).lanes]
+
+
+@MEANINGS("memref.expand_shape", "tensor.expand_shape")
+def expand(t: Translator, op: Operation) -> Results:
+    source, *dynamic = op.operands
+    view, sizes = View.destination(t, source), t.mixed(attribute(op, "static_output_shape"), dynamic)
+    groups = [[sizes[axis] for axis in group] for group in _groups(op)]
+    view.demand_sizes([math.prod(group[1:], start=group[0]) for group in groups])
+    strides = [
+        stride * inner for stride, group in zip(view.strides, groups, strict=True) for inner in row_major(t, group)
+    ]
+    return [replace(view, sizes=sizes, strides=strides or row_major(t, sizes)).lanes]
+
+
+@MEANINGS("memref.reshape", "tensor.reshape")
+def reshape(t: Translator, op: Operation) -> Results:
+    (source, shape), shaped = op.operands, type_of(op.result)
+    if not shaped.ranked or (shaped.family == "tensor" and not type_of(source).ranked):
+        raise Unsupported(f"`{op.name}` without a known rank")
+    sizes = [View.of(t, shape).load([t.code.constant(axis)])[0].resized("i64") for axis in range(len(shaped.shape))]
+    lanes = t.handed_over(op, [source])[0] if type_of(source).ranked else None
+    pointers = lanes[:2] if lanes else [descriptor_word(t, source, number) for number in (0, 1)]
+    return [[*pointers, t.code.constant(0), *sizes, *row_major(t, sizes)]]
+
+
+def _dma(t: Translator, ends: Sequence[tuple[View, Lanes]], count: Lane, stride: Lanes) -> None:
+    """The transfer is done at once. Strides apply to the end that is in the slower memory, which is the larger."""
+    (source, read), (target, written) = ends
+    with t.loop(count) as number:
+        far = number.op("udiv", stride[1]) * stride[0] + number.op("urem", stride[1]) if stride else number
+        inwards = source.count >= target.count
+        to = target.address(written) + inwards.choose(number, far) * target.element.size
+        origin = source.address(read) + inwards.choose(far, number) * source.element.size
+        t.runtime("void", "move", t.site("access"), to, origin, source.element.size)
+
+
+@MEANINGS("affine.dma_start", "memref.dma_start")
+def dma_start(t: Translator, op: Operation) -> Results:
+    rest, ends, count = list(op.operands), list[tuple[View, Lanes]](), None
+    for name in ("src_map", "dst_map", "tag_map"):
+        if name == "tag_map" and op.name == "memref.dma_start":
+            count = t[rest.pop(0)][0]
+        view, given = View.of(t, rest.pop(0)), attribute(op, name)
+        taken = len(view.sizes) if given is None else len(read_map(given).inputs)
+        indices, rest = t.scalars(rest[:taken]), rest[taken:]
+        ends.append((view, indices if given is None else read_map(given).apply(t, indices)))
+    _dma(t, ends[:2], count or t[rest.pop(0)][0], t.scalars(rest))
+
+
+MEANINGS("affine.dma_wait", "memref.dma_wait")(no_effect)

@@ -1,0 +1,104 @@
+"""Lower one step to an LLVM module with one public function, which runs the entry on the arguments in the arena."""
+
+from typing import Final
+
+from qdlab.compilers.mlir import arena
+from qdlab.compilers.mlir.arena import Lowered
+from qdlab.compilers.mlir.bindings import Operation, passmanager
+from qdlab.compilers.mlir.lower import (
+    affine,
+    arithmetic,
+    externals,
+    functions,
+    gpu,
+    linalg,
+    llvm,
+    loops,
+    memrefs,
+    tensors,
+    transfers,
+    vectors,
+)
+from qdlab.compilers.mlir.lower.code import Code, Lane
+from qdlab.compilers.mlir.lower.reading import attribute
+from qdlab.compilers.mlir.lower.translator import Translator, body_of, flat
+from qdlab.compilers.mlir.types import Unsupported, bits_of
+
+_TOPICS: Final = (
+    arithmetic,
+    loops,
+    affine,
+    memrefs,
+    tensors,
+    linalg,
+    vectors,
+    transfers,
+    functions,
+    externals,
+    llvm,
+    gpu,
+)
+_MEANINGS: Final = {name: meaning for topic in _TOPICS for name, meaning in topic.MEANINGS.items()}
+_BORROWED: Final = {
+    "tosa.": "func.func(tosa-to-linalg-named,tosa-to-linalg,tosa-to-scf,tosa-to-arith{include-apply-rescale},tosa-to-tensor)",
+    "complex.": "convert-complex-to-standard",
+}
+"""Dialects that get their meaning from MLIR's own conversions."""
+
+
+def lower(module: Operation, text: str, entry: str, name: str, *, jitter: bool) -> Lowered:
+    """Raises Unsupported, with the step's line as its second argument."""
+    for dialect, pipeline in _BORROWED.items():
+        if f" {dialect}" in text:
+            passmanager.PassManager.parse(f"builtin.module({pipeline})").run(module)
+    t = Translator(module, _MEANINGS, jitter=jitter)
+    try:
+        return _lower(t, _find(module, entry), name)
+    except Unsupported as error:
+        raise Unsupported(error.args[0], t.line) from None
+
+
+def _find(module: Operation, entry: str) -> Operation:
+    inner: list[Operation] = []
+    for op in body_of(module).operations:
+        name = attribute(op, "sym_name")
+        if op.name in ("func.func", "llvm.func") and name.value == entry and functions.is_defined(op):
+            return op.operation
+        inner += [op] * (op.name == "builtin.module")
+    for op in inner:
+        try:
+            return _find(op, entry)
+        except Unsupported:
+            continue
+    raise Unsupported(f"a module that has no function `@{entry}`")
+
+
+def _lower(t: Translator, function: Operation, name: str) -> Lowered:
+    t.op = function
+    parameters, results = functions.parameter_types(function), functions.result_types(function)
+    kinds = [kind for each in (*parameters, *results) for kind in each.lanes]
+    if len(kinds) > arena.MOST_LANES or any(bits_of(kind) > 64 for kind in kinds):
+        raise Unsupported("an entry function with arguments or results this wide")
+    t.code = main = Code("main", (), t.declarations)
+    main.do("call void @prologue()")
+    lanes = t.runtime("i64", "base") + arena.LANES
+    kinds = [kind for each in parameters for kind in each.lanes]
+    arguments = [main.load("i64", lanes + 8 * at).from_bits(kind) for at, kind in enumerate(kinds)]
+    for at, lane in enumerate(flat(functions.invoke(t, functions.name_of(t, function), arguments, results))):
+        main.store(lane.as_bits().resized("i64", signed=False), lanes + 8 * at)
+    t.code = outer = Code(name, ["i64"], t.declarations)
+    t.runtime("void", "run", outer.parameters[0], Lane(outer, "ptr", "@main"))
+    texts = [main.text(), outer.text(linkage="")]
+    while t.pending:
+        texts.append(functions.define(t, t.pending.pop()))
+    texts += (t.prologue.text(), f"@results = internal global [{t.widest_result} x i128] zeroinitializer")
+    return Lowered("\n".join([*texts, *t.declarations.values()]), t.sites, parameters, results, _unobserved(function))
+
+
+def _unobserved(function: Operation) -> frozenset[int]:
+    def lent(users: list[Operation]) -> bool:
+        writable = any(op.name == "bufferization.to_tensor" and attribute(op, "writable") is not None for op in users)
+        return writable and all(op.name != "bufferization.materialize_in_destination" for op in users)
+
+    arguments = enumerate(body_of(function).arguments)
+    return frozenset(at for at, value in arguments if lent([use.owner for use in value.uses]))

@@ -1,0 +1,430 @@
+"""What each scalar operation computes, under the names of the `arith` and `math` dialects."""
+
+import math
+from collections.abc import Callable
+from typing import Final
+
+from qdlab.compilers.mlir.lower.code import Lane, Lanes
+from qdlab.compilers.mlir.lower.reading import attribute, float_pattern
+from qdlab.compilers.mlir.lower.translator import Translator
+from qdlab.compilers.mlir.types import FLOAT_BITS, Unsupported, bits_of, power_of_two
+
+Scalar = Callable[..., Lane | Lanes]
+"""Takes the translator and the operands' lanes."""
+Cast = Callable[[Translator, Lane, str], Lane]
+_PRECISION: Final = {"f16": 10, "bf16": 7, "float": 23, "double": 52}
+
+
+def flags(t: Translator) -> str:
+    """The promises that the current operation makes."""
+    attributes = t.op.attributes
+    if not len(attributes):
+        return ""
+    found = [
+        str(attribute(t.op, name) or "").partition("<")[2] for name in ("overflowFlags", "fastmath", "fastmathFlags")
+    ]
+    return " ".join([*found, *(name for name in ("isExact", "nonNeg", "isDisjoint") if name in attributes)])
+
+
+def _unless(t: Translator, lane: Lane, broken: Lane, message: str) -> Lane:
+    return t.poisoned([lane], broken, message)[0]
+
+
+# Integers
+
+
+def _wrapping(opcode: str) -> Scalar:
+    def compute(t: Translator, a: Lane, b: Lane) -> Lane:
+        result, promised, wide = a.op(opcode, b), flags(t), f"i{2 * a.bits}"
+        broken = ~t.true
+        for flag, signed in (("nsw", True), ("nuw", False)):
+            if flag in promised:
+                exact = a.resized(wide, signed=signed).op(opcode, b.resized(wide, signed=signed))
+                broken |= ~exact.equals(result.resized(wide, signed=signed))
+        return _unless(t, result, broken, "overflows {at}, in an operation that promises not to")
+
+    return compute
+
+
+def _shift(opcode: str) -> Scalar:
+    def compute(t: Translator, a: Lane, amount: Lane) -> Lane:
+        width, promised = max(power_of_two(a.bits), 32), flags(t)  # what a CPU's shifter would do
+        masked = amount.resized(f"i{width}", signed=False) & (width - 1)
+        result = a.resized(f"i{width}", signed=opcode == "ashr").op(opcode, masked).resized(a.kind)
+        too_far = ~amount.resized(f"i{width}", signed=False).below(a.bits)
+        lost = ~t.true
+        for flag, back in (("nsw", "ashr"), ("nuw", "lshr"), ("isExact", "shl")):
+            if flag in promised:
+                lost |= ~result.op(back, too_far.choose(0, amount)).equals(a)
+        result = _unless(t, result, lost, "shifts bits out {at}, in an operation that promises not to")
+        return _unless(t, result, too_far, f"shifts an {a.kind} by {a.bits} or more {{at}}")
+
+    return compute
+
+
+def _divided(t: Translator, a: Lane, b: Lane, *, signed: bool, quotient: bool = True) -> tuple[Lane, Lane]:
+    t.require(~b.equals(0), "divides by zero {at}")
+    if not signed:
+        return a.op("udiv", b), a.op("urem", b)
+    overflows = a.equals(1 << (a.bits - 1)) & b.equals(-1)
+    if quotient:
+        t.require(~overflows, "divides the lowest integer by -1 {at}")
+    safe = overflows.choose(1, b)
+    return a.op("sdiv", safe), a.op("srem", safe)
+
+
+def _divide(*, signed: bool) -> Scalar:
+    def compute(t: Translator, a: Lane, b: Lane) -> Lane:
+        quotient, rest = _divided(t, a, b, signed=signed)
+        broken = ~rest.equals(0) if "isExact" in flags(t) else ~t.true
+        return _unless(t, quotient, broken, "has a remainder {at}, in a division that promises none")
+
+    return compute
+
+
+def floor_divide(t: Translator, a: Lane, b: Lane) -> Lane:
+    quotient, rest = _divided(t, a, b, signed=True)
+    return (~rest.equals(0) & (rest.op("xor", b) < 0)).choose(quotient - 1, quotient)
+
+
+def ceil_divide(t: Translator, a: Lane, b: Lane) -> Lane:
+    quotient, rest = _divided(t, a, b, signed=True)
+    return (~rest.equals(0) & (rest.op("xor", b) >= 0)).choose(quotient + 1, quotient)
+
+
+def _ceil_divide_unsigned(t: Translator, a: Lane, b: Lane) -> Lane:
+    quotient, rest = _divided(t, a, b, signed=False)
+    return rest.equals(0).choose(quotient, quotient + 1)
+
+
+def _long_product(*, signed: bool) -> Scalar:
+    def compute(_: Translator, a: Lane, b: Lane) -> Lanes:
+        product = a.resized(f"i{2 * a.bits}", signed=signed) * b.resized(f"i{2 * a.bits}", signed=signed)
+        return [product.resized(a.kind), product.op("lshr", a.bits).resized(a.kind)]
+
+    return compute
+
+
+def _plain(opcode: str) -> Callable[..., Lane]:
+    def compute(_: Translator, a: Lane, b: Lane) -> Lane:
+        return a.op(opcode, b)
+
+    return compute
+
+
+def _extreme(predicate: str) -> Scalar:
+    def compute(_: Translator, a: Lane, b: Lane) -> Lane:
+        return a.test(predicate, b).choose(a, b)
+
+    return compute
+
+
+def _counting(name: str) -> Scalar:
+    def compute(t: Translator, a: Lane) -> Lane:
+        return t.code.call(a.kind, f"llvm.{name}.{a.kind}", a, *[~t.true] * (name != "ctpop"))
+
+    return compute
+
+
+def _integer_power(t: Translator, base: Lane, exponent: Lane) -> Lane:
+    t.require(~(base.equals(0) & (exponent < 0)), "raises zero to a negative power {at}")
+    state = t.code.variables([base.like(1), base, exponent])
+    with t.code.repeat(base.bits):
+        product, square, rest = state.get()
+        state.set([rest.resized("i1").choose(product * square, product), square * square, rest.op("lshr", 1)])
+    return ((exponent < 0) & ~base.equals(1) & ~base.equals(-1)).choose(0, state.get()[0])
+
+
+def _sum_and_carry(_: Translator, a: Lane, b: Lane) -> Lanes:
+    return [a + b, (a + b).test("ult", a)]
+
+
+def _difference_and_borrow(_: Translator, a: Lane, b: Lane) -> Lanes:
+    return [a - b, a.test("ult", b)]
+
+
+def _remainder(*, signed: bool) -> Scalar:
+    def compute(t: Translator, a: Lane, b: Lane) -> Lane:
+        return _divided(t, a, b, signed=signed, quotient=False)[1]
+
+    return compute
+
+
+def _magnitude(_: Translator, a: Lane) -> Lane:
+    return (a < 0).choose(a.like(0) - a, a)
+
+
+# Floats
+
+
+def widened(t: Translator, a: Lane, kind: str = "double") -> Lane:
+    if a.kind in ("f16", "bf16"):
+        a = t.runtime("float", "widen", a.as_bits().resized("i64", signed=False), _PRECISION[a.kind])
+    return a.cast("fpext", kind)
+
+
+def rounded(t: Translator, a: Lane, kind: str) -> Lane:
+    if kind in ("f16", "bf16"):
+        return t.runtime("i64", "narrow", widened(t, a), _PRECISION[kind]).from_bits(kind)
+    return a.cast("fptrunc", kind)
+
+
+def number(t: Translator, value: float, kind: str = "double") -> Lane:
+    return t.code.constant(float_pattern(value, kind), kind)
+
+
+def _is_special(t: Translator, a: Lane, promised: str) -> Lane:
+    wide = widened(t, a)
+    nan = wide.test("uno", wide) if "nnan" in promised or "fast" in promised else ~t.true
+    infinite = "ninf" in promised or "fast" in promised
+    return nan | t.code.call("double", "fabs", wide).test("oeq", number(t, math.inf)) if infinite else nan
+
+
+def _in_double(compute: Callable[..., Lane], inexact: Callable[..., Lane] | None = None) -> Scalar:
+    """A float operation, done in double precision and rounded once more; for + - * / and sqrt, that is exact."""
+
+    def operation(t: Translator, *operands: Lane) -> Lane:
+        kind, wide = operands[0].kind, [widened(t, a) if a.is_float else a.cast("sitofp", "double") for a in operands]
+        exact = compute(t, *wide)
+        result = rounded(t, exact, kind)
+        if t.jitter:
+            rough = widened(t, result).test("one", exact) | (inexact(t, exact, *wide) if inexact else ~t.true)
+            result = rounded(t, t.runtime("double", "jitter", exact, rough, number(t, 2.0 ** -_PRECISION[kind])), kind)
+        promised = flags(t)
+        if any(flag in promised for flag in ("nnan", "ninf", "fast")):
+            broken = _is_special(t, result, promised)
+            for operand in operands:
+                broken |= _is_special(t, operand, promised) if operand.is_float else ~t.true
+            return _unless(t, result, broken, "meets a NaN or an infinity {at}, where `fastmath` promises none")
+        return result
+
+    return operation
+
+
+def _residue(t: Translator, a: Lane, b: Lane, product: Lane) -> Lane:
+    return t.code.call("double", "fma", a, b, t.code.emit("double", f"fneg {product}")).test("one", 0)
+
+
+def _sum_is_rough(_: Translator, result: Lane, a: Lane, b: Lane) -> Lane:
+    return result.op("fsub", a).test("one", b) | result.op("fsub", b).test("one", a)
+
+
+def _difference_is_rough(t: Translator, result: Lane, a: Lane, b: Lane) -> Lane:
+    return _sum_is_rough(t, result, a, t.code.emit("double", f"fneg {b}"))
+
+
+def _product_is_rough(t: Translator, result: Lane, a: Lane, b: Lane) -> Lane:
+    return _residue(t, a, b, result)
+
+
+def _quotient_is_rough(t: Translator, result: Lane, a: Lane, b: Lane) -> Lane:
+    return _residue(t, result, b, a)
+
+
+def _has_many_digits(_: Translator, result: Lane, *__: Lane) -> Lane:
+    return ~(result.as_bits() & 0xFFFFF).equals(0)
+
+
+def _library(name: str, *, exact: bool = False) -> Scalar:
+    def compute(t: Translator, *operands: Lane) -> Lane:
+        return t.code.call("double", name, *operands)
+
+    return _in_double(compute, None if exact else _has_many_digits)
+
+
+def _inverse_root(t: Translator, a: Lane) -> Lane:
+    return number(t, 1).op("fdiv", t.code.call("double", "sqrt", a))
+
+
+def _fused(t: Translator, a: Lane, b: Lane, c: Lane) -> Lane:
+    if t.jitter:  # unfused, its product may round too
+        return combine(t, "addf", combine(t, "mulf", a, b), c)
+    if a.kind == "float":
+        return t.code.call("float", "fmaf", a, b, c)
+    return rounded(t, t.code.call("double", "fma", widened(t, a), widened(t, b), widened(t, c)), a.kind)
+
+
+def _sign(a: Lane) -> int:
+    return 1 << (a.bits - 1)
+
+
+def _negated(_: Translator, a: Lane) -> Lane:
+    return a.as_bits().op("xor", _sign(a)).from_bits(a.kind)
+
+
+def _with_sign(_: Translator, a: Lane, b: Lane | None = None) -> Lane:
+    return ((a.as_bits() & ~_sign(a)) | (b.as_bits() & _sign(a) if b else 0)).from_bits(a.kind)
+
+
+def _float_extreme(predicate: str, *, nan_wins: bool) -> Scalar:
+    def compute(t: Translator, a: Lane, b: Lane) -> Lane:
+        x, y = widened(t, a), widened(t, b)
+        tie = a.as_bits().op("and" if predicate == "ogt" else "or", b.as_bits()).from_bits(a.kind)
+        ordered = x.test("oeq", y).choose(tie, x.test(predicate, y).choose(a, b))
+        return x.test("uno", x).choose(a if nan_wins else b, y.test("uno", y).choose(b if nan_wins else a, ordered))
+
+    return compute
+
+
+def _clamped(t: Translator, a: Lane, low: Lane, high: Lane) -> Lane:
+    return combine(t, "maximumf", combine(t, "minimumf", a, high), low)
+
+
+def _classify(name: str) -> Scalar:
+    def compute(t: Translator, a: Lane) -> Lane:
+        unit, magnitude = 1 << _PRECISION[a.kind], a.as_bits() & ~_sign(a)
+        infinity = _sign(a) - unit
+        finite = magnitude < infinity
+        return {
+            "isnan": magnitude > infinity,
+            "isinf": magnitude.equals(infinity),
+            "isfinite": finite,
+            "isnormal": finite & (magnitude >= unit),
+        }[name]
+
+    return compute
+
+
+def _sine_and_cosine(t: Translator, a: Lane) -> Lanes:
+    return [combine(t, "sin", a), combine(t, "cos", a)]
+
+
+def compare(t: Translator, predicate: str, a: Lane, b: Lane) -> Lane:
+    return widened(t, a).test(predicate, widened(t, b)) if a.is_float else a.test(predicate, b)
+
+
+def _selected(_: Translator, condition: Lane, a: Lane, b: Lane) -> Lane:
+    return condition.choose(a, b)
+
+
+_FUNCTIONS: Final = "acos acosh asin asinh atan atan2 atanh cbrt cos cosh erf erfc exp exp2 expm1 log log10 log1p log2"
+SCALARS: Final[dict[str, Scalar]] = {
+    "addi": _wrapping("add"),
+    "subi": _wrapping("sub"),
+    "muli": _wrapping("mul"),
+    "divsi": _divide(signed=True),
+    "divui": _divide(signed=False),
+    "remsi": _remainder(signed=True),
+    "remui": _remainder(signed=False),
+    "floordivsi": floor_divide,
+    "ceildivsi": ceil_divide,
+    "ceildivui": _ceil_divide_unsigned,
+    "shli": _shift("shl"),
+    "shrsi": _shift("ashr"),
+    "shrui": _shift("lshr"),
+    "andi": _plain("and"),
+    "ori": _plain("or"),
+    "xori": _plain("xor"),
+    "maxsi": _extreme("sgt"),
+    "maxui": _extreme("ugt"),
+    "minsi": _extreme("slt"),
+    "minui": _extreme("ult"),
+    "addui_extended": _sum_and_carry,
+    "subui_extended": _difference_and_borrow,
+    "mulsi_extended": _long_product(signed=True),
+    "mului_extended": _long_product(signed=False),
+    "absi": _magnitude,
+    "ipowi": _integer_power,
+    **{name: _counting(name) for name in ("ctlz", "cttz", "ctpop")},
+    "select": _selected,
+    "addf": _in_double(_plain("fadd"), _sum_is_rough),
+    "subf": _in_double(_plain("fsub"), _difference_is_rough),
+    "mulf": _in_double(_plain("fmul"), _product_is_rough),
+    "divf": _in_double(_plain("fdiv"), _quotient_is_rough),
+    "remf": _library("fmod", exact=True),
+    "negf": _negated,
+    "absf": _with_sign,
+    "copysign": _with_sign,
+    "maximumf": _float_extreme("ogt", nan_wins=True),
+    "minimumf": _float_extreme("olt", nan_wins=True),
+    "maxnumf": _float_extreme("ogt", nan_wins=False),
+    "minnumf": _float_extreme("olt", nan_wins=False),
+    "clampf": _clamped,
+    "fma": _fused,
+    "powf": _library("pow"),
+    "fpowi": _library("pow"),
+    "rsqrt": _in_double(_inverse_root, _has_many_digits),
+    "sincos": _sine_and_cosine,
+    "roundeven": _library("rint", exact=True),
+    **{name: _library(name, exact=True) for name in ("ceil", "floor", "round", "trunc")},
+    **{name: _library(name) for name in (*_FUNCTIONS.split(), "sin", "sinh", "sqrt", "tan", "tanh")},
+    **{name: _classify(name) for name in ("isnan", "isinf", "isfinite", "isnormal")},
+}
+_COMBINERS: Final = {"add": "addi", "mul": "muli", "and": "andi", "or": "ori", "xor": "xori"}
+
+
+def combine(t: Translator, name: str, *operands: Lane) -> Lane:
+    """An operation with one result, by its own name or that of a reduction's kind."""
+    name = name + "f" if operands[0].is_float and name in ("add", "mul") else _COMBINERS.get(name, name)
+    result = SCALARS[name](t, *operands)
+    return result if isinstance(result, Lane) else result[0]
+
+
+def neutral(t: Translator, name: str, kind: str) -> Lane:
+    """What leaves the other operand of a reduction as it is."""
+    if kind in FLOAT_BITS:
+        extreme = math.nan if "num" in name else -math.inf if name.startswith("max") else math.inf
+        return number(t, {"add": 0.0, "mul": 1.0}.get(name[:3], extreme), kind)
+    lowest = 1 << (bits_of(kind) - 1)
+    by_name = {"mul": 1, "muli": 1, "and": -1, "andi": -1, "minui": -1, "maxsi": lowest, "minsi": lowest - 1}
+    return t.code.constant(by_name.get(name, 0), kind)
+
+
+# Casts
+
+
+def _resize(*, signed: bool) -> Cast:
+    def compute(t: Translator, a: Lane, kind: str) -> Lane:
+        result, promised = a.resized(kind, signed=signed), flags(t)
+        broken = a < 0 if "nonNeg" in promised else ~t.true
+        for flag, sign in (("nsw", True), ("nuw", False)):
+            if flag in promised:
+                broken |= ~result.resized(a.kind, signed=sign).equals(a)
+        return _unless(t, result, broken, "casts a value {at} that breaks the cast's promise")
+
+    return compute
+
+
+def _to_float(opcode: str) -> Cast:
+    def compute(t: Translator, a: Lane, kind: str) -> Lane:
+        return rounded(t, a.cast(opcode, "float" if kind == "float" else "double"), kind)
+
+    return compute
+
+
+def _to_integer(opcode: str) -> Cast:
+    def compute(t: Translator, a: Lane, kind: str) -> Lane:
+        whole, span = t.code.call("double", "trunc", widened(t, a)), 2.0 ** bits_of(kind)
+        low = -span / 2 if opcode == "fptosi" else 0
+        fits = whole.test("oge", number(t, low)) & whole.test("olt", number(t, low + span))
+        result = t.code.call(kind, f"llvm.{opcode}.sat.{kind}.f64", whole)
+        return _unless(t, result, ~fits, f"converts a float that does not fit an {kind} {{at}}")
+
+    return compute
+
+
+def _between_floats(t: Translator, a: Lane, kind: str) -> Lane:
+    if (mode := attribute(t.op, "roundingmode")) is not None and mode.value != 0:
+        raise Unsupported("a rounding mode other than to nearest")
+    return rounded(t, widened(t, a), kind)
+
+
+def _reinterpret(_: Translator, a: Lane, kind: str) -> Lane:
+    return a.as_bits().from_bits(kind)
+
+
+CASTS: Final[dict[str, Cast]] = {
+    **dict.fromkeys(("extsi", "trunci", "index_cast"), _resize(signed=True)),
+    **dict.fromkeys(("extui", "index_castui"), _resize(signed=False)),
+    **{name: _to_float(name) for name in ("sitofp", "uitofp")},
+    **{name: _to_integer(name) for name in ("fptosi", "fptoui")},
+    **dict.fromkeys(("extf", "truncf", "convertf"), _between_floats),
+    "bitcast": _reinterpret,
+}
+
+
+def promoted(t: Translator, a: Lane, kind: str) -> Lane:
+    """An operand of a mixed-precision contraction, in the accumulator's type."""
+    if a.kind == kind:
+        return a
+    return CASTS["extf" if a.is_float else "sitofp" if kind in FLOAT_BITS else "extsi"](t, a, kind)

@@ -1,0 +1,146 @@
+"""Read MLIR, as its printer lays it out, into the SSA model. It needs to know no dialect, so anyone's will do."""
+
+import re
+from typing import Final, NamedTuple
+
+from qdlab.compilers.mlir import source
+from qdlab.ir.identity import Draft
+from qdlab.ir.model import DEF, NOWHERE, USE, Form, Role
+
+_NAME: Final = re.compile(r'"(?:[^"\\]|\\.)*"|([%^][\w$.-]+)')
+_KIND: Final = re.compile(r'(?:(%[^="]*) = )?"?([\w$.]+)')
+_LINE: Final = re.compile(r'":(\d+):\d+')
+_PLAIN_LOCATION: Final = re.compile(r'([^"]*?) loc\("[^"]*":(\d+):\d+\)')
+_ROLES: Final = [
+    (r".*\.constant", Role.CONSTANT),
+    (r"(scf|affine)\.(for|forall|parallel|while)", Role.LOOP),
+    (r"(scf|affine)\.if|scf\.index_switch", Role.BRANCH),
+    (r"gpu\.(launch|func)", Role.TASK),
+    (r"(func\.|gpu\.|llvm\.)?return", Role.RETURN),
+    (r"(cf|llvm)\.(br|cond_br|switch)", Role.JUMP),
+    (r"(memref|affine|vector|llvm)\.(vector_|masked)?load|vector\.transfer_read", Role.READS),
+    (r"(memref|affine|vector|llvm)\.(vector_|masked)?store|vector\.transfer_write", Role.WRITES),
+    (r"memref\.(get_global|alloca?|subview|cast|view|reinterpret_cast|(expand|collapse)_shape)", Role.POINTER),
+]
+
+
+class _Line(NamedTuple):
+    pieces: list[str]
+    """The text around the names, which keeps their sigils."""
+    names: list[str]
+    kind: str
+    role: int
+    results: int
+    """How many of the names, from the first, are the operation's results."""
+    opens: bool
+
+
+class Reader:
+    """Nearly every line repeats from step to step, so each is taken apart once."""
+
+    def __init__(self) -> None:
+        self._unlocated: dict[str, tuple[str, int | None]] = {}
+        self._lines: dict[str, _Line] = {}
+        self._forms: dict[str, Form] = {}
+        self._roles: dict[str, int] = {}
+
+    def read(self, text: str) -> tuple[Draft, list[int | None]]:
+        """The draft, and each of its lines' line in the user's source. `text` has its locations inline."""
+        draft, origins = Draft([], [], [], [], []), list[int | None]()
+        lines: list[tuple[_Line, list[dict[str, int]], int]] = []
+        scopes: list[dict[str, int]] = [{}]
+        openers: list[tuple[int, int]] = []  # the operation, and the line that its current region hangs from
+        for at, raw in enumerate(text.partition("\n{-#")[0].rstrip("\n").split("\n")):
+            body, origin = self._unlocate(stripped := raw.lstrip(" "))
+            line = self._lines.get(body) or self._lines.setdefault(body, self._take_apart(body))
+            owner, parent = openers[-1] if openers else (NOWHERE, NOWHERE)
+            closes = body.startswith("}") and bool(openers)
+            if closes:
+                openers.pop()
+                scopes, parent = scopes[:-1], owner
+                origins[owner] = origin = origin or origins[owner]
+            inner = [*scopes, {}] if line.opens else scopes
+            primary = self._define(line, at, scopes, inner)
+            if line.opens:
+                openers.append((owner if closes else at, at))
+            lines.append((line, scopes := inner, primary))
+            origins.append(origin)
+            draft.parents.append(parent)
+            draft.indents.append(len(raw) - len(stripped))
+            draft.names.append(line.names[primary][1:] if primary >= 0 else "")
+        for at, (line, visible, primary) in enumerate(lines):
+            self._resolve(draft, at, line, visible, primary)
+            if origins[at] is None and draft.parents[at] != NOWHERE:
+                origins[at] = origins[draft.parents[at]]
+        return draft, origins
+
+    def _unlocate(self, line: str) -> tuple[str, int | None]:
+        if line not in self._unlocated:
+            if (plain := _PLAIN_LOCATION.fullmatch(line)) and " loc(" not in plain[1]:
+                self._unlocated[line] = plain[1], int(plain[2])
+            else:
+                spans, body = source.locations(line), line
+                for start, stop in reversed(spans):
+                    body = body[:start] + body[stop:]
+                found = _LINE.search(line, *spans[-1]) if spans else None
+                self._unlocated[line] = body.replace(DEF, "").replace(USE, ""), found and int(found[1])
+        return self._unlocated[line]
+
+    def _take_apart(self, body: str) -> _Line:
+        pieces, names, end = list[str](), list[str](), 0
+        code = body.partition("  // ")[0] if body.startswith("^") else body
+        for found in _NAME.finditer(code):
+            if found[1]:
+                pieces.append(body[end : found.start() + 1])
+                names.append(found[1])
+                end = found.end()
+        pieces.append(body[end:])
+        opens, head = code.endswith("{"), _KIND.match(body)
+        if body.startswith("}"):
+            return _Line(pieces, names, "section" if opens else "end", Role.SECTION if opens else Role.DECOR, 0, opens)
+        if body.startswith("^"):
+            entry = body.startswith(("^bb0(", "^bb0:"))
+            return _Line(pieces, names, "arguments" if entry else "label", 0 if entry else Role.LABEL, 0, False)
+        if head is None:
+            return _Line(pieces, names, "decor", 0 if names else Role.DECOR, 0, opens)
+        kind = {"call": "func.call"}.get(head[2], head[2])
+        if kind not in self._roles:
+            self._roles[kind] = next((role for pattern, role in _ROLES if re.fullmatch(pattern, kind)), 0)
+        return _Line(pieces, names, kind, self._roles[kind], (head[1] or "").count("%"), opens)
+
+    @staticmethod
+    def _define(line: _Line, at: int, outer: list[dict[str, int]], inner: list[dict[str, int]]) -> int:
+        """Enter the one name that stands for this line, and give its place. Any others that it defines stay text."""
+        if line.results or line.kind == "label":
+            outer[-1][line.names[0]] = at
+            return 0
+        if line.kind == "arguments" and len(line.names) > 1:
+            outer[-1][line.names[1]] = at
+            return 1
+        if line.role & Role.LOOP and line.names and not any(line.names[0] in scope for scope in outer):
+            inner[-1][line.names[0]] = at
+            return 0
+        return -1
+
+    def _resolve(self, draft: Draft, at: int, line: _Line, scopes: list[dict[str, int]], primary: int) -> None:
+        text, operands = line.pieces[0], list[int]()
+        for place, name in enumerate(line.names):
+            hole = DEF if place == primary else name[1:]
+            if place != primary and place >= line.results:
+                for scope in reversed(scopes):
+                    if name in scope:
+                        operands.append(scope[name])
+                        hole = USE
+                        break
+            text += hole + line.pieces[place + 1]
+        draft.operands.append(tuple(operands))
+        draft.forms.append(self._forms.get(text) or self._forms.setdefault(text, self._form(text, line)))
+
+    @staticmethod
+    def _form(text: str, line: _Line) -> Form:
+        """The model has memory accessed through operand 0. Where MLIR puts it elsewhere, the role would mislead."""
+        role, memory = line.role, tuple(re.findall(r"get_global @([\w$.-]+)", text))
+        first_use = text.find(USE)
+        if role & (Role.READS | Role.WRITES) and not text.startswith("[", first_use + 1):
+            role = 0
+        return Form(text, line.kind, role, memory)

@@ -1,0 +1,46 @@
+"""The engine's process. It answers one request at a time, and may crash or spin without harm to the notebook."""
+
+import contextlib
+import functools
+import importlib
+import os
+import signal
+from multiprocessing.connection import Connection
+from typing import Any
+
+from qdlab.compilers.mlir.external import External
+from qdlab.compilers.mlir.messages import Crashed, Refused
+from qdlab.compilers.mlir.types import Unsupported
+
+
+def _end_with_parent(channel: int) -> None:
+    """A pass that spins holds Python's lock, so it takes a process, not a thread, to see that our input has closed."""
+    if os.fork() == 0:
+        os.close(channel)
+        os.read(0, 1)
+        os.killpg(0, signal.SIGKILL)
+
+
+@functools.cache
+def _part(name: str) -> Any:
+    """`upstream`, `ptx`, or the path of the user's program."""
+    if name == "upstream":
+        return importlib.import_module("qdlab.compilers.mlir.upstream").Upstream()
+    return importlib.import_module("qdlab.run.ptx") if name == "ptx" else External(name)
+
+
+def serve(descriptor: int) -> None:
+    _end_with_parent(descriptor)
+    channel = Connection(descriptor)
+    os.set_inheritable(descriptor, False)
+    while True:
+        if not channel.poll():
+            with contextlib.suppress(Exception):  # it is reported when a request needs it
+                _part("upstream")
+        part, verb, arguments = channel.recv()
+        try:
+            channel.send(getattr(_part(part), verb)(*arguments))
+        except (Refused, Crashed, Unsupported) as error:
+            channel.send(error)
+        except Exception as error:
+            channel.send(Unsupported(f"this IR ({type(error).__name__}: {' '.join(str(error).split())[:200]})"))

@@ -1,0 +1,81 @@
+"""The user's text: its modules, its functions' names, and errors shown at its lines."""
+
+import re
+from typing import Final
+
+from qdlab.compilers.adapter import Program
+from qdlab.errors import QdlabError
+
+_SEPARATOR: Final = re.compile(r"\s*// -----\s*")
+_STRING: Final = r'"(?:[^"\\\n]|\\.)*"'
+_LOCATION_START: Final = re.compile(rf"{_STRING}|//.*|(?<![=\s])(\s+loc\()")
+_BRACKET: Final = re.compile(rf"{_STRING}|[()]")
+
+
+def read(program: Program) -> str:
+    text = program.source
+    if text is None:
+        with open(program.path or program.name, "rb") as file:
+            data = file.read()
+        if data.startswith(b"ML\xefR"):
+            raise QdlabError(f"{program.name} is MLIR bytecode; print it as text with mlir-opt first.")
+        text = data.decode("utf-16" if data.startswith((b"\xff\xfe", b"\xfe\xff")) else "utf-8", "replace")
+    return re.sub(r"\r\n?", "\n", text.removeprefix("\ufeff")).encode(errors="replace").decode()
+
+
+def modules(text: str) -> list[str]:
+    """The parts between `// -----` lines that hold any code, each padded so that its lines keep their numbers."""
+    lines = text.split("\n")
+    cuts = [-1, *(at for at, line in enumerate(lines) if _SEPARATOR.fullmatch(line)), len(lines)]
+    parts = [(start + 1, lines[start + 1 : end]) for start, end in zip(cuts, cuts[1:], strict=False)]  # noqa: RUF007
+    return [
+        "\n" * start + "\n".join(part).rstrip() + "\n"
+        for start, part in parts
+        if any(line.strip() and not line.lstrip().startswith("//") for line in part)
+    ]
+
+
+def locations(text: str) -> list[tuple[int, int]]:
+    """The spans of the `loc(...)` that follow operations and arguments."""
+    spans: list[tuple[int, int]] = []
+    at = 0
+    while found := _LOCATION_START.search(text, at):
+        at, depth = found.end(), int(found[1] is not None)
+        while depth and (bracket := _BRACKET.search(text, at)):
+            at, depth = bracket.end(), depth + {"(": 1, ")": -1}.get(bracket[0], 0)
+        if found[1] and not depth:
+            spans.append((found.start(), at))
+    return spans
+
+
+def without_locations(text: str) -> str:
+    """Blank out locations that the text brings along, so that the parser gives each operation its own line."""
+    if "loc(" not in text:
+        return text
+    pieces, end = list[str](), 0
+    for start, stop in locations(text):
+        pieces += (text[end:start], re.sub(r"[^\n]", " ", text[start:stop]))
+        end = stop
+    return "".join(pieces) + text[end:]
+
+
+def parameter_names(text: str, function: str, count: int) -> list[str]:
+    head = re.search(rf'func\s+(?:\w+\s+)*@"?{re.escape(function)}"?\s*\(', text)
+    rest = re.sub(r"//.*", "", text[head.end() :]) if head else ""
+    names = re.findall(r"%([\w$.-]+)\s*:", rest)[:count]
+    return names if len(names) == count else [f"arg{at}" for at in range(count)]
+
+
+def entry_of_run_line(text: str) -> str | None:
+    found = re.search(r"^\s*//.*\s(?:-e[ =]|--?entry-point=)([\w.$]+)", text, re.MULTILINE)
+    return found[1] if found else None
+
+
+def with_caret(text: str, line: int, column: int) -> str:
+    lines = text.split("\n")
+    if not 0 < line <= len(lines):
+        return ""
+    before = lines[line - 1].encode()[: max(column - 1, 0)].decode(errors="ignore")
+    start = max(len(before) - 100, 0)
+    shown = lines[line - 1][start : start + 200]
+    return f"{line:>5} | {shown.expandtabs(4)}\n{'':>5} | {' ' * len(before[start:].expandtabs(4))}^"

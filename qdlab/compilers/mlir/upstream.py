@@ -1,0 +1,131 @@
+"""The passes of upstream MLIR, through its bindings. This runs in the engine's process."""
+
+import importlib.metadata
+import re
+from pathlib import Path
+from typing import Any
+
+from qdlab.compilers.mlir.arena import Lowered
+from qdlab.compilers.mlir.bindings import Operation, ir, llvm, passmanager
+from qdlab.compilers.mlir.lower.module import lower
+from qdlab.compilers.mlir.lower.reading import attribute
+from qdlab.compilers.mlir.lower.translator import body_of
+from qdlab.compilers.mlir.messages import Diagnostic, Printed, Refused
+from qdlab.compilers.mlir.types import Unsupported
+
+
+def _diagnostic(given: Any) -> Diagnostic:
+    place = re.search(r'":(\d+):(\d+)', str(given.location))
+    return Diagnostic(given.message, *map(int, place.groups() if place else ()))
+
+
+def _refusal(error: Any) -> Refused:
+    found = [each for given in error.error_diagnostics for each in (given, *given.notes)]
+    return Refused([_diagnostic(each) for each in found] or [Diagnostic("it gave no reason")])
+
+
+def _every(root: Operation) -> list[Operation]:
+    found: list[Operation] = []
+    root.walk(lambda op: found.append(op) or ir.WalkResult.ADVANCE)
+    return found
+
+
+class Upstream:
+    def __init__(self) -> None:
+        self._context = ir.Context()
+        self._context.enable_multithreading(False)
+        self._context.allow_unregistered_dialects = True
+        self._context.__enter__()
+        ir.Location.unknown().__enter__()
+        self._module: Any = None
+        self._remarks: list[str] = []
+        self._context.attach_diagnostic_handler(self._remark)
+
+    def _remark(self, given: Any) -> bool:
+        self._remarks.append(given.message)
+        return True
+
+    def version(self) -> str:
+        return f"torch-mlir {importlib.metadata.version('torch-mlir')}"
+
+    def names(self) -> list[str]:
+        """The bindings cannot list their passes. A test holds this file to the pinned release."""
+        return Path(__file__).with_name("passes.txt").read_text().split()
+
+    def expand(self, pipeline: str) -> str:
+        """The pipeline as MLIR understands it, with any named pipeline replaced by its passes."""
+        try:
+            return str(passmanager.PassManager.parse(pipeline))
+        except ValueError as error:
+            raise Refused([Diagnostic(str(error))]) from None
+
+    def _parse(self, text: str) -> Any:
+        try:
+            return ir.Module.parse(text)
+        except ir.MLIRError as error:
+            raise _refusal(error) from None
+
+    def _printed(self) -> Printed:
+        module, invalid = self._module.operation, None
+        try:
+            module.verify()
+        except ir.MLIRError as error:
+            invalid = _refusal(error).diagnostics[0]
+        text = module.get_asm(
+            binary=True,
+            enable_debug_info=True,
+            use_local_scope=True,
+            print_generic_op_form=invalid is not None,
+            assume_verified=True,
+        )
+        remarks, self._remarks = self._remarks, []
+        return Printed(text.decode(errors="replace"), invalid, "\n".join(remarks))
+
+    def open(self, text: str) -> Printed:
+        self._module = self._parse(text)
+        return self._printed()
+
+    def apply(self, pipeline: str) -> Printed:
+        try:
+            manager = passmanager.PassManager.parse(pipeline)
+            manager.enable_verifier(False)
+            manager.run(self._module.operation)
+        except ValueError as error:
+            raise Refused([Diagnostic(str(error))]) from None
+        except ir.MLIRError as error:
+            raise _refusal(error) from None
+        return self._printed()
+
+    def lower(self, text: str, entry: str, name: str, jitter: bool) -> Lowered:
+        module = self._parse(text)
+        try:
+            return lower(module.operation, text, entry, name, jitter=jitter)
+        except ir.MLIRError as error:
+            raise _refusal(error) from None
+
+    def translate(self, text: str) -> tuple[str, str]:
+        """LLVM IR for the module's kernels, or else for all of it; and the same again with source lines."""
+        parsed, module = self._parse(text), ir.Module.create()
+        devices = [op for op in _every(parsed.operation) if op.name == "gpu.module"]
+        taken: set[str] = set()
+        for holder in devices or [parsed.operation]:
+            # Outlining gives each kernel of a function its own module, and all of them the same name.
+            for op in body_of(holder).operations:
+                name = attribute(op, "sym_name")
+                is_declaration = op.name == "llvm.func" and not len(op.regions[0].blocks)
+                if name is not None and name.value in taken and not is_declaration:
+                    unique = f"{name.value}_{len(taken)}"
+                    ir.SymbolTable.replace_all_symbol_uses(name.value, unique, holder)
+                    ir.SymbolTable.set_symbol_name(op, unique)
+            for op in list(body_of(holder).operations):
+                name = attribute(op, "sym_name")
+                is_schedule = op.name.startswith("transform.") or "transform.with_named_sequence" in op.attributes
+                if not is_schedule and (name is None or name.value not in taken):
+                    taken.add(name.value if name is not None else "")
+                    module.body.append(op)
+        for op in _every(module.operation)[:-1]:
+            if not op.name.startswith(("llvm.", "nvvm.")):  # the translation would crash on it
+                raise Unsupported(f"`{op.name}` was not lowered")
+        plain = llvm.translate_module_to_llvmir(module.operation)
+        passmanager.PassManager.parse("builtin.module(ensure-debug-info-scope-on-llvm-func)").run(module.operation)
+        return plain, llvm.translate_module_to_llvmir(module.operation)

@@ -1,0 +1,86 @@
+"""Compile LLVM IR to PTX with llvmlite. LLVM aborts on what it cannot select, so call this in a child process."""
+
+import functools
+import importlib
+import re
+import sys
+from pathlib import Path
+from typing import Any, Final
+
+TARGET: Final = "sm_80"
+_TRIPLE: Final = "nvptx64-nvidia-cuda"
+_DRIVER_FUNCTIONS: Final = frozenset({"malloc", "free", "vprintf", "__assertfail"})
+_MATH: Final = "acos acosh asin asinh atan atan2 atanh cbrt cos cosh erf erfc exp exp2 expm1 log log10 log1p log2 pow sin sinh tan tanh"
+_MATH_NAME: Final = re.compile(rf"@(?:llvm\.)?({_MATH.replace(' ', '|')})(f|\.f32|\.f64)?(?=\()")
+
+
+class PtxError(Exception):
+    """The module cannot run on a GPU as it stands. The message says why."""
+
+
+def from_nvidia(pattern: str) -> Path | None:
+    """A file out of NVIDIA's wheels, whose folders differ from one CUDA release to the next."""
+    return next((found for folder in sys.path for found in Path(folder, "nvidia").glob(f"*/{pattern}")), None)
+
+
+@functools.cache
+def _machine() -> tuple[Any, Any]:
+    llvm: Any = importlib.import_module("llvmlite.binding")
+    llvm.initialize_all_targets()
+    llvm.initialize_all_asmprinters()
+    return llvm, llvm.Target.from_triple(_TRIPLE).create_target_machine(cpu=TARGET, features="+ptx80", opt=2)
+
+
+def _with_device_math(text: str) -> str:
+    """The GPU has no libm. Calls of it, and the intrinsics that would become such calls, go to libdevice."""
+    declared = set(re.findall(r"^declare [^@]*(@[\w.]+)", text, re.MULTILINE))
+
+    def rename(found: re.Match[str]) -> str:
+        return f"@__nv_{found[1]}{'f' * (found[2] in ('f', '.f32'))}" if found[0] in declared else found[0]
+
+    return _MATH_NAME.sub(rename, text)
+
+
+def compile_module(text: str) -> str:
+    llvm, machine = _machine()
+    try:
+        module = llvm.parse_assembly(_with_device_math(text))
+    except RuntimeError as error:
+        raise PtxError(
+            f"llvmlite cannot read its LLVM IR ({str(error).partition('error: ')[2].splitlines()[0]})"
+        ) from None
+    module.triple, module.data_layout = _TRIPLE, str(machine.target_data)
+    own = {function.name for function in module.functions if not function.is_declaration}
+    needed = {function.name for function in module.functions} - own - _DRIVER_FUNCTIONS
+    if foreign := sorted(
+        name for name in needed if not name.startswith(("llvm.", "__nv_")) and text.count(f"@{name}") > 1
+    ):
+        raise PtxError(f"it calls `{foreign[0]}`, which only the host has")
+    if any(name.startswith("__nv_") for name in needed):
+        _link_libdevice(llvm, module, own)
+    builder = llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options(speed_level=2))
+    builder.getModulePassManager().run(module, builder)
+    return machine.emit_assembly(module)
+
+
+def _link_libdevice(llvm: Any, module: Any, own: set[str]) -> None:
+    path = from_nvidia("nvvm/libdevice/libdevice.10.bc")
+    if path is None:
+        raise PtxError("its math functions need NVIDIA's libdevice; run: pip install nvidia-nvvm")
+    library = llvm.parse_bitcode(path.read_bytes())
+    library.triple, library.data_layout = module.triple, module.data_layout
+    for function in library.functions:
+        if not function.is_declaration:
+            function.linkage = "linkonce_odr"  # so that only what is called comes along
+    module.link_in(library)
+    for function in module.functions:
+        if not function.is_declaration and function.name not in own:
+            function.linkage = "internal"
+
+
+def compile_or_explain(text: str) -> tuple[str | None, str]:
+    """For a caller in another process: the PTX, or why there is none."""
+    try:
+        return compile_module(text), ""
+    except PtxError as error:
+        return None, str(error)
