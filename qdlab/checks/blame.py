@@ -1,21 +1,17 @@
 """Judge one kernel: compare its first step, its last step and the real run, and find the step at which they part."""
 
-from collections.abc import Callable
+from dataclasses import replace
 from typing import Final
 
 from qdlab.checks import evidence, static, wording
 from qdlab.checks.compare import Difference
 from qdlab.checks.reference import Deviation, Reference
+from qdlab.checks.search import Search
 from qdlab.compilers.adapter import CannotRun, Executor, Fault, OutOfTime, Values
 from qdlab.ir.model import Op, at_line
 from qdlab.trace import Finding, Kernel, Step, Verdict
 
-_CHEAP_LINES: Final = 40_000
-_CHEAP_WORK: Final = 3_000_000
-"""Every changed step is run if their lines, and their loop iterations, come to no more than these in all."""
 _NO_FAST_MATH: Final = "fast_math=False"
-
-_IsBad = Callable[[Deviation], bool]
 
 
 class _Settled(Exception):
@@ -30,6 +26,7 @@ class Trial:
         """The steps that are worth running. Each of the others is the same program as its parent."""
         located = (op.where.file for step in steps[:1] for op in step.ops if op.where)
         self._main = self._subject.main or next(located, "")
+        self._search = Search(self._steps, self._warn)
         self._stale: list[static.StaleLoad] = []
         self._reservations: dict[str, None] = {}
         self._compared_with_real = False
@@ -104,9 +101,10 @@ class Trial:
         reference = Reference(self._executor, first, launch)
         first.executed, first.check = True, "same"
         self._require_defined(reference)
+        self._require_true_derivative(reference)
         real = self._executor.real(launch) if self._subject.has_real_run else None
         unrepeatable = reference.outcome.unrepeatable
-        final = self._check(reference, last)
+        final = self._search.check(reference, last)
         if final.is_wrong:
             # With no fault to point to, a wrong last step must show in the real run, or our reading of it is suspect.
             if (
@@ -115,16 +113,16 @@ class Trial:
                 and not reference.of_real(real).wrong
                 and self._shows_in(final, real)
             ):
-                step = self._locate(reference, lambda found: found.is_wrong)
+                step = self._search.locate(reference, lambda found: found.is_wrong)
                 self._doubt = f"{wording.culprit(step)} seems to change the results, but the real run does not show it"
                 return
             self._blame(reference)
         elif final.visible and self._subject.fast_math and not self._imprecise:
-            step = self._locate(reference, lambda found: bool(found.visible))
+            step = self._search.locate(reference, lambda found: bool(found.visible))
             if self._is_relaxed(reference, step):
                 self._imprecise = reference, step, reference.of_step(step).visible
-        elif launch == self._subject.launches[0] and self._is_cheap(reference):
-            self._sweep(reference)
+        elif launch == self._subject.launches[0]:
+            self._search.sweep(reference)
         if not self._subject.has_real_run or self._imprecise:
             return
         if real is None:
@@ -153,6 +151,34 @@ class Trial:
         elif outcome.overlap and reference.order_matters():
             raise self._user_error(reference, outcome.overlap)
 
+    def _require_true_derivative(self, reference: Reference) -> None:
+        if self._subject.derive is None:
+            return
+        kernel, launch = self._kernel, reference.launch
+        found = self._subject.derive(launch, self._executor.inputs(launch), reference.outcome.values)
+        if found.gap:
+            self._reservations[f"The gradient was not compared with the true derivative, because {found.gap}."] = None
+        if found.broken_rule:
+            self._warn(f"The kernel {found.broken_rule.message}.", None, found.broken_rule.ops)
+            self._reservations[f"The gradient may still be wrong: the kernel {found.broken_rule.message}."] = None
+        if not (wrong := reference.of_real(found.expected).wrong):
+            return
+        kernel.mismatch = wording.mismatch(
+            replace(wrong[0], expected=wrong[0].actual, actual=wrong[0].expected), launch
+        )
+        seen = wording.contrast(kernel.mismatch, "by the derivative", "by the gradient kernel")
+        if found.excuse:
+            raise self._settle("undecided", f"No pass is to blame: the kernel {found.excuse}. {seen}")
+        self._excuse(reference)
+        step = kernel.steps[found.step]
+        kernel.guilty, step.check = step.number, "differs"
+        deed = (
+            "makes a gradient that is not the kernel's derivative"
+            if step is self._steps[0]
+            else "changes the derivative"
+        )
+        raise self._settle("miscompiled", f"{wording.culprit(step)} {deed}. {seen}")
+
     def _user_error(self, reference: Reference, fault: Fault) -> _Settled:
         first, launch = self._steps[0], reference.launch
         first.check = "undefined"
@@ -171,65 +197,6 @@ class Trial:
             "user-error", f"{when} kernel {fault.message}. {self._subject.aliased.get(launch, '')}".strip()
         )
 
-    def _check(self, reference: Reference, step: Step) -> Deviation:
-        try:
-            found = reference.of_step(step)
-        except OutOfTime:
-            raise
-        except CannotRun:
-            step.check = "cannot-run"
-            raise
-        step.check = "undefined" if found.fault else "differs" if found.wrong else "same"
-        return found
-
-    def _try(self, reference: Reference, step: Step) -> Deviation | None:
-        try:
-            return self._check(reference, step)
-        except OutOfTime:
-            raise
-        except CannotRun:
-            return None
-
-    def _is_cheap(self, reference: Reference) -> bool:
-        lines = sum(map(len, {part for step in self._steps for part in step.parts}))
-        return lines <= _CHEAP_LINES and reference.outcome.work * len(self._steps) <= _CHEAP_WORK
-
-    def _sweep(self, reference: Reference) -> None:
-        """Run the steps between two that agree."""
-        broke: Step | None = None
-        for step in self._steps[1:]:
-            found = self._try(reference, step)
-            if found and found.is_wrong:
-                broke = broke or step
-            elif found and broke:
-                fault = reference.of_step(broke).fault
-                what = f"the kernel {fault.message}" if fault else "the results differ"
-                self._warn(f"After {wording.culprit(broke)} {what}, until {wording.culprit(step)} undoes that.", broke)
-                broke = None
-
-    def _locate(self, reference: Reference, is_bad: _IsBad) -> Step:
-        """The step from which on all are bad. The first is good and the last is bad."""
-        steps = list(self._steps)
-        if self._is_cheap(reference):
-            self._sweep(reference)
-            steps = [step for step in steps if step.check != "cannot-run"]
-            good = max(at for at, step in enumerate(steps) if not is_bad(reference.of_step(step)))
-            steps = steps[good : good + 2]
-        while len(steps) > 2:
-            middle = len(steps) // 2
-            found = self._try(reference, steps[middle])
-            steps = (
-                steps[:middle] + steps[middle + 1 :]
-                if found is None
-                else steps[: middle + 1]
-                if is_bad(found)
-                else steps[middle:]
-            )
-        if between := [step for step in self._steps if steps[0].number < step.number < steps[1].number]:
-            span = f"{wording.culprit(between[0])} and {wording.culprit(steps[1])}"
-            raise CannotRun(f"the results change between {span}, and the steps there cannot be executed")
-        return steps[1]
-
     def _is_relaxed(self, reference: Reference, step: Step) -> bool:
         """Whether a step's change is one that `fast_math` allows. A real run without it decides."""
         if not self._subject.fast_math or self._subject.fast_math_passes.isdisjoint(step.name.split("+")):
@@ -242,7 +209,7 @@ class Trial:
         return not found.wrong and (bool(reference.of_step(step).wrong) or not found.visible)
 
     def _blame(self, reference: Reference) -> None:
-        step = self._locate(reference, lambda found: found.is_wrong)
+        step = self._search.locate(reference, lambda found: found.is_wrong)
         found = reference.of_step(step)
         if not found.fault and self._is_relaxed(reference, step):
             self._imprecise = self._imprecise or (reference, step, found.wrong)

@@ -90,6 +90,19 @@ class OutOfTime(CannotRun):
     pass
 
 
+@dataclass(frozen=True)
+class Derivation:
+    expected: Values = field(default_factory=dict[str, NDArray[Any]])
+    """The results that seem wrong, as the derivative has them."""
+    step: int = 0
+    """The step to blame if they are."""
+    excuse: str | None = None
+    """Why a difference would be no pass's fault, as what the kernel does: `has a kink at line 4`."""
+    broken_rule: Fault | None = None
+    gap: str | None = None
+    """Why there was no check."""
+
+
 @dataclass
 class Subject:
     """What the checks need to know about a kernel, besides its steps."""
@@ -115,6 +128,8 @@ class Subject:
     """An option under which the real compiler runs parallel loops on one thread."""
     diverging: Callable[[Step, Step, int], Sequence[int]] | None = None
     """Runs two steps on a launch, and gives the operations that both have and that see other values."""
+    derive: Callable[[int, Values, Values], Derivation] | None = None
+    """For a gradient kernel. Given a launch, its inputs and the first step's results, checks those independently."""
 
 
 class Executor(Protocol):

@@ -85,6 +85,7 @@ class Compiling:
     """Whether the program set `cpu_max_num_threads`, which is otherwise the machine's number of cores."""
     never_activated: list[int]
     """The nodes under `qd.no_activate`."""
+    stops_gradients: bool
     unrecordable: str | None
     invented: bool
 

@@ -40,12 +40,13 @@ class Arena:
         at = self._setting.slots.get(key)
         return 0 if at is None else int(self._words[runtime.SLOTS // 8 + at])
 
-    def prepare(self, launch: Launching, segments: list[Bytes], state: Mapping[str, int], spread: int = 1) -> None:
-        """With a `spread` of 2, the segments come from `widening`, and every offset counts double."""
-        given, end = self._arrange(launch, segments, spread)
+    def prepare(self, launch: Launching, segments: list[Bytes], state: Mapping[str, int]) -> None:
+        given, end = self._arrange(launch, segments)
         if end - runtime.SHADOWED > self._span or self["stamps"] > _MOST_STAMPS:
             self._span = max(self._span, end - runtime.SHADOWED)
-            self._bytes = self._machine.reserve(runtime.SHADOWED + self._span * (1 + runtime.SHADOW_BYTES))
+            self._bytes = self._machine.reserve(
+                runtime.SHADOWED + self._span * (1 + runtime.SHADOW_BYTES + runtime.TANGENT_BYTES)
+            )
             self._words = self._bytes[: runtime.HEAP].view(np.int64)
         state = {**state, "span": self._span, "stamps": self["stamps"]}
         self._words[: len(runtime.STATE)] = [state.get(name, 0) for name in runtime.STATE]
@@ -59,7 +60,7 @@ class Arena:
         words = [self._word(cast(tuple[Any, ...], key), launch, given) for key in self._setting.slots]
         self._words[runtime.SLOTS // 8 :][: len(words)] = words
 
-    def _arrange(self, launch: Launching, segments: list[Bytes], spread: int) -> tuple[dict[Hashable, int], int]:
+    def _arrange(self, launch: Launching, segments: list[Bytes]) -> tuple[dict[Hashable, int], int]:
         """The children of a root keep their distances, which the IR has as constants."""
         nodes = self._setting.trees.nodes
         given: dict[Hashable, int] = {}
@@ -71,19 +72,19 @@ class Arena:
             if segment.node is not None and not segment.is_block
         ]
         for tree in {node.tree for node, _ in tops}:
-            spans = [(node.offset * spread, node.offset * spread + size) for node, size in tops if node.tree == tree]
+            spans = [(node.offset, node.offset + size) for node, size in tops if node.tree == tree]
             given["tree", tree] = end - min(spans)[0] // _ALIGNMENT * _ALIGNMENT
             end = _aligned(given["tree", tree] + max(stop for _, stop in spans))
         for segment, data in zip(launch.segments, segments, strict=True):
             node = None if segment.node is None else nodes[segment.node]
             if node and not segment.is_block:
-                self._places.append((given["tree", node.tree] + node.offset * spread, data.size))
+                self._places.append((given["tree", node.tree] + node.offset, data.size))
                 continue
             self._places.append((end, data.size))
             given |= {("block", node.id): end} if node else {}
             end = _aligned(end + data.size + (node.cell_size if node else 0))
         for (argument, is_gradient), array in launch.arrays.items():
-            given["array", argument, is_gradient] = self._places[array.segment][0] + array.offset * spread
+            given["array", argument, is_gradient] = self._places[array.segment][0] + array.offset
             given |= {("shape", argument, axis): extent for axis, extent in enumerate(array.shape)}
         return given, end
 
@@ -98,7 +99,20 @@ class Arena:
         return given.get(key, 0)
 
     def segments(self) -> list[Bytes]:
-        return [self._bytes[start : start + size].copy() for start, size in self._places]
+        return [live.copy() for live in self.live_segments()]
+
+    def live_segments(self) -> list[Bytes]:
+        return [self._bytes[start : start + size] for start, size in self._places]
+
+    @property
+    def shadowed_start(self) -> int:
+        return self._bytes.ctypes.data + runtime.SHADOWED
+
+    def planes(self) -> tuple[NDArray[np.float64], Bytes]:
+        """For every two shadowed bytes, the tangent of the float there, and its `runtime.Mark` bits."""
+        start = runtime.SHADOWED + self._span * (1 + runtime.SHADOW_BYTES)
+        marks = start + 4 * self._span
+        return self._bytes[start:marks].view(np.float64), self._bytes[marks : marks + self._span // 2]
 
     def returns(self) -> list[NDArray[Any]]:
         values: list[NDArray[Any]] = []

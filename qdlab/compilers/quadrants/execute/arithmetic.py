@@ -104,11 +104,7 @@ def _float(f: Function, name: str, *values: Number) -> Number:
 
 def _real(f: Function, value: Number) -> Number:
     default = F64 if f.setting.compiling.options.get("default_fp") == "f64" else F32
-    return value if value.scalar.is_float else convert(f, value, kept_as(f, default))
-
-
-def kept_as(f: Function, scalar: Scalar) -> Scalar:
-    return F64 if f.mode.wide and scalar.is_float else scalar
+    return value if value.scalar.is_float else convert(f, value, default)
 
 
 # ---- Two operands, of one type
@@ -241,6 +237,10 @@ def _first_set(f: Function, a: Number) -> Number:
     return f.number(I32, f"select {convert(f, a, U1)}, i32 {place}, i32 0")
 
 
+def unary(f: Function, name: str, a: Number) -> Number:
+    return _UNARY[name](f, a)
+
+
 def _reciprocal(f: Function, a: Number) -> Number:
     return _float(f, "fdiv", constant(a.scalar, 1), a)
 
@@ -268,12 +268,8 @@ _UNARY: Final[dict[str, Callable[[Function, Number], Number]]] = {
 }
 
 
-def _cast(f: Function, a: Number, to: Scalar) -> Number:
-    return convert(f, a, kept_as(f, to))
-
-
 def _reinterpret(f: Function, a: Number, to: Scalar) -> Number:
-    if a.scalar.bits != to.bits or kept_as(f, to) != to:
+    if a.scalar.bits != to.bits:
         raise CannotRun("it reinterprets bits as a type of another size")
     return f.number(to, f"bitcast {a} to {to.llvm}")
 
@@ -301,7 +297,7 @@ def _conversion(meaning: Callable[[Function, Number, Scalar], Number], f: Functi
 def _constant(f: Function, op: Op, text: str) -> Tensor:
     scalar, word = datatypes.parse(parts_of(op.form)[0]).scalar, text.removeprefix("const ")
     if scalar.is_float:
-        return Tensor((convert(f, constant(scalar, float(word)), kept_as(f, scalar)),))
+        return Tensor((constant(scalar, float(word)),))
     return Tensor((constant(scalar, word == "true" if word.isalpha() else int(word)),))
 
 
@@ -310,7 +306,7 @@ def _matrix(f: Function, op: Op, _: str) -> Tensor:
     printed = parts_of(op.form)[0]
     kind = datatypes.parse(printed) if printed else Type(lanes[0].scalar, (len(lanes),))
     shape = kind.shape if kind.lanes == len(lanes) else (len(lanes),)
-    return Tensor(tuple([_cast(f, lane, kind.scalar) for lane in lanes]), shape)
+    return Tensor(tuple([convert(f, lane, kind.scalar) for lane in lanes]), shape)
 
 
 def _random(f: Function, op: Op, _: str) -> Tensor:
@@ -320,7 +316,7 @@ def _random(f: Function, op: Op, _: str) -> Tensor:
         return Tensor((convert(f, bits, scalar),))
     digits = {16: 11, 32: 24, 64: 53}[scalar.bits]
     whole = convert(f, f.number(U64, f"lshr {bits}, {64 - digits}"), F64)
-    return Tensor((_cast(f, f.number(F64, f"fmul {whole}, {constant(F64, 2.0**-digits).text}"), scalar),))
+    return Tensor((convert(f, f.number(F64, f"fmul {whole}, {constant(F64, 2.0**-digits).text}"), scalar),))
 
 
 def _linearized(f: Function, op: Op, text: str) -> Tensor:
@@ -338,7 +334,7 @@ MEANINGS: Final[dict[str, Meaning]] = {
     **{name: partial(_each_lane, partial(_named, name)) for name in (*_SAME_TYPE, *_OWN_TYPES)},
     **{name: partial(_each_lane, meaning) for name, meaning in _UNARY.items()},
     "select": partial(_each_lane, _select),
-    "cast_value": partial(_conversion, _cast),
+    "cast_value": partial(_conversion, convert),
     "cast_bits": partial(_conversion, _reinterpret),
     "const": _constant,
     "matrix": _matrix,

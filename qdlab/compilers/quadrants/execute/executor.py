@@ -14,6 +14,7 @@ from qdlab.compilers.quadrants.execute import lowering, memory, runtime
 from qdlab.compilers.quadrants.execute.arena import Arena, scalar_of
 from qdlab.compilers.quadrants.execute.control import Unsupported
 from qdlab.compilers.quadrants.execute.datatypes import NUMBERED
+from qdlab.compilers.quadrants.execute.derivatives import Derivatives
 from qdlab.compilers.quadrants.execute.faults import Faults
 from qdlab.compilers.quadrants.execute.function import Mode, Setting
 from qdlab.compilers.quadrants.execute.memory import Contents, Recorded
@@ -44,16 +45,16 @@ class KernelExecutor:
         self._replays: dict[tuple[int, str], Values | None] = {}
         steps = recording.kernel.steps
         # The first lowered IR still has untyped statements.
-        self.typed = [step.number for step in steps if step.language == LANGUAGE][1:]
+        self._typed = [step.number for step in steps if step.language == LANGUAGE][1:]
         self._clamped_at = self._first_step("handle_external_ptr_boundary")
         self._offloaded_at = self._first_step("offload")
         differentiated = self._first_step("auto_diff") if self._compiling.autodiff in ("reverse", "forward") else 0
-        has_floats = bool(self.typed) and any(
-            "<f" in op.form.text or " f" in op.form.text[:30] for op in steps[self.typed[0]].ops
+        has_floats = bool(self._typed) and any(
+            "<f" in op.form.text or " f" in op.form.text[:30] for op in steps[self._typed[0]].ops
         )
         self.subject = Subject(
             launches=list(recording.records),
-            steps=[number for number in self.typed if number >= differentiated],
+            steps=[number for number in self._typed if number >= differentiated],
             fast_math=self._setting.fast_math and has_floats,
             fast_math_passes=_FAST_MATH_PASSES,
             invented_inputs=self._compiling.invented,
@@ -63,6 +64,7 @@ class KernelExecutor:
             main=recording.main,
             serially=remedies.ONE_THREAD,
             diverging=self._diverging,
+            derive=Derivatives(recording, self._typed, differentiated, self.execute).check if differentiated else None,
         )
 
     def close(self) -> None:
@@ -125,13 +127,22 @@ class KernelExecutor:
         except (cpu.MachineError, OSError, MemoryError) as error:
             raise CannotRun(f"step {step.number} could not be executed ({str(error)[:200]})") from None
 
-    def execute(self, step: Step, launch: int, variation: Variation, mode: Mode, *, strict: bool = False) -> Arena:
-        """Leaves the results in the arena."""
+    def execute(
+        self,
+        step: Step,
+        launch: int,
+        variation: Variation,
+        mode: Mode,
+        *,
+        strict: bool = False,
+        ready: Callable[[Arena], None] | None = None,
+    ) -> Arena:
+        """Leaves the results in the arena. `ready` is called when the launch has been set out there."""
         mode = mode._replace(blurred=variation.jitter > 0, clamps=step.number < self._clamped_at)
         state = {
             "fuel": _ALL_FUEL if variation.most_work is None else variation.most_work,
             "order": variation.order,
-            "races": self._watches_races(step),
+            "races": not mode.dual and self._watches_races(step),
             "strict": strict,
             "junk": variation.poison,
             "jitter": variation.jitter,
@@ -146,6 +157,8 @@ class KernelExecutor:
                     step, mode, lambda text: self._machine.load(text, self._deadline - time.monotonic())
                 )
             self._arena.prepare(before, self._recorded.before(before), state)
+            if ready:
+                ready(self._arena)
             self._machine.call(self._entries[step.number, mode], self._deadline - time.monotonic())
         return self._arena
 
@@ -157,7 +170,7 @@ class KernelExecutor:
     @cached_property
     def _has_lone_thread_task(self) -> bool:
         """A serialized range loop becomes a serial task. A serialized struct loop's task does not print its one thread."""
-        steps, first = self._recording.steps, self._recording.kernel.steps[self.typed[0]]
+        steps, first = self._recording.steps, self._recording.kernel.steps[self._typed[0]]
         loops = [op for op in first.ops if op.id in steps.serial_loops and op.parent == NOWHERE]
         return any(op.form.kind != "for" for op in loops)
 

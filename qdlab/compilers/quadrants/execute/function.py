@@ -4,7 +4,7 @@ import struct
 from collections.abc import Callable, Generator, Hashable, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import Final, NamedTuple, TypeVar
+from typing import Final, Literal, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -82,8 +82,8 @@ class Mode(NamedTuple):
     """`boundary="clamp"` is still implicit."""
     digests: bool = False
     """Each operation keeps a sum of the values that it has seen."""
-    wide: bool = False
-    """Every float is computed and kept in 64 bits, as differences need."""
+    dual: Literal["forward", "reverse"] | None = None
+    """Every float carries its derivative, for checking this kind of autodiff."""
 
 
 class Loop(NamedTuple):
@@ -109,6 +109,7 @@ class Function:
             for operand in op.operands:
                 self.users.setdefault(operand, []).append(op)
         self.values: Final[dict[int, object]] = {}
+        self.tangents: Final[dict[int, object]] = {}
         self.loops: Final[list[Loop]] = []
         self.serial_loops: frozenset[int] = frozenset()
         self.variables_end = 0

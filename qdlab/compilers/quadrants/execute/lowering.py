@@ -6,13 +6,14 @@ from contextlib import ExitStack
 from typing import Final
 
 from qdlab.compilers.adapter import CannotRun
-from qdlab.compilers.quadrants.execute import arithmetic, control, runtime, storage, trees
+from qdlab.compilers.quadrants.execute import arithmetic, control, duals, runtime, storage, trees
 from qdlab.compilers.quadrants.execute.function import Function, Loop, Mode, Setting
 from qdlab.compilers.quadrants.steps import Steps
 from qdlab.ir.model import NOWHERE, Form, Op, Role
 from qdlab.trace import Step
 
 _MEANINGS: Final = arithmetic.MEANINGS | storage.MEANINGS | trees.MEANINGS | control.MEANINGS
+_DUAL_MEANINGS: Final = duals.extended(_MEANINGS)
 _ANCHORED: Final = Role.LOOP | Role.BRANCH | Role.READS | Role.WRITES | Role.RETURN
 _EFFECTS: Final = ("alloca", "rand", "print", "assert", "activate", "deactivate", "allocate", "is_active", "length")
 HOST_LOOP: Final = -2
@@ -73,6 +74,9 @@ class Lowering:
             self._in_host_loops(body, statements, placed, lambda op: body.do(f"call void @{names[op.id]}(ptr %arena)"))
         else:
             body = self._function(mode, ops)
+            if mode.dual == "reverse":  # undo `reverse_segments`, which allows only loops and their bounds, or no loop
+                loops = [op for op in statements if op.form.kind in ("for", "struct for")]
+                statements = [op for op in statements if op not in loops] + loops[::-1]
             self._in_host_loops(body, statements, placed, lambda op: control.lower(body, op))
         entry = self._function(mode, ())
         for callee in ("qd.start", f"{name}.body", "qd.finish"):
@@ -82,7 +86,7 @@ class Lowering:
         return name
 
     def _function(self, mode: Mode, ops: Sequence[Op]) -> Function:
-        f = Function(self._setting, mode, ops, _MEANINGS)
+        f = Function(self._setting, mode, ops, _DUAL_MEANINGS if mode.dual else _MEANINGS)
         f.serial_loops = frozenset(self._steps.serial_loops)
         return f
 

@@ -3,7 +3,7 @@
 import math
 import mmap
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, Final
 
@@ -18,6 +18,7 @@ from qdlab.compilers.quadrants.recording import Recording
 from qdlab.trace import Array, Launch, Value
 
 Bytes = NDArray[np.uint8]
+_Read = Callable[[Bytes, str], NDArray[Any]]
 RETURNED: Final = "return value"
 PRINTED: Final = "printed"
 _MOST_KEPT_LAUNCHES: Final = 8
@@ -52,6 +53,19 @@ def field_of(compiling: Compiling, place: int) -> FieldName:
     )
 
 
+def _typed(raw: Bytes, dtype: str) -> NDArray[Any]:
+    return raw.view(dtype)
+
+
+def _named(pairs: Sequence[tuple[str, NDArray[Any]]]) -> Values:
+    values: Values = {}
+    for name, value in pairs:
+        while name in values:
+            name += "'"
+        values[name] = value
+    return values
+
+
 class Contents:
     """One launch's memory at one moment."""
 
@@ -62,27 +76,34 @@ class Contents:
 
     def values(self) -> Values:
         """Under the user's names, and with the user's order of axes. They share the segments' bytes where they can."""
-        values: Values = {}
-        for name, value in (*self._arrays(), *self._fields(), *self._activity()):
-            while name in values:
-                name += "'"
-            values[name] = value
-        return values
+        return _named([*self._arrays(_typed), *self._fields(_typed), *self._activity()])
 
-    def _arrays(self) -> Iterator[tuple[str, NDArray[Any]]]:
+    def addresses(self, origin: int) -> Values:
+        """In place of each element of `values`, where its bytes are in our own memory, counted from `origin`."""
+
+        def locate(raw: Bytes, dtype: str) -> NDArray[Any]:
+            typed = raw.view(dtype)
+            steps = (
+                grid * stride for grid, stride in zip(np.indices(typed.shape, sparse=True), typed.strides, strict=True)
+            )
+            return np.asarray(sum(steps) + (typed.ctypes.data - origin))
+
+        return _named([*self._arrays(locate), *self._fields(locate)])
+
+    def _arrays(self, read: _Read) -> Iterator[tuple[str, NDArray[Any]]]:
         for (argument, is_gradient), array in self._launch.arrays.items():
             printed = self._compiling.parameters[argument].type
             scalar = SCALARS[re.findall(r"\b[iuf]\d+\b", printed)[0]]
             element = tuple(map(int, re.findall(r"\d+", "".join(re.findall(r"\((.*?)\)", printed)))))
-            flat = self._segments[array.segment][array.offset : array.offset + array.size].view(scalar.dtype)
+            flat = read(self._segments[array.segment][array.offset : array.offset + array.size], scalar.dtype)
             shapes = [shape for shape in (array.shape + element, array.shape) if math.prod(shape) == flat.size]
             yield array_name(self._compiling, argument, is_gradient), flat.reshape(shapes[0] if shapes else -1)
 
-    def _fields(self) -> Iterator[tuple[str, NDArray[Any]]]:
+    def _fields(self, read: _Read) -> Iterator[tuple[str, NDArray[Any]]]:
         nodes = self._compiling.nodes
         for field in dict.fromkeys(field_of(self._compiling, at) for at, node in nodes.items() if node.kind == "place"):
             places = [nodes[place] for place in field.places]
-            lanes = [self._by_axis(each, self._containers(each).view(SCALARS[each.dtype].dtype)) for each in places]
+            lanes = [self._by_axis(each, read(self._containers(each), SCALARS[each.dtype].dtype)) for each in places]
             if field.axes:
                 lanes = [lane.transpose(np.argsort(field.axes)) for lane in lanes]
             whole = (

@@ -402,6 +402,59 @@ define double @sum_error(double %a, double %b, double %sum) {
   ret double %error
 }
 
+; ---- Tangents of the floats in shared memory, for dual numbers.
+
+define internal ptr @plane(i64 %address, i64 %start, i64 %size) {
+  %span = load i64, ptr @span
+  %spans = add i64 %start, $SHADOW_BYTES
+  %before = mul i64 %span, %spans
+  %within = sub i64 %address, $SHADOWED
+  %element = lshr i64 %within, 1
+  %offset = mul i64 %element, %size
+  %past = add i64 %before, %offset
+  %place = add i64 %past, $SHADOWED
+  %pointer = call ptr @at(i64 %place)
+  ret ptr %pointer
+}
+
+; Marks an access. Reverse mode is wrong if the element already has one of the marks in `%forbidden`.
+define ptr @tangent_of(i64 %address, i1 %inside, i8 %mark, i8 %forbidden, i64 %op) {
+  store i64 0, ptr @scratch
+  br i1 %inside, label %good, label %none
+good:
+  %marks = call ptr @plane(i64 %address, i64 5, i64 1)
+  %old = load i8, ptr %marks
+  %new = or i8 %old, %mark
+  store i8 %new, ptr %marks
+  %clash = and i8 %old, %forbidden
+  %broken = icmp ne i8 %clash, 0
+  call void @remember(ptr @overwrite, i1 %broken, i64 %op)
+  %differentiable = trunc i8 %old to i1
+  br i1 %differentiable, label %has_one, label %none
+has_one:
+  %tangent = call ptr @plane(i64 %address, i64 1, i64 8)
+  ret ptr %tangent
+none:
+  ret ptr @scratch
+}
+
+; What does not vary adds nothing, even where the slope is infinite.
+define double @chain(double %tangent, double %slope) {
+  %still = fcmp oeq double %tangent, 0.0
+  %product = fmul double %tangent, %slope
+  %result = select i1 %still, double 0.0, double %product
+  ret double %result
+}
+
+; The function has two slopes if `%a` equals `%b` and their tangents differ.
+define void @note_kink(double %a, double %b, double %a_tangent, double %b_tangent, i64 %op) {
+  %meet = fcmp ueq double %a, %b
+  %part = fcmp une double %a_tangent, %b_tangent
+  %kink = and i1 %meet, %part
+  call void @remember(ptr @kink, i1 %kink, i64 %op)
+  ret void
+}
+
 ; ---- Powers with a whole exponent, by squaring, as `demote_operations` has them.
 
 define i64 @integer_power(i64 %base, i64 %exponent) {

@@ -12,7 +12,7 @@ STATE: Final = (
     "fuel", "order", "races", "strict", "junk", "jitter", "noise", "own_streams", "span", "stamps",
     # Read after it. From `overlap` on, each is an operation's identity plus one, or 0.
     "fault", "fault_op", "first_iteration", "second_iteration", "first_access", "shown",
-    "overlap", "ordered", "drew", "poison", "customary_poison", "tie",
+    "overlap", "ordered", "drew", "poison", "customary_poison", "tie", "kink", "overwrite",
     # The runtime's own.
     "me", "own_stream", "heap_used", "scratch",
 )  # fmt: skip
@@ -37,6 +37,14 @@ VARIABLES_SIZE: Final = 1 << 20
 DATA: Final = VARIABLES + VARIABLES_SIZE
 SHADOW_BYTES: Final = 24
 """For each shadowed byte. Only the pages that a parallel loop touches cost memory."""
+TANGENT_BYTES: Final = 5
+"""After the shadow: an f64 for every two bytes, and then a byte of marks for each of those."""
+
+
+class Mark(IntEnum):
+    DIFFERENTIABLE = 1
+    READ = 2
+    WRITTEN = 4
 
 
 class Trap(IntEnum):

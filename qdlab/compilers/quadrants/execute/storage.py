@@ -5,7 +5,7 @@ from typing import Final, NamedTuple
 
 from qdlab.compilers.adapter import CannotRun
 from qdlab.compilers.quadrants.execute import datatypes, pointers, runtime, trees
-from qdlab.compilers.quadrants.execute.arithmetic import binary, bits_of, convert, index_of, kept_as
+from qdlab.compilers.quadrants.execute.arithmetic import binary, bits_of, index_of
 from qdlab.compilers.quadrants.execute.datatypes import I32, I64, NUMBERED, Type
 from qdlab.compilers.quadrants.execute.function import Function, Meaning, Number, Tensor, constant
 from qdlab.compilers.quadrants.execute.pointers import Index, Pointer
@@ -32,12 +32,11 @@ def _numbers(text: str) -> tuple[int, ...]:
     return tuple(map(int, re.findall(r"\d+", text)))
 
 
-def _type_of(f: Function, op: Op) -> Type:
-    kind = datatypes.parse(parts_of(op.form)[0])
-    return Type(kept_as(f, kind.scalar), kind.shape)
+def _type_of(op: Op) -> Type:
+    return datatypes.parse(parts_of(op.form)[0])
 
 
-def _pointer(f: Function, op: Op, *, writes: bool) -> Pointer:
+def pointer_of(f: Function, op: Op, *, writes: bool) -> Pointer:
     element = f.values.get(op.operands[0])
     return (
         trees.pointer_to(f, element, writes=writes) if isinstance(element, trees.Element) else f.operand(op, 0, Pointer)
@@ -55,10 +54,10 @@ def _scratch(f: Function, area: int, offset: int, kind: Type) -> Pointer:
 
 
 def _alloca(f: Function, op: Op, text: str) -> Pointer:
-    kind = _type_of(f, op)
+    kind = _type_of(op)
     if "shared" in text:
         raise CannotRun("it is shared by a block of GPU threads")
-    if op.parent != NOWHERE:
+    if op.parent != NOWHERE or f.mode.dual:
         pointer = Pointer(kind, "private", f.variable(f"[{kind.size} x i8]"))
         pointers.clear(f, pointer.address, kind.size)
         return pointer
@@ -73,7 +72,7 @@ def temporary(f: Function, offset: int, kind: Type) -> Pointer:
 
 
 def _thread_local(f: Function, op: Op, text: str) -> Pointer:
-    kind, offset = _type_of(f, op), _numbers(text)[0]
+    kind, offset = _type_of(op), _numbers(text)[0]
     if offset + kind.size > _THREAD_LOCAL_BYTES:
         raise CannotRun("its thread-local storage is too large")
     storage = f.once(f"alloca [{_THREAD_LOCAL_BYTES} x i8], align 8")
@@ -83,37 +82,36 @@ def _thread_local(f: Function, op: Op, text: str) -> Pointer:
 def _shift(f: Function, op: Op, _: str) -> Pointer:
     """The offset counts elements if the origin points to a tensor, and bytes if it points to a scalar."""
     # `lower_access` walks the tree here and not at the store, so this is where a sparse cell becomes active.
-    origin, offset = _pointer(f, op, writes=f.is_written(op.operands[0])), index_of(f, op, 1)
+    origin, offset = pointer_of(f, op, writes=f.is_written(op.operands[0])), index_of(f, op, 1)
     if origin.type.shape:
         index = Index(offset, str(origin.type.lanes))
         return pointers.moved(f, origin, f.multiply(offset, origin.type.scalar.size), f.below(*index), index)
     if origin.space == "private":
         return pointers.moved(f, origin, "0", f.below(offset, 1), Index(offset, "1"))
-    spread = 2 if f.mode.wide else 1
     if (components := trees.component_stride(f, origin.place)) is None:
-        within = f.add(f.add(origin.address, f.multiply(offset, spread)), -runtime.SHADOWED)
-        return pointers.moved(f, origin, f.multiply(offset, spread), f.below(within, f.given("span")))
+        within = f.add(f.add(origin.address, offset), -runtime.SHADOWED)
+        return pointers.moved(f, origin, offset, f.below(within, f.given("span")))
     index = Index(f.let(f"sdiv i64 {offset}, {components[0]}"), str(components[1]))
-    return pointers.moved(f, origin, f.multiply(offset, spread), f.below(*index), index)
+    return pointers.moved(f, origin, offset, f.below(*index), index)
 
 
 def _load(f: Function, op: Op, _: str) -> Tensor:
-    return pointers.load(f, _pointer(f, op, writes=False))
+    return pointers.load(f, pointer_of(f, op, writes=False))
 
 
 def _store(f: Function, op: Op, _: str) -> None:
-    pointers.store(f, _pointer(f, op, writes=True), f.operand(op, 1, Tensor))
+    pointers.store(f, pointer_of(f, op, writes=True), f.operand(op, 1, Tensor))
 
 
 def _atomic(f: Function, op: Op, text: str) -> Tensor:
     name = text.removeprefix("atomic ").partition("(")[0]
     if name not in ("add", "sub", "mul", "min", "max", "bit_and", "bit_or", "bit_xor", "xchg"):
         raise CannotRun("the compiler does not print all of its operands")
-    shows = name == "xchg" or _matters(f, op.id)
-    return pointers.update(f, _pointer(f, op, writes=True), name, f.operand(op, 1, Tensor), order_shows=shows)
+    shows = name == "xchg" or is_used(f, op.id)
+    return pointers.update(f, pointer_of(f, op, writes=True), name, f.operand(op, 1, Tensor), order_shows=shows)
 
 
-def _matters(f: Function, value: int) -> bool:
+def is_used(f: Function, value: int) -> bool:
     """The front end keeps the result of `qd.atomic_add(...)` in a variable, even if nothing reads that."""
 
     def is_read(variable: int) -> bool:
@@ -132,7 +130,7 @@ def _scalar_argument(f: Function, op: Op, path: tuple[int, ...]) -> Tensor | Arg
     kind = datatypes.parse(printed)
     paths = [(*path, lane) for lane in range(kind.lanes)] if kind.shape else [path]
     lanes = [pointers.read(f, kind.scalar, f.slot("scalar", each, kind.scalar.name)) for each in paths]
-    return Tensor(tuple([convert(f, lane, kept_as(f, kind.scalar)) for lane in lanes]), kind.shape)
+    return Tensor(tuple(lanes), kind.shape)
 
 
 def _get_element(f: Function, op: Op, text: str) -> Tensor | Argument:
@@ -149,7 +147,7 @@ def _external_pointer(f: Function, op: Op, text: str) -> Pointer:
     parameter = f.setting.compiling.parameters[argument]
     element = _numbers(text.partition("]")[2])
     printed = parts_of(op.form)[0]
-    scalar = kept_as(f, datatypes.parse(printed or parameter.type).scalar)
+    scalar = datatypes.parse(printed or parameter.type).scalar
     # `scalarize` appends the indices within an element, and makes this a pointer to a scalar.
     whole = printed is not None and "Tensor" in printed
     count = len(op.operands) - 1
@@ -195,7 +193,7 @@ def _new_entry(f: Function, stack: Stack, below: str | None) -> None:
 
 
 def _new_stack(f: Function, op: Op, _: str) -> Stack:
-    stack = Stack(f.variable("ptr"), _type_of(f, op))
+    stack = Stack(f.variable("ptr"), _type_of(op))
     _new_entry(f, stack, None)  # popping an empty stack leaves it empty
     return stack
 
@@ -232,7 +230,7 @@ def _accumulate(f: Function, op: Op, _: str) -> None:
 
 MEANINGS: Final[dict[str, Meaning]] = {
     "alloca": _alloca,
-    "global tmp var": lambda f, op, text: temporary(f, _numbers(text)[0], _type_of(f, op)),
+    "global tmp var": lambda f, op, text: temporary(f, _numbers(text)[0], _type_of(op)),
     "thread local ptr": _thread_local,
     "shift ptr": _shift,
     "local load": _load,

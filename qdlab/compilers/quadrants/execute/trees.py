@@ -8,7 +8,7 @@ from typing import Final
 from qdlab.compilers.adapter import CannotRun
 from qdlab.compilers.quadrants import layout
 from qdlab.compilers.quadrants.execute import datatypes, pointers
-from qdlab.compilers.quadrants.execute.arithmetic import convert, index_of, kept_as
+from qdlab.compilers.quadrants.execute.arithmetic import convert, index_of
 from qdlab.compilers.quadrants.execute.datatypes import I32, I64, U1, Type
 from qdlab.compilers.quadrants.execute.function import Function, Meaning, Number, Tensor
 from qdlab.compilers.quadrants.execute.pointers import Index, Pointer
@@ -54,12 +54,7 @@ def root(f: Function, tree: int) -> Spot:
 
 
 def child(f: Function, cell: Spot, node: Node) -> Spot:
-    return replace(cell, node=node, address=f.add(cell.address, node.offset * _spread(f)))
-
-
-def _spread(f: Function) -> int:
-    """Wide runs have all offsets doubled, which leaves room for an f64 in the place of each f32."""
-    return 2 if f.mode.wide else 1
+    return replace(cell, node=node, address=f.add(cell.address, node.offset))
 
 
 def _flag(f: Function, container: Spot, index: str) -> tuple[str, str]:
@@ -121,7 +116,7 @@ def lookup(f: Function, container: Spot, index: str, *, activate: bool) -> Spot:
     if any(each.kind in layout.INDIRECT for each in (node, *trees.descendants(node))):
         number = f.add(f.multiply(container.number, trees.cells(node)), index)
     if node.kind not in layout.INDIRECT:
-        address = f.add(container.address, f.multiply(index, node.cell_size * _spread(f)))
+        address = f.add(container.address, f.multiply(index, node.cell_size))
         return replace(container, address=address, number=number)
     # An inactive cell leads to the node's "ambient" cell of zeros, which follows its block.
     chosen = f.let(f"select i1 {is_active(f, container, index)}, i64 {number}, i64 {trees.total(node)}")
@@ -184,19 +179,18 @@ def is_listed(f: Function, node: Node, turn: str) -> str:
 # ---- Statements
 
 
-def _value_type(f: Function, op: Op, node: Node) -> Type | None:
+def _value_type(op: Op, node: Node) -> Type | None:
     """A pointer to a place covers its neighbours too, if it is printed as pointing to a tensor."""
     if node.kind != "place":
         return None
     printed = parts_of(op.form)[0] or ""
-    kind = datatypes.parse(printed if "Tensor" in printed else node.dtype)
-    return Type(kept_as(f, kind.scalar), kind.shape)
+    return datatypes.parse(printed if "Tensor" in printed else node.dtype)
 
 
 def _global_pointer(f: Function, op: Op, text: str) -> Element:
     node = node_named(f, text)
     indices = [Index(index_of(f, op, at), str(node.extents[at][1])) for at in range(len(op.operands))]
-    element = Element(node, _value_type(f, op, node), tuple(indices), text.endswith("true"))
+    element = Element(node, _value_type(op, node), tuple(indices), text.endswith("true"))
     # The statement itself activates the cell (`statements.h`). Until `flag_access`, those for reads say so too.
     if element.activates and f.setting.trees.is_sparse(node) and op.id in f.setting.written and f.is_written(op.id):
         with f.when(pointers.checked(f, element.indices)):
@@ -213,7 +207,7 @@ def _lookup(f: Function, op: Op, text: str) -> Spot:
 
 def _get_child(f: Function, op: Op, text: str) -> Spot | Pointer:
     node = node_named(f, text.partition("->")[2])
-    spot, kind = child(f, f.operand(op, 0, Spot), node), _value_type(f, op, node)
+    spot, kind = child(f, f.operand(op, 0, Spot), node), _value_type(op, node)
     return spot if kind is None else Pointer(kind, "shared", spot.address, spot.inside, spot.indices, node.id)
 
 

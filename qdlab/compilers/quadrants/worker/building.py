@@ -15,6 +15,7 @@ class Build:
     level_marks: list[tuple[int, int]] = field(default_factory=list[tuple[int, int]])
     serial_loops: list[int] = field(default_factory=list[int])
     never_activated: list[int] = field(default_factory=list[int])
+    stops_gradients: bool = False
     loops: int = 0
     number: int | None = None
     """Its place among the captured kernels, once it is one."""
@@ -31,6 +32,7 @@ class Builds:
         wrap(core.ASTBuilder, "set_graph_do_while_level_id", self._level)
         wrap(core.ASTBuilder, "strictly_serialize", self._serialize)
         wrap(core.KernelCxx, "no_activate", self._no_activate)
+        wrap(core.ASTBuilder, "stop_grad", self._stop_gradient)
         for loop in ("range_for", "struct_for_on_snode", "struct_for_on_external_tensor", "mesh_for"):
             wrap(core.ASTBuilder, f"begin_frontend_{loop}", self._loop)
 
@@ -77,6 +79,10 @@ class Builds:
     def _no_activate(self, original: Callable[..., Any], kernel: Any, node: Any) -> Any:
         self._current.never_activated.append(node.id)
         return original(kernel, node)
+
+    def _stop_gradient(self, original: Callable[..., Any], *arguments: Any) -> Any:
+        self._current.stops_gradients = True
+        return original(*arguments)
 
     def _loop(self, original: Callable[..., Any], *arguments: Any) -> Any:
         self._current.loops += self._in_kernel()

@@ -182,6 +182,7 @@ class Hooks:
             serial_loops=call.build.serial_loops,
             threads_chosen=config.cpu_max_num_threads != self._all_threads,
             never_activated=call.build.never_activated,
+            stops_gradients=call.build.stops_gradients,
             unrecordable=unrecordable,
             invented=self.inventing,
         )

@@ -1,0 +1,136 @@
+"""Run Quadrants' own tests under qdlab on the CPU, and report the verdicts.
+
+    python tests/benchmarks/upstream.py CHECKOUT RESULTS --quadrants 1.3.0 [--per-file 8] [--only PATTERN]
+
+CHECKOUT is a clone of github.com/Genesis-Embodied-AI/quadrants at the release's tag. Each test file's result is kept
+in the folder RESULTS, so an interrupted run goes on where it stopped. A test that fails is run again without qdlab.
+"""
+
+import argparse
+import collections
+import json
+import os
+import random
+import re
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+from xml.etree import ElementTree
+
+from qdlab.compilers.quadrants import releases
+
+ACCUSATIONS = ("miscompiled", "backend", "user-error", "imprecise")
+PYTEST = ["-q", "-p", "no:cacheprovider", "-p", "no:hypothesispytest", "-o", "addopts=", "--tb=line"]
+
+
+class Suite:
+    def __init__(self, checkout, release):
+        self.checkout, self.release = checkout, release
+        self.environment = os.environ | {"QD_WANTED_ARCHS": "cpu", "QD_OFFLINE_CACHE": "0"}
+        self.plain = self.environment | {"PYTHONPATH": releases.folder_for(release, print) or ""}
+
+    def run(self, command, environment, timeout):
+        return subprocess.run(
+            [sys.executable, *command], cwd=self.checkout, env=environment, text=True, capture_output=True,
+            timeout=timeout, stdin=subprocess.DEVNULL,
+        )  # fmt: skip
+
+    def collect(self):
+        listed = self.run(["-m", "pytest", *PYTEST, "--collect-only", "--rootdir=.", "tests/python"], self.plain, 900)
+        tests = collections.defaultdict(list)
+        for line in listed.stdout.splitlines():
+            if re.match(r"tests/\S+\.py::", line):
+                tests[line.partition("::")[0]].append(line)
+        return tests
+
+    def outcomes(self, start, tests, environment):
+        """Which of the tests pass, and the command's output."""
+        with tempfile.TemporaryDirectory() as folder:
+            report = Path(folder, "report.xml")
+            done = self.run([*start, *PYTEST, "--rootdir=.", f"--junitxml={report}", *tests], environment, 1500)
+            cases = ElementTree.parse(report).iter("testcase") if report.exists() else ()
+            fine = {case.get("name") for case in cases if case.find("failure") is None and case.find("error") is None}
+        return {test for test in tests if test.rpartition("::")[2] in fine}, done.stdout
+
+    def judge(self, tests):
+        start = ["-m", "qdlab", "-m", "pytest", "--quadrants", self.release, "--json", "--timeout", "120", "--"]
+        passed, output = self.outcomes(start, tests, self.environment)
+        failed = [test for test in tests if test not in passed]
+        broken = self.outcomes(["-m", "pytest"], failed, self.plain)[0] if failed else set()
+        summary = json.loads(output) if output.startswith("{") else {"kernels": [], "message": "qdlab itself failed"}
+        return {
+            "tests": len(tests),
+            "broken": sorted(broken),
+            "message": summary["message"],
+            "kernels": summary["kernels"],
+        }
+
+
+def sample(tests, most):
+    """As many different test functions as fit, each with seeded parameters."""
+    shuffled = random.Random(0).sample(tests, len(tests))
+    turns = collections.Counter()
+    ranked = []
+    for test in shuffled:
+        turns[function := test.partition("[")[0]] += 1
+        ranked.append((turns[function], test))
+    chosen = {test for _, test in sorted(ranked, key=lambda pair: pair[0])[:most]}
+    return [test for test in tests if test in chosen]
+
+
+def report(results):
+    kernels = [(file, kernel) for file, result in results.items() for kernel in result["kernels"]]
+    launched = [(file, kernel) for file, kernel in kernels if kernel["verdict"] != "rejected"]
+    verdicts = collections.Counter(kernel["verdict"] for _, kernel in launched)
+    print(f"{len(results)} files, {sum(result['tests'] for result in results.values())} tests, {len(launched)} kernels")
+    print(f"decided: {1 - verdicts['undecided'] / max(len(launched), 1):.1%} {dict(verdicts)}")
+    print("\nUndecided, by reason:")
+    reasons = collections.Counter(
+        re.sub(
+            r"(`\w+)[^`]*`| at line \d+( of \S+?(?=[.,]? |\.$))?| \(S\d+\)",
+            lambda m: f"{m[1]}`" if m[1] else "",
+            kernel["message"],
+        )
+        for _, kernel in launched
+        if kernel["verdict"] == "undecided"
+    )
+    for reason, count in reasons.most_common():
+        print(f"{count:5}  {reason.removeprefix('qdlab cannot judge it: ')}")
+    print("\nAccusations:")
+    for file, kernel in launched:
+        if kernel["verdict"] in ACCUSATIONS:
+            print(f"{file} {kernel['name']}: {kernel['verdict']}: {kernel['message']}")
+    print("\nTests that pass only without qdlab:")
+    for result in results.values():
+        if result["broken"]:
+            print(*result["broken"], f"  ({result['message'][:200]})", sep="\n")
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("checkout", type=Path)
+    parser.add_argument("results", type=Path)
+    parser.add_argument("--quadrants", required=True)
+    parser.add_argument("--per-file", type=int, help="a seeded sample of at most this many tests from each file")
+    parser.add_argument("--only", default="", help="only the files whose path matches this")
+    parser.add_argument("--report", action="store_true", help="report what has been run, and run no more")
+    options = parser.parse_args()
+    options.results.mkdir(parents=True, exist_ok=True)
+    suite, index = Suite(options.checkout, options.quadrants), options.results / "tests.index"
+    if not index.exists():
+        index.write_text(json.dumps(suite.collect()))
+    results = {}
+    for file, tests in json.loads(index.read_text()).items():
+        kept = options.results / f"{file.removeprefix('tests/python/').replace('/', '-')}.json"
+        if re.search(options.only, file) and not kept.exists() and not options.report:
+            print(file, flush=True)
+            kept.with_suffix(".part").write_text(json.dumps(suite.judge(sample(tests, options.per_file))))
+            kept.with_suffix(".part").replace(kept)
+        if re.search(options.only, file) and kept.exists():
+            results[kept.stem] = json.loads(kept.read_text())
+    report(results)
+
+
+if __name__ == "__main__":
+    main()
