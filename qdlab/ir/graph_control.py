@@ -34,7 +34,7 @@ def control_graph(scene: Scene, focus: int | None = None) -> Graph:
         blocks, edges, closed = walk.blocks, walk.edges, walk.closed
     nodes = [_node(scene, block, closed, focus) for block in blocks]
     centre = next((block[0].id for block in blocks if any(op.id == focus for op in block)), None)
-    note = f"{len(closed):,} region(s) are closed." if closed else ""
+    note = f"Closed regions: {len(closed):,}." if closed else ""
     return folded(Graph(nodes, edges, note), centre, "blocks")
 
 

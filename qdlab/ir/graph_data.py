@@ -32,7 +32,7 @@ def data_graph(scene: Scene, focus: int) -> Graph:
     for identity in kept:
         kind = scene.kinds.get(identity)
         beyond = sum(other not in kept for other in (*operands[identity], *users[identity]))
-        lines = (scene.line(ops[identity]), *([f"  … {beyond:,} more link(s)"] if beyond else []))
+        lines = (scene.line(ops[identity]), *([f"  … {beyond:,} more link{'s' * (beyond > 1)}"] if beyond else []))
         mark = kind if kind in ("removed", "added", None) else "changed"
         nodes.append(Node(identity, lines, identity, mark, opens=identity if beyond and identity != focus else None))
     edges = [Edge(tail, head, mark=mark) for (tail, head), mark in links.items() if tail in kept and head in kept]

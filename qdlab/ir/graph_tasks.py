@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import pairwise
 from typing import Protocol
 
 from qdlab.ir.graphs import Body, Edge, Graph, Node, Scene, clipped, folded, size_text
@@ -63,7 +64,7 @@ def _tasks(body: Body) -> list[_Task]:
 
 
 def _edges(tasks: list[_Task], loops: Sequence[Loop], aliases: Mapping[str, str]) -> list[Edge]:
-    edges = [Edge(earlier.op.id, later.op.id) for earlier, later in zip(tasks, tasks[1:], strict=False)]
+    edges = [Edge(earlier.op.id, later.op.id) for earlier, later in pairwise(tasks)]
     spans: dict[int, tuple[int, int]] = {}
     writer: dict[str, int] = {}
     for task in tasks:

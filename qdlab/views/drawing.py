@@ -86,11 +86,11 @@ def saved(trace: Trace, *, every_step: bool = False) -> list[Saved]:
     by_urgency = sorted(enumerate(trace.kernels), key=lambda each: WORST_FIRST.index(each[1].verdict))
     kernels = [(at, kernel) for at, kernel in by_urgency if kernel.steps][:_KERNELS_WITH_SAVED_GRAPHS]
     for at, kernel in kernels:
-        opening = kernel.steps[kernel.guilty or 0]
+        opening = kernel.steps[excerpt.opening(kernel)]
         tasks = step_with_tasks(kernel, opening)
         if tasks:
             found.append(draw(trace, at, tasks.number, "tasks"))
-        if kernel.guilty is not None or not tasks:
+        if opening.number or kernel.guilty is not None or not tasks:
             found += _of_step(trace, at, opening, 3)
     lines = 0
     for at, kernel in kernels if every_step else ():
@@ -116,7 +116,7 @@ def _of_step(trace: Trace, at: int, step: Step, values: int) -> list[Saved]:
 
 def _telling(kernel: Kernel, step: Step, scene: Scene) -> list[int]:
     """The values that say most about what a step did."""
-    return list(kernel.evidence if step.number == kernel.guilty and kernel.evidence else scene.kinds)
+    return list(kernel.evidence if step.number == excerpt.opening(kernel) and kernel.evidence else scene.kinds)
 
 
 def _has_tasks(step: Step) -> bool:

@@ -42,6 +42,12 @@ def baseline(kernel: Kernel, step: Step) -> Step | None:
     return None if parent.language != step.language and not step.changes.removed else parent
 
 
+def opening(kernel: Kernel) -> int:
+    """The step that a kernel opens on: the guilty one, or the one that shows the user's error."""
+    shown = (step.number for step in kernel.steps if kernel.verdict == "user-error" and step.check == "undefined")
+    return next(shown, 0) if kernel.guilty is None else kernel.guilty
+
+
 def source_lines(trace: Trace) -> dict[str, list[str]]:
     return {name: _LINE_BREAK.split(text) for name, text in trace.sources.items()}
 

@@ -131,12 +131,19 @@ def _plot(shares: Floats) -> str:
     return data_url("svg+xml", text.encode())
 
 
+def _resized(shares: Floats, axis: int, side: int, signed: bool) -> Floats:
+    cells = min(shares.shape[axis], _MOST_PIXELS)
+    starts = [at * shares.shape[axis] // cells for at in range(cells)]
+    kept = shares.take(starts, axis)
+    if signed:  # a cell shows the largest difference in it, so that one wrong element is never lost
+        low, high = np.minimum.reduceat(shares, starts, axis), np.maximum.reduceat(shares, starts, axis)
+        kept = np.where(0.5 - low > high - 0.5, low, high)
+    return kept.take([at * cells // side for at in range(side)], axis)
+
+
 def _image(shares: Floats, ramp: Sequence[tuple[int, int, int]], width: int, height: int) -> str:
     """A PNG with a palette. It has the size at which it is shown, since a browser would blur a smaller one."""
-    for axis, side in enumerate((height, width)):
-        size = shares.shape[axis]
-        cells = min(size, _MOST_PIXELS)
-        shares = shares.take((np.arange(side) * cells // side) * size // cells, axis)
+    shares = _resized(_resized(shares, 0, height, ramp is _SIGNED_RAMP), 1, width, ramp is _SIGNED_RAMP)
     levels = np.where(np.isfinite(shares), np.round(np.nan_to_num(shares).clip(0, 1) * _TOP), _TOP + 1).astype(np.uint8)
     stops = np.linspace(0, _TOP, len(ramp))
     palette = np.stack([np.interp(np.arange(_TOP + 1), stops, channel) for channel in zip(*ramp, strict=True)], axis=1)

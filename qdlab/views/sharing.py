@@ -3,9 +3,11 @@
 import math
 from typing import Final
 
+import numpy as np
 from msgspec.structs import replace
+from numpy.typing import NDArray
 
-from qdlab.trace import Array, Blob, Kernel, Launch, Trace, Value
+from qdlab.trace import Array, Blob, Kernel, Launch, Mismatch, Trace, Value
 
 _SMALLEST_PREVIEW: Final = 256
 
@@ -57,11 +59,28 @@ def _thinned(kernel: Kernel, most_bytes: int) -> Kernel:
         replace(launch, values=[Value(value.name, thin(value.before), thin(value.after)) for value in launch.values])
         for launch in kernel.launches
     ]
-    found = kernel.mismatch
-    mismatch = found and replace(
-        found, expected_array=thin(found.expected_array), actual_array=thin(found.actual_array)
-    )
-    return replace(kernel, launches=launches, mismatch=mismatch)
+    return replace(kernel, launches=launches, mismatch=kernel.mismatch and _thinned_pair(kernel.mismatch, most_bytes))
+
+
+def _thinned_pair(found: Mismatch, most_bytes: int) -> Mismatch:
+    """Each kept element stands for a block. Where a block holds one that differs, that is the one kept."""
+    expected, actual = found.expected_array, found.actual_array
+    thinned = [array and preview(array, most_bytes) for array in (expected, actual)]
+    if expected and actual and (expected.dtype, expected.kept_shape) == (actual.dtype, actual.kept_shape):
+        bits = f"u{expected.numpy().itemsize}"
+        differing = np.nonzero(np.atleast_1d(expected.numpy().view(bits) != actual.numpy().view(bits)))
+        thinned = [_keeping(array, differing, most_bytes) for array in (expected, actual)]
+    return replace(found, expected_array=thinned[0], actual_array=thinned[1])
+
+
+def _keeping(array: Array, elements: tuple[NDArray[np.intp], ...], most_bytes: int) -> Array:
+    thinned = preview(array, most_bytes)
+    if thinned is array:
+        return array
+    strides = [new // old for new, old in zip(thinned.every, array.every or [1] * len(elements), strict=True)]
+    values = thinned.numpy().copy()
+    values[tuple(at // stride for at, stride in zip(elements, strides, strict=True))] = array.numpy()[elements]
+    return replace(thinned, blob=Blob(values.tobytes()))
 
 
 def preview(array: Array, most_bytes: int) -> Array:

@@ -21,7 +21,7 @@ class _Graph(NamedTuple):
 
 class _Section(NamedTuple):
     kernel: Kernel
-    excerpt: excerpt.Excerpt | None
+    diff: excerpt.Excerpt | None
     quotes: list[excerpt.Quote]
     mismatch: pictures.Comparison | None
     graph: _Graph | None

@@ -96,6 +96,8 @@ def show_diff(trace: Trace, which: str) -> None:
     lines += (
         report.changes(trace, found) if found.lines else [Text("No change, apart from names and constants' places.")]
     )
+    if after.command:
+        lines += [Text(), report.literal(f"To reproduce it: {after.command}")]
     _print(lines)
 
 

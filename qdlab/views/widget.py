@@ -11,7 +11,7 @@ import traitlets
 
 from qdlab.errors import QdlabError
 from qdlab.trace import WORST_FIRST, Trace
-from qdlab.views import drawing, files, output, parcel
+from qdlab.views import drawing, excerpt, files, output, parcel
 
 VIEW_MIME_TYPE: Final = "application/vnd.jupyter.widget-view+json"
 Bundle = tuple[dict[str, Any], dict[str, Any]]
@@ -64,7 +64,7 @@ class TraceWidget(anywidget.AnyWidget):
         self._output = shown
         self._lengths = {kernel.label: len(kernel.steps) for kernel in trace.kernels}
         first = min(trace.kernels, key=lambda each: (not each.steps, WORST_FIRST.index(each.verdict)), default=None)
-        self._opening = (first.label, first.guilty or 0) if first else ("", 0)
+        self._opening = (first.label, excerpt.opening(first)) if first else ("", 0)
 
     @traitlets.validate("kernel")
     def _known_kernel(self, proposal: Any) -> str:

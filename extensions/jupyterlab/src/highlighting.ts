@@ -24,7 +24,8 @@ function language(name: string, comment: string): StreamLanguage<unknown> {
     languageData: { commentTokens: { line: comment } },
     startState: () => ({ rest: [] }),
     token(stream, state) {
-      if (stream.sol()) state.rest = stream.match("%%", false) ? [["comment", stream.string]] : tokens(name, stream.string);
+      if (stream.sol())
+        state.rest = stream.match("%%", false) ? [["comment", stream.string]] : tokens(name, stream.string);
       const [kind, text] = state.rest.shift() ?? [null, stream.string];
       stream.pos = Math.min(stream.pos + text.length, stream.string.length);
       return kind && STYLES[kind];

@@ -21,7 +21,14 @@ const TYPES = new Map(
 
 function half(bits) {
   const [exponent, fraction] = [(bits >> 10) & 31, (bits & 1023) / 1024];
-  const size = exponent === 31 ? (fraction ? NaN : Infinity) : exponent ? (1 + fraction) * 2 ** (exponent - 15) : fraction * 2 ** -14;
+  const size =
+    exponent === 31
+      ? fraction
+        ? NaN
+        : Infinity
+      : exponent
+        ? (1 + fraction) * 2 ** (exponent - 15)
+        : fraction * 2 ** -14;
   return bits >> 15 ? -size : size;
 }
 
@@ -62,7 +69,8 @@ export function spell(value, dtype) {
   if (!Number.isFinite(value)) return Number.isNaN(value) ? "nan" : value > 0 ? "inf" : "-inf";
   if (Object.is(value, -0)) return "-0.0";
   for (let digits = 1; dtype === "float32" && digits < 9; digits++) {
-    if (Math.fround(Number(value.toPrecision(digits))) === Math.fround(value)) return String(Number(value.toPrecision(digits)));
+    if (Math.fround(Number(value.toPrecision(digits))) === Math.fround(value))
+      return String(Number(value.toPrecision(digits)));
   }
   return String(dtype === "float32" ? Number(value.toPrecision(9)) : value);
 }

@@ -17,7 +17,7 @@ function longestRising(numbers) {
   let length = 0;
   for (let at = 0; at < numbers.length; at++) {
     let low = length && numbers[tails[length - 1]] < numbers[at] ? length : 0;
-    for (let high = length; low < high; ) {
+    for (let high = length; low < high;) {
       const middle = (low + high) >> 1;
       if (numbers[tails[middle]] < numbers[at]) low = middle + 1;
       else high = middle;
@@ -173,6 +173,10 @@ export class Diffs {
 
   /** With no step `before`, nothing is marked. */
   between(before, after) {
-    return remembered(this.#diffs, `${before?.parts}:${after.parts}`, () => new Diff(this.body(before), this.body(after)));
+    return remembered(
+      this.#diffs,
+      `${before?.parts}:${after.parts}`,
+      () => new Diff(this.body(before), this.body(after)),
+    );
   }
 }

@@ -37,7 +37,11 @@ export function button(label, title, onclick, classes = "") {
 /** A row of buttons of which one is pressed. `choose` on the result shows which. */
 export function choices(name, labels, onchoose) {
   const buttons = Object.entries(labels).map(([key, label]) => [key, button(label, null, () => onchoose(key))]);
-  const element = h("span.choices", { role: "group", "aria-label": name }, buttons.map(([, each]) => each));
+  const element = h(
+    "span.choices",
+    { role: "group", "aria-label": name },
+    buttons.map(([, each]) => each),
+  );
   const choose = (chosen) => buttons.forEach(([key, each]) => each.setAttribute("aria-pressed", key === chosen));
   return { element, choose };
 }

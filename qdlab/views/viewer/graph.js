@@ -1,6 +1,7 @@
 // The pane with a graph. Python lays graphs out; this draws the numbers and text that it sends.
 
 import { button, download, fill, h, svg } from "./dom.js";
+import { TASK } from "./packing.js";
 import { printable } from "./phrases.js";
 import { sizeOf } from "./tracefile.js";
 
@@ -87,14 +88,18 @@ export class Graph {
     if (key === this.#asked) return;
     this.#asked = key;
     this.#canvas.setAttribute("aria-label", `The ${NAMES[kind]}. Plus and minus zoom; W, A, S and D pan.`);
+    if (kind === "tasks" && !trace.ir.forms.some(({ role }) => role & TASK)) {
+      return this.#show({ ...request, drawing: { boxes: [], arrows: [] } });
+    }
     const saved = this.#savedFor(request);
-    if (saved && (!link || focus === null || saved.focus === focus)) return this.#show(saved);
-    if (!link) return this.#lack(request, "Drawing another takes a running kernel: `qdlab.widget(trace)`.");
-    const slow = setTimeout(() => key === this.#asked && this.#lack(request, "Waiting for the kernel to draw it…"), PATIENCE);
+    if (saved?.step === step.number && (focus === null || saved.focus === focus)) return this.#show(saved);
+    const makeDo = (reason) => key === this.#asked && (saved ? this.#show(saved) : this.#lack(request, reason));
+    if (!link) return makeDo("Drawing it takes a running kernel, and qdlab.widget(trace).");
+    const slow = setTimeout(() => makeDo("Waiting for the kernel to draw it…"), PATIENCE);
     link
       .graph(request)
       .then((answer) => key === this.#asked && this.#show(answer))
-      .catch((error) => key === this.#asked && this.#lack(request, error.message))
+      .catch((error) => makeDo(error.message))
       .finally(() => clearTimeout(slow));
   }
 
@@ -103,22 +108,26 @@ export class Graph {
     const { steps } = this.#place.kernel;
     const exact = own.filter((each) => each.step === step);
     const found = exact.find((each) => each.focus === focus) ?? (kind !== "data" || focus === null ? exact[0] : null);
-    if (found || kind !== "tasks" || this.#live()) return found;
-    // With no kernel, the latest task graph up to this step is the next best, and before offload the first.
+    if (found || kind !== "tasks") return found;
+    // The latest task graph up to this step is the next best, and before offload the first.
     const near = own.findLast((each) => each.step <= step) ?? own[0];
     return near && steps[near.step] ? near : null;
   }
 
   #lack({ kernel, kind }, reason) {
     const place = this.#place;
-    const others = this.#saved.filter((each) => each.kernel === kernel && each.kind === kind && place.kernel.steps[each.step]);
-    const nearest = others.sort((a, b) => Math.abs(a.step - place.step.number) - Math.abs(b.step - place.step.number))[0];
+    const others = this.#saved.filter(
+      (each) => each.kernel === kernel && each.kind === kind && place.kernel.steps[each.step],
+    );
+    const nearest = others.sort(
+      (a, b) => Math.abs(a.step - place.step.number) - Math.abs(b.step - place.step.number),
+    )[0];
     const go = () => place.select(nearest.focus, { step: place.kernel.steps[nearest.step] });
     this.#drawing = null;
     fill(this.#scene);
     fill(
       this.#note,
-      `This ${NAMES[kind]} was not saved. ${reason.replaceAll("`", "")} `,
+      `This ${NAMES[kind]} was not saved. ${reason} `,
       nearest && button(`Show that of step ${nearest.step}`, null, go, "link"),
     );
   }
@@ -132,11 +141,16 @@ export class Graph {
       data: "Click a value in this step's IR to see the data flow around it.",
     };
     const elsewhere = shown !== place.step && `These are the tasks of step ${step}, ${shown.name}.`;
-    const marked = sizeOf(shown) && drawing.boxes.some((box) => box.mark) && "Marks: - removed, + added, > moved, ~ changed.";
+    const marked =
+      sizeOf(shown) && drawing.boxes.some((box) => box.mark) && "Marks: - removed, + added, > moved, ~ changed.";
     const notes = drawing.boxes.length ? [elsewhere, drawing.note, marked] : [empty[kind]];
     this.#drawing = { ...drawing, step: shown };
     fill(this.#note, printable(notes.filter(Boolean).join(" ")));
-    fill(this.#scene, drawing.arrows.map(drawArrow), drawing.boxes.map((box, at) => drawBox(box, at, place.value)));
+    fill(
+      this.#scene,
+      drawing.arrows.map(drawArrow),
+      drawing.boxes.map((box, at) => drawBox(box, at, place.value)),
+    );
     this.#fit(0.7);
   }
 
@@ -147,10 +161,17 @@ export class Graph {
     if (!drawing?.boxes.length || !width) return;
     const scale = Math.max(smallest, Math.min(1.1, width / drawing.width, height / drawing.height));
     const wanted = this.#focus.id ?? this.#place.value;
-    const box = drawing.boxes.find(({ op }) => op === wanted) ?? drawing.boxes.find(({ mark }) => mark) ?? drawing.boxes[0];
+    const box =
+      drawing.boxes.find(({ op }) => op === wanted) ?? drawing.boxes.find(({ mark }) => mark) ?? drawing.boxes[0];
     const along = (room, size, middle) =>
-      size * scale <= room + 1 ? (room - size * scale) / 2 : Math.max(room - size * scale, Math.min(0, room / 2 - middle * scale));
-    this.#look(along(width, drawing.width, box.x + box.width / 2), along(height, drawing.height, box.y + box.height / 2), scale);
+      size * scale <= room + 1
+        ? (room - size * scale) / 2
+        : Math.max(room - size * scale, Math.min(0, room / 2 - middle * scale));
+    this.#look(
+      along(width, drawing.width, box.x + box.width / 2),
+      along(height, drawing.height, box.y + box.height / 2),
+      scale,
+    );
     this.#moved = false;
   }
 
@@ -189,7 +210,8 @@ export class Graph {
       if ((this.#dragged ||= Math.hypot(dx, dy) > 3)) this.#look(x + dx, y + dy, scale);
     };
     addEventListener("pointermove", move, { signal: dragging.signal });
-    for (const end of ["pointerup", "pointercancel"]) addEventListener(end, () => dragging.abort(), { signal: dragging.signal });
+    for (const end of ["pointerup", "pointercancel"])
+      addEventListener(end, () => dragging.abort(), { signal: dragging.signal });
   }
 
   #activate({ target, shiftKey }) {
@@ -230,11 +252,12 @@ export class Graph {
     const copies = copy.querySelectorAll("*");
     this.#scene.querySelectorAll("*").forEach((original, at) => {
       const style = getComputedStyle(original);
+      if (original.tagName === "text") copies[at].style.whiteSpace = "pre";
       for (const name of PAINTED) copies[at].setAttribute(name, style.getPropertyValue(name));
     });
     copy.querySelectorAll("title").forEach((hint) => hint.remove());
     const paper = svg("rect", { width, height, fill: getComputedStyle(this.element).backgroundColor });
-    const picture = svg("svg", { width, height, viewBox: `0 0 ${width} ${height}`, style: { "white-space": "pre" } }, paper, copy);
+    const picture = svg("svg", { width, height, viewBox: `0 0 ${width} ${height}` }, paper, copy);
     const name = `${this.#place.kernel.label}-${step.number}-${this.#place.tab}.svg`;
     download(name, "image/svg+xml", new XMLSerializer().serializeToString(picture));
   }

@@ -15,7 +15,8 @@ export class Heading {
   constructor(place) {
     this.#place = place;
     const { kernels } = place.trace;
-    const option = ({ label, verdict }) => h("option", null, `${SYMBOLS[TONES.get(verdict) ?? "plain"]} ${printable(label)}`);
+    const option = ({ label, verdict }) =>
+      h("option", null, `${SYMBOLS[TONES.get(verdict) ?? "plain"]} ${printable(label)}`);
     this.#kernels = h(
       "select",
       { "aria-label": "Kernel", onchange: () => place.open(kernels[this.#kernels.selectedIndex]) },
@@ -34,7 +35,9 @@ export class Heading {
     const { trace, kernel, step, against } = place;
     this.#kernels.selectedIndex = trace.kernels.indexOf(kernel);
     if (this.#listed !== kernel) {
-      const options = kernel.steps.map((each) => h("option", null, printable(`${each.number} ${each.name} (${each.phase})`)));
+      const options = kernel.steps.map((each) =>
+        h("option", null, printable(`${each.number} ${each.name} (${each.phase})`)),
+      );
       fill(this.#against, h("option", null, "the step before"), options);
       this.#listed = kernel;
     }
@@ -42,7 +45,7 @@ export class Heading {
     // Not `disabled`: that would drop the focus, and with it the keys.
     this.#previous.setAttribute("aria-disabled", !step || !place.neighbour(-1));
     this.#next.setAttribute("aria-disabled", !step || !place.neighbour(1));
-    if (!step) return void fill(this.#title, "This kernel has no steps.");
+    if (!step) return fill(this.#title, "This kernel has no steps.");
     const changes = against ? place.diffAt(step).changes : step.changes;
     const check = CHECKS.get(step.check);
     fill(

@@ -28,7 +28,10 @@ export class Inspector {
     this.#drawn = { value, step, against };
     if (value === null) {
       fill(this.#tools);
-      return void fill(this.#body, h("p.dim", null, "Click a value in the IR to see its uses, and to follow it through the passes."));
+      return fill(
+        this.#body,
+        h("p.dim", null, "Click a value in the IR to see its uses, and to follow it through the passes."),
+      );
     }
     if (this.#followed.value !== value || this.#followed.kernel !== kernel) {
       const events = history(trace.ir, diffs, kernel, value).map((event) => ({ ...event, heir: this.#heir(event) }));
@@ -49,7 +52,11 @@ export class Inspector {
     fill(
       this.#body,
       body ? h("div.definition", null, line(body.lineOf(value))) : h("p.dim", null, "It is not in this step."),
-      h("ol.history", { "aria-label": "History" }, this.#followed.events.map((event) => this.#event(event))),
+      h(
+        "ol.history",
+        { "aria-label": "History" },
+        this.#followed.events.map((event) => this.#event(event)),
+      ),
       body && h("div.dim", null, counted(uses.length, "use"), body === old && ", before this step"),
       h("div.uses", null, uses.slice(0, MOST_USES).map(line)),
       uses.length > MOST_USES && h("div.dim", null, `and ${uses.length - MOST_USES} more, which the IR marks`),

@@ -50,7 +50,7 @@ export class Listing {
   }
 
   draw() {
-    const { layout, whole, value, location, reveal, kernel } = this.#place;
+    const { layout, whole, value, location, reveal, evidence } = this.#place;
     const diff = this.#place.diffAt(this.#place.step, layout === "raw");
     const before = this.#drawn;
     this.#drawn = { layout, whole, value, location, reveal };
@@ -64,14 +64,15 @@ export class Listing {
     }
     const kept = this.#cursorLine();
     this.#fold();
-    const evidence = this.#place.step.number === kernel.guilty ? kernel.evidence : [];
     if (fresh || reveal !== before.reveal) {
       this.#cursor = this.#indexOfValue(value);
       const asked = reveal !== before.reveal || this.#view.firstChange < 0 || !diff.old.length;
       const lit = location >= 0 && value === null ? this.#indexOfLocation(location) : this.#cursor;
       const telling = evidence.map((id) => this.#indexOfValue(id));
-      const target = [asked || this.#changedAt(lit) ? lit : -1, ...telling, this.#view.firstChange, 0].find((at) => at >= 0);
-      this.#show(target, fresh ? Math.min(this.#rows.page >> 1, 6) : null);
+      const target = [asked || this.#changedAt(lit) ? lit : -1, ...telling, this.#view.firstChange, 0].find(
+        (at) => at >= 0,
+      );
+      this.#show(target, fresh ? Math.min(this.#rows.page >> 1, 9) : null);
     } else {
       this.#showAround(kept);
     }
@@ -102,16 +103,21 @@ export class Listing {
 
   /** Lines that are lit come out of their folds. */
   #fold() {
-    const { value, location, whole } = this.#place;
-    const { old, now, rows } = this.#diff;
-    if (value === null && location < 0 && !this.#opened) return void (this.#view = this.#plainFold(this.#diff));
+    const { value, location, whole, evidence } = this.#place;
+    const { now, rows } = this.#diff;
+    if (value === null && location < 0 && !this.#opened && !evidence.length) {
+      this.#view = this.#plainFold(this.#diff);
+      return;
+    }
     const open = this.#opened?.slice() ?? new Uint8Array(rows.left.length);
     const related = new Set(value === null ? [] : [now.lineOf(value), ...now.users(value)]);
+    for (const id of evidence) related.add(now.lineOf(id));
+    const lit = value === null && location >= 0 ? location : null;
     for (let row = 0; row < open.length; row++) {
       const line = rows.right[row];
-      if (line >= 0 && (value === null ? location >= 0 && now.where(line) === location : related.has(line))) open[row] = 1;
+      if (line >= 0 && (related.has(line) || now.where(line) === lit)) open[row] = 1;
     }
-    this.#view = fold(this.#diff, { unified: !old.length || this.#unified(), whole, open });
+    this.#view = fold(this.#diff, { unified: this.#unified(), whole, open });
   }
 
   #open(start, end) {
@@ -152,7 +158,10 @@ export class Listing {
   /** The `[body, line]` pairs in a drawn row, the newer first. */
   #sides(at) {
     if (this.#view.left[at] === FOLD) return [];
-    const sides = [[this.#diff.now, this.#view.right[at]], [this.#diff.old, this.#view.left[at]]];
+    const sides = [
+      [this.#diff.now, this.#view.right[at]],
+      [this.#diff.old, this.#view.left[at]],
+    ];
     return sides.filter(([, line]) => line >= 0);
   }
 
@@ -174,7 +183,7 @@ export class Listing {
   #half(isOld, line) {
     if (line < 0) return h("div.line.vacant");
     const { old, now, before, after } = this.#diff;
-    const { value, location, layout, trace, kernel } = this.#place;
+    const { value, location, layout, trace, kernel, evidence } = this.#place;
     const [body, other] = isOld ? [old, now] : [now, old];
     const id = body.id(line);
     const twin = other.lineOf(id);
@@ -185,10 +194,15 @@ export class Listing {
     const text =
       layout === "raw"
         ? h("span.text", null, plainCode(body.language, body.text(line)))
-        : h("span.text", null, " ".repeat(body.indent(line)), code(body, line, {
-            selected: value,
-            other: kind === REPLACED || kind === MOVED ? [other, twin] : null,
-          }));
+        : h(
+            "span.text",
+            null,
+            " ".repeat(body.indent(line)),
+            code(body, line, {
+              selected: value,
+              other: kind === REPLACED || kind === MOVED ? [other, twin] : null,
+            }),
+          );
     this.#widen(text.textContent.length);
     const classes = [
       kind && (isOld ? "minus" : "plus"),
@@ -196,7 +210,7 @@ export class Listing {
       location >= 0 && body.where(line) === location && "lit",
       wanted && body.text(line).toLowerCase().includes(wanted) && "match",
     ];
-    const telling = kind && this.#place.step.number === kernel.guilty && kernel.evidence.includes(id);
+    const telling = (kind || kernel.guilty === null) && evidence.includes(id);
     return h(
       `div.line.${classes.filter(Boolean).join(".")}`,
       { "data-op": id, "data-where": where ? body.where(line) : null },
@@ -204,7 +218,7 @@ export class Listing {
       h("span.sign", null, kind ? (isOld ? "-" : "+") : " "),
       h("span.clip", null, text),
       kind === MOVED && h("span.tag", null, "moved"),
-      telling ? h("span.tag.bad", { title: "The verdict rests on this change" }, "◀") : null,
+      telling ? h("span.tag.bad", { title: "The verdict rests on this line" }, "◀") : null,
     );
   }
 
@@ -250,7 +264,8 @@ export class Listing {
     if (this.#drawn.matches?.wanted !== wanted) {
       const found = [];
       for (let row = 0; wanted && row < rows.left.length; row++) {
-        if (holds(now, rows.right[row]) || (this.#diff.before[rows.left[row]] && holds(old, rows.left[row]))) found.push(row);
+        if (holds(now, rows.right[row]) || (this.#diff.before[rows.left[row]] && holds(old, rows.left[row])))
+          found.push(row);
       }
       this.#drawn.matches = { wanted, found, at: direction > 0 ? -1 : 0 };
     }
@@ -263,7 +278,8 @@ export class Listing {
     const row = matches.found[matches.at];
     fill(this.#found, `${matches.at + 1} of ${matches.found.length}`);
     this.#open(row - 2, row + 3);
-    this.#cursor = rows.right[row] >= 0 ? this.#indexOf("right", rows.right[row]) : this.#indexOf("left", rows.left[row]);
+    this.#cursor =
+      rows.right[row] >= 0 ? this.#indexOf("right", rows.right[row]) : this.#indexOf("left", rows.left[row]);
     this.#show(this.#cursor);
   }
 

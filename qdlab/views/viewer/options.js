@@ -36,12 +36,22 @@ export class Options {
     const run = [
       ["compiler", `${trace.compiler} ${trace.version}`],
       ["ran on", trace.ran_on],
-      ["steps", `${counted(kernel.steps.length, "step")}, ${kernel.steps.filter(sizeOf).length} changed, ${executed} executed`],
+      [
+        "steps",
+        `${counted(kernel.steps.length, "step")}, ${kernel.steps.filter(sizeOf).length} changed, ${executed} executed`,
+      ],
       ...Object.entries(trace.seconds).map(([name, seconds]) => [name, duration(seconds)]),
     ];
     fill(
       this.element,
-      step.command ? h("section.command", null, h("h4", null, `To reproduce step ${step.number}`), h("pre", null, printable(step.command))) : null,
+      step.command
+        ? h(
+            "section.command",
+            null,
+            h("h4", null, `To reproduce step ${step.number}`),
+            h("pre", null, printable(step.command)),
+          )
+        : null,
       table("The compiler's options", Object.entries(kernel.options)),
       h("div", null, table("This run", run), table("Keys", Object.entries(KEYS))),
     );

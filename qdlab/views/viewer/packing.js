@@ -5,6 +5,7 @@ export const DEF = "\x01";
 export const USE = "\x02";
 export const CONSTANT = 1;
 export const DECOR = 2;
+export const TASK = 32;
 
 const MOST_LINES = 60_000_000;
 const MOST_IN_A_STEP = 4_000_000;
@@ -127,7 +128,8 @@ export class PackedIR {
         const given = names[line];
         let predicted = NAMELESS;
         if (copied && !renumbered) predicted = base.names[source];
-        else if (this.named[entry]) predicted = last = given === UNSET || given === NAMELESS ? this.#after(last) : given;
+        else if (this.named[entry])
+          predicted = last = given === UNSET || given === NAMELESS ? this.#after(last) : given;
         if (given === UNSET) names[line] = predicted;
       }
     }

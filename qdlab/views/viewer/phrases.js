@@ -42,7 +42,11 @@ export function counted(count, noun) {
 export function size(changes) {
   const kinds = Object.keys(SIGNS).filter((kind) => changes[kind]);
   const title = kinds.map((kind) => `${changes[kind]} ${kind}`).join(", ");
-  return h("span.size", { title }, kinds.map((kind) => [h(`span.${kind}`, null, SIGNS[kind] + changes[kind]), " "]));
+  return h(
+    "span.size",
+    { title },
+    kinds.map((kind) => [h(`span.${kind}`, null, SIGNS[kind] + changes[kind]), " "]),
+  );
 }
 
 export function phase(step) {

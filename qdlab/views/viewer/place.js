@@ -2,7 +2,7 @@
 
 import { Diffs } from "./diff.js";
 import { TONES } from "./phrases.js";
-import { baseline, sizeOf } from "./tracefile.js";
+import { baseline, opening, sizeOf } from "./tracefile.js";
 
 export class Place {
   tab = "diff";
@@ -26,7 +26,7 @@ export class Place {
     this.#changed = changed;
     const rank = (kernel) => (kernel.steps.length ? [...TONES.keys()].indexOf(kernel.verdict) : TONES.size);
     this.kernel = trace.kernels.reduce((worst, each) => (worst && rank(worst) <= rank(each) ? worst : each), null);
-    this.step = this.kernel?.steps[this.kernel.guilty ?? 0] ?? null;
+    this.step = this.kernel?.steps[opening(this.kernel)] ?? null;
   }
 
   set(changes) {
@@ -34,9 +34,14 @@ export class Place {
     this.#changed();
   }
 
-  open(kernel, number = kernel.guilty ?? 0) {
+  open(kernel, number = opening(kernel)) {
     const cleared = kernel === this.kernel ? {} : { against: null, value: null, location: -1 };
     this.set({ ...cleared, kernel, step: kernel.steps[number] ?? kernel.steps.at(-1) ?? null });
+  }
+
+  /** The identities that the verdict rests on, if this is the step that it is about. */
+  get evidence() {
+    return this.step.number === opening(this.kernel) ? this.kernel.evidence : [];
   }
 
   diffAt(step, alone = false) {
@@ -61,7 +66,8 @@ export class Place {
 
   neighbour(direction, everyStep = false, from = this.step.number) {
     const { steps } = this.kernel;
-    for (let at = from + direction; steps[at]; at += direction) if (everyStep || this.stopsAt(steps[at])) return steps[at];
+    for (let at = from + direction; steps[at]; at += direction)
+      if (everyStep || this.stopsAt(steps[at])) return steps[at];
     return null;
   }
 

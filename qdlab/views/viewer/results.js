@@ -10,12 +10,19 @@ function comparison(name, arrays, index = []) {
   const all = Object.values(arrays);
   const { dtype, shape, kept, every } = all[0];
   const limits = range(...all.filter((array) => array !== arrays.difference));
-  const slice = kept.map((size, axis) => Math.min(size - 1, Math.round((index[axis] ?? shape[axis] >> 1) / every[axis])));
+  const slice = kept.map((size, axis) =>
+    Math.min(size - 1, Math.floor((index[axis] ?? shape[axis] >> 1) / every[axis])),
+  );
   const figures = h("div.figures");
   const figure = ([caption, array]) => {
     const signed = array === arrays.difference;
     const most = signed && Math.max(...range(array).map(Math.abs));
-    return h("figure", null, h("figcaption", null, caption), picture(array, signed ? [-most, most] : limits, slice, signed));
+    return h(
+      "figure",
+      null,
+      h("figcaption", null, caption),
+      picture(array, signed ? [-most, most] : limits, slice, signed),
+    );
   };
   const draw = () => fill(figures, Object.entries(arrays).map(figure));
   const slider = (size, axis) => {
@@ -26,9 +33,15 @@ function comparison(name, arrays, index = []) {
       fill(shown, slice[axis] * every[axis]);
       draw();
     };
-    return h("label.dim", null, `axis ${axis}`, h("input", { type: "range", max: size - 1, value: slice[axis], oninput }), shown);
+    return h(
+      "label.dim",
+      null,
+      `axis ${axis}`,
+      h("input", { type: "range", max: size - 1, value: slice[axis], oninput }),
+      shown,
+    );
   };
-  const thinned = every.some((stride) => stride > 1) ? `, a preview of one element in ${every.join(" × ")}` : "";
+  const thinned = every.some((stride) => stride > 1) ? `, a preview: one element of each ${every.join(" × ")}` : "";
   const kind = h("span.dim", null, ` ${dtype}${shape.length ? `[${shape.join(", ")}]` : ""}${thinned}`);
   return h("div.array", null, h("div", null, h("b", null, printable(name)), kind), draw(), kept.map(slider));
 }
@@ -47,9 +60,18 @@ export class Results {
     const { kernel } = this.#place;
     if (kernel === this.#kernel) return;
     this.#kernel = kernel;
-    const options = kernel.launches.map(({ number }) => h("option", null, `launch ${number} of ${kernel.launch_count}`));
-    const picker = h("select", { "aria-label": "Launch", onchange: () => this.#show(kernel.launches[picker.selectedIndex]) }, options);
-    picker.selectedIndex = Math.max(0, kernel.launches.findIndex(({ number }) => number === kernel.mismatch?.launch));
+    const options = kernel.launches.map(({ number }) =>
+      h("option", null, `launch ${number} of ${kernel.launch_count}`),
+    );
+    const picker = h(
+      "select",
+      { "aria-label": "Launch", onchange: () => this.#show(kernel.launches[picker.selectedIndex]) },
+      options,
+    );
+    picker.selectedIndex = Math.max(
+      0,
+      kernel.launches.findIndex(({ number }) => number === kernel.mismatch?.launch),
+    );
     fill(this.tools, options.length > 1 && picker);
     this.#show(kernel.launches[picker.selectedIndex]);
   }
@@ -62,11 +84,16 @@ export class Results {
       return entries.length > 0 && comparison(name, Object.fromEntries(entries));
     };
     const compiled = `${counted(kernel.launch_count, "launch")}; compiled in ${duration(kernel.compile_seconds)}.`;
-    const printed = (heading, text) => text && [h("h4", null, heading), h("pre", null, printable(text.slice(0, 100_000)))];
+    const printed = (heading, text) =>
+      text && [h("h4", null, heading), h("pre", null, printable(text.slice(0, 100_000)))];
     fill(
       this.element,
       kernel.mismatch && this.#mismatch(kernel.mismatch),
-      h("h4", null, launch ? printable(`Launch ${launch.number} took ${duration(launch.seconds)} on ${trace.ran_on}`) : "Launches"),
+      h(
+        "h4",
+        null,
+        launch ? printable(`Launch ${launch.number} took ${duration(launch.seconds)} on ${trace.ran_on}`) : "Launches",
+      ),
       h("p.dim", null, compiled, !launch?.values.length && " The trace holds no arrays."),
       h("div.arrays", null, launch?.values.map(value)),
       printed("Printed by the program", trace.stdout),
@@ -76,7 +103,9 @@ export class Results {
   }
 
   #mismatch(found) {
-    const [expected, actual] = [found.expected_array, found.actual_array].map((array) => array && unpack(this.#place.trace, array));
+    const [expected, actual] = [found.expected_array, found.actual_array].map(
+      (array) => array && unpack(this.#place.trace, array),
+    );
     const comparable = expected && actual && expected.dtype === actual.dtype && `${expected.kept}` === `${actual.kept}`;
     return h(
       "div.mismatch",

@@ -88,7 +88,10 @@ export class Rows {
   #paint() {
     const first = Math.floor(this.#top / this.#rowHeight);
     const end = Math.min(this.#count, Math.ceil((this.#top + this.#height) / this.#rowHeight));
-    fill(this.#layer, Array.from({ length: end - first }, (_, at) => this.#drawRow(first + at)));
+    fill(
+      this.#layer,
+      Array.from({ length: end - first }, (_, at) => this.#drawRow(first + at)),
+    );
     this.#layer.style.transform = `translateY(${first * this.#rowHeight - this.#top}px)`;
   }
 }

@@ -28,8 +28,17 @@ export class Source {
     this.#place = place;
     const names = Object.keys(place.trace.sources);
     const onchange = () => this.#show(names[this.#files.selectedIndex], 1);
-    this.#files = h("select", { "aria-label": "Source file", onchange }, names.map((name) => h("option", null, printable(name))));
-    const bar = h("div.bar", null, h("b", null, "Source"), names.length > 1 ? this.#files : h("span.dim", null, printable(names[0] ?? "")));
+    this.#files = h(
+      "select",
+      { "aria-label": "Source file", onchange },
+      names.map((name) => h("option", null, printable(name))),
+    );
+    const bar = h(
+      "div.bar",
+      null,
+      h("b", null, "Source"),
+      names.length > 1 ? this.#files : h("span.dim", null, printable(names[0] ?? "")),
+    );
     this.element = h("section.source-pane", null, bar, this.#rows.element);
     this.#rows.element.addEventListener("keydown", (event) => this.#pressed(event));
   }
@@ -61,7 +70,9 @@ export class Source {
       this.#file = file;
       this.#lines = Object.hasOwn(trace.sources, file) ? trace.sources[file].trimEnd().split(/\r\n|\r|\n/) : [];
       this.#language = languageOf(file, trace);
-      this.#locations = new Map(trace.ir.locations.flatMap((each, at) => (each.file === file ? [[each.line, at]] : [])));
+      this.#locations = new Map(
+        trace.ir.locations.flatMap((each, at) => (each.file === file ? [[each.line, at]] : [])),
+      );
       this.#files.selectedIndex = Object.keys(trace.sources).indexOf(file);
       const widest = this.#lines.reduce((most, text) => Math.max(most, text.length), 0);
       this.#rows.overhang(`${Math.min(widest, 2000) + 10}ch - 100%`);
@@ -74,7 +85,8 @@ export class Source {
     const location = this.#locations.get(at + 1);
     const blamed = place.kernel.locations.some(([file, line]) => file === this.#file && line === at + 1);
     const changed = this.#diff.touched[location];
-    const onclick = () => getSelection().isCollapsed && this.#light(location === place.location ? -1 : (location ?? -1));
+    const onclick = () =>
+      getSelection().isCollapsed && this.#light(location === place.location ? -1 : (location ?? -1));
     return h(
       `div.row.line.${location === place.location ? "lit" : ""}.${changed ? "touched" : ""}`,
       { "data-where": location, "data-line": at + 1, onclick },

@@ -27,7 +27,11 @@ export class Stepper {
     const place = (this.place = new Place(trace, changed));
     const verdict = new Verdict(place, checking);
     const heading = new Heading(place);
-    const [timeline, source, inspector] = (this.#withSteps = [new Timeline(place), new Source(place), new Inspector(place)]);
+    const [timeline, source, inspector] = (this.#withSteps = [
+      new Timeline(place),
+      new Source(place),
+      new Inspector(place),
+    ]);
     const graph = new Graph(place, graphs, live);
     const [diff, results, options] = [new Listing(place), new Results(place), new Options(place)];
     this.#panes = { diff, tasks: graph, control: graph, data: graph, results, options };
@@ -37,12 +41,26 @@ export class Stepper {
       "div.work",
       null,
       timeline.element,
-      h("div.bar.tabs", null, this.#tabs.element, panes.map((pane) => pane.tools)),
-      h("div.pane", null, panes.map((pane) => pane.element)),
+      h(
+        "div.bar.tabs",
+        null,
+        this.#tabs.element,
+        panes.map((pane) => pane.tools),
+      ),
+      h(
+        "div.pane",
+        null,
+        panes.map((pane) => pane.element),
+      ),
       h("div.below", null, source.element, inspector.element),
     );
     const events = { onkeydown: (event) => this.#pressed(event), onpointerover: (event) => this.#hover(event) };
-    this.element = h("div.stepper", { tabindex: -1, ...events }, this.#always.map((each) => each.element), this.#work);
+    this.element = h(
+      "div.stepper",
+      { tabindex: -1, ...events },
+      this.#always.map((each) => each.element),
+      this.#work,
+    );
   }
 
   dispose() {
@@ -65,7 +83,8 @@ export class Stepper {
     for (const pane of [...this.#withSteps, current]) pane.draw();
     // What had the focus may just have been redrawn or hidden, and the keys must go on working.
     const active = this.element.getRootNode().activeElement;
-    if (focused && (!this.element.contains(active) || active.closest("[hidden]"))) this.element.focus({ preventScroll: true });
+    if (focused && (!this.element.contains(active) || active.closest("[hidden]")))
+      this.element.focus({ preventScroll: true });
     this.#prepare([1, -1]);
   }
 

@@ -10,7 +10,9 @@ let timelines = 0;
 export class Timeline {
   #place;
   #id = `qd-step-${timelines++}-${Math.random().toString(36).slice(2)}`;
-  #rows = new Rows("steps", { tabindex: 0, role: "listbox", "aria-label": "Steps" }, 20, (at) => this.#row(this.#items[at]));
+  #rows = new Rows("steps", { tabindex: 0, role: "listbox", "aria-label": "Steps" }, 20, (at) =>
+    this.#row(this.#items[at]),
+  );
   #items = [];
   #unfolded = new Set();
   #largest = 1;
@@ -26,7 +28,12 @@ export class Timeline {
       onkeydown: ({ key }) => key === "Enter" && place.go(place.neighbour(1) ?? place.neighbour(1, false, -1)),
     });
     const all = h("input", { type: "checkbox", onchange: () => place.set({ allSteps: all.checked }) });
-    const head = h("div.bar", null, filter, h("label", { title: "List the steps that changed nothing, too" }, all, "All"));
+    const head = h(
+      "div.bar",
+      null,
+      filter,
+      h("label", { title: "List the steps that changed nothing, too" }, all, "All"),
+    );
     this.element = h("nav.timeline", { "aria-label": "Timeline" }, head, this.#rows.element);
   }
 
@@ -61,8 +68,15 @@ export class Timeline {
       if (first.stage !== stage) items.push({ stage: (stage = first.stage) });
       const open = this.#unfolded.has(first);
       const last = items.at(-1);
-      if (!listed.length && !open && last.quiet) last.quiet.push(steps); // a run of idle phases takes one row
-      else items.push({ first, open, folded: steps.length - listed.length, quiet: listed.length || open ? null : [steps] });
+      if (!listed.length && !open && last.quiet)
+        last.quiet.push(steps); // a run of idle phases takes one row
+      else
+        items.push({
+          first,
+          open,
+          folded: steps.length - listed.length,
+          quiet: listed.length || open ? null : [steps],
+        });
       for (const step of open ? steps : listed) items.push({ step });
     }
     return items;

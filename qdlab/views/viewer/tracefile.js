@@ -21,10 +21,11 @@ export async function inflate(bytes) {
   if (bytes[0] !== 0x1f || bytes[1] !== 0x8b) throw new Refusal("This is not a qdlab trace.");
   // Small pieces go in, because a browser unpacks all of a piece before it hands any of it on.
   let offset = 0;
-  const pull = (stream) => (offset < bytes.length ? stream.enqueue(bytes.subarray(offset, (offset += 1 << 15))) : stream.close());
+  const pull = (stream) =>
+    offset < bytes.length ? stream.enqueue(bytes.subarray(offset, (offset += 1 << 15))) : stream.close();
   const reader = new ReadableStream({ pull }).pipeThrough(new DecompressionStream("gzip")).getReader();
   const pieces = [];
-  for (let size = 0; ; ) {
+  for (let size = 0; ;) {
     const { value, done } = await reader.read().catch(() => {
       throw new Refusal("This trace is truncated or damaged; copy or save it again.");
     });
@@ -59,7 +60,8 @@ export async function load(bytes) {
       if (step.number !== at || !follows) throw new Error("its steps are out of order");
       ir.lengthOf(step.parts);
     });
-    if (kernel.guilty !== null && !kernel.steps[kernel.guilty]) throw new Error("it names a step that it does not hold");
+    if (kernel.guilty !== null && !kernel.steps[kernel.guilty])
+      throw new Error("it names a step that it does not hold");
   }
   return { ...file.trace, ir, blobs: file.blobs };
 }
@@ -68,6 +70,12 @@ export async function load(bytes) {
 export function baseline(kernel, step) {
   const parent = kernel.steps[step.parent];
   return !parent || (parent.language !== step.language && !step.changes.removed) ? null : parent;
+}
+
+/** The step that a kernel opens on: the guilty one, or the one that shows the user's error. */
+export function opening(kernel) {
+  const shown = kernel.verdict === "user-error" && kernel.steps.find((step) => step.check === "undefined");
+  return kernel.guilty ?? (shown ? shown.number : 0);
 }
 
 export function sizeOf({ changes }) {

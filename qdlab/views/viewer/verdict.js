@@ -25,13 +25,21 @@ export class Verdict {
       : [`${SYMBOLS[tone]} ${printable(trace.verdict)}`, trace.message];
     this.element.className = `qd-verdict qd-tone-${tone}`;
     const go = (step, value) => () => place.select(value ?? null, { step, against: null, tab: "diff" });
-    const link = (number, value) => kernel.steps[number] && [" ", button(`step ${number}`, null, go(kernel.steps[number], value), "link")];
+    const link = (number, value) =>
+      kernel.steps[number] && [" ", button(`step ${number}`, null, go(kernel.steps[number], value), "link")];
     const line = (heading, text, more) => h("li", null, h("b", null, heading), " ", sentence(text), more);
     const own = kernel?.message && kernel.verdict !== "agrees" && !trace.message.includes(kernel.message);
     const results = [" ", button("results", null, () => place.set({ tab: "results" }), "link")];
     fill(
       this.element,
-      h("p", { role: "status" }, h("span.badge", null, badge), " ", sentence(message), kernel && !own && link(kernel.guilty)),
+      h(
+        "p",
+        { role: "status" },
+        h("span.badge", null, badge),
+        " ",
+        sentence(message),
+        kernel && !own && link(kernel.guilty),
+      ),
       h(
         "ul",
         null,
@@ -39,7 +47,14 @@ export class Verdict {
         kernel?.mismatch && line("Mismatch", mismatch(kernel.mismatch), results),
         kernel?.workaround && line("Workaround", `A real run with \`${kernel.workaround}\` gave the right results.`),
         kernel?.findings.map((finding) => line("Warning", finding.message, link(finding.step, finding.ops[0]))),
-        h("li.dim", null, [`Ran on ${trace.ran_on}, with ${trace.compiler} ${trace.version}.`, ...trace.notes].map((note) => [sentence(note), " "])),
+        h(
+          "li.dim",
+          null,
+          [`Ran on ${trace.ran_on}, with ${trace.compiler} ${trace.version}.`, ...trace.notes].map((note) => [
+            sentence(note),
+            " ",
+          ]),
+        ),
       ),
     );
   }

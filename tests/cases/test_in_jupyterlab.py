@@ -1,0 +1,67 @@
+"""The reported programs, pasted into cells of a real JupyterLab."""
+
+import re
+from pathlib import Path
+
+import pytest
+from browser import driving
+from playwright.sync_api import expect
+
+CASES = Path(__file__).parents[3] / "shared" / "cases" / "quadrants"
+
+
+@pytest.fixture(scope="module")
+def opened(tmp_path_factory):
+    if not CASES.is_dir():
+        pytest.skip("../shared is missing")
+    with driving.jupyterlab(tmp_path_factory.mktemp("lab")) as lab, driving.chromium() as browser:
+        yield lab, browser.new_page(viewport={"width": 1280, "height": 900})
+        lab.stop_kernels()
+
+
+def run_pasted(lab, page, notebook, *cells):
+    lab.write(notebook, "%load_ext qdlab", *[""] * len(cells))
+    lab.open(page, notebook)
+    lab.run(page, 0)
+    for at, source in enumerate(cells, 1):
+        page.locator(".jp-Cell .cm-content").nth(at).click()
+        page.keyboard.insert_text(source)
+        yield lab.run(page, at)
+
+
+def test_the_stale_loop_bound_is_seen_being_made(opened):
+    lab, page = opened
+    program = (CASES / "stale_loop_bound.py").read_text()
+    cells = (f"%%qdkernel --quadrants {release}\n{program}" for release in ("1.3.0", "1.3.3"))
+    bad, good = run_pasted(lab, page, "stale.ipynb", *cells)
+    for area, printed, verdict in ((bad, "0", "miscompiled"), (good, "1", "agrees")):
+        expect(area.locator("[data-mime-type='application/vnd.jupyter.stdout']")).to_have_text(printed)
+        expect(area.locator(".qd-badge")).to_contain_text(verdict)
+
+    title = bad.locator(".qd-title")
+    guilty = re.compile(r"step \d+ simplify simplify_II, iteration 1")
+    expect(title).to_contain_text(guilty)
+    bad.locator(".qd-steps").press("Home")
+    expect(title).to_contain_text("step 0")
+    for _ in range(20):
+        if not guilty.match(title.text_content()):
+            page.keyboard.press("ArrowRight")
+    expect(title).to_contain_text(guilty)
+    removed = bad.locator(".qd-minus.qd-removed")
+    expect(removed).to_contain_text("global load")
+    removed.click()
+    expect(bad.locator(".qd-source .qd-lit")).to_contain_text("range(n[()]):  # iteration 2")
+    expect(bad.locator(".qd-history li").last).to_contain_text("replaced by simplify")
+
+    lab.save(page)
+    assert (lab.root / "stale.ipynb").stat().st_size < 150_000
+
+
+def test_mpm3d_keeps_a_notebook_small(opened):
+    lab, page = opened
+    (area,) = run_pasted(lab, page, "mpm3d.ipynb", f"%%qdkernel\n{(CASES / 'mpm3d.py').read_text()}")
+    expect(area.locator(".qd-badge")).to_contain_text("agrees")
+    area.get_by_role("button", name="Results").click()
+    expect(area.locator(".qd-array", has_text="position").first).to_contain_text("a preview")
+    lab.save(page)
+    assert (lab.root / "mpm3d.ipynb").stat().st_size < 2_500_000

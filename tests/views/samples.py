@@ -1,0 +1,126 @@
+"""Traces for the views to draw. The steps are the real compiler's; the verdicts are set here."""
+
+import tempfile
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+from msgspec.structs import replace
+
+import qdlab
+from qdlab import tracefile
+from qdlab.ir import diff
+from qdlab.ir.model import Form, Listing, Location, Role
+from qdlab.trace import Array, Finding, Launch, Mismatch, Value
+
+PROGRAM = """\
+import numpy as np
+import quadrants as qd
+
+qd.init(qd.cpu)
+
+@qd.kernel(graph=True)
+def drain(level: qd.types.ndarray(qd.i32, 1), size: qd.types.ndarray(qd.i32, 0), go: qd.types.ndarray(qd.i32, 0)):
+    while qd.graph.do_while(go):
+        for i in range(size[()]):
+            if level[i] > 0:
+                level[i] = level[i] - size[()] * size[()]
+        for _ in range(1):
+            go[()] -= 1
+
+@qd.kernel
+def double(x: qd.types.ndarray(qd.f32, 1)):
+    for i in x:
+        x[i] = x[i] + x[i]
+
+level, size, go = qd.ndarray(qd.i32, 3), qd.ndarray(qd.i32, ()), qd.ndarray(qd.i32, ())
+level.fill(20)
+size.fill(3)
+go.fill(2)
+double(np.ones(4, np.float32))
+drain(level, size, go)
+print(level.to_numpy())
+"""
+MARKUP = "</script></text></pre><img src=x onerror=window.ran=1><b>&amp;\"'"
+
+
+@cache
+def _captured():
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "drain.py")
+        path.write_text(PROGRAM)
+        return tracefile.dumps(qdlab.explore(path, no_check=True))
+
+
+def unchecked():
+    return tracefile.loads(_captured())
+
+
+def removed_load(kernel):
+    """The first step that replaces one load of memory by another, and the load that it removes."""
+    for step in kernel.steps[3:]:
+        changes = diff.changes(kernel.steps[step.parent].parts, step.parts)
+        for _, was, _ in changes:
+            if was and was.form.role & Role.READS and "global" in was.form.text and was.id in diff.successors(changes):
+                return step, was
+    raise AssertionError("the compiler no longer merges the sample's loads")
+
+
+def blamed(side=32):
+    """The second kernel is `miscompiled`, with a mismatch in a square array of that side."""
+    trace = unchecked()
+    innocent, kernel = trace.kernels
+    innocent.verdict, innocent.message = "agrees", "Every step agrees."
+    guilty, load = removed_load(kernel)
+    for step in kernel.steps:
+        step.check = "same" if step.number < guilty.number else "differs"
+    expected = np.random.default_rng(0).random((side, side), np.float32)
+    actual = expected.copy()
+    actual[2:6, 3] += 1
+    kernel.guilty, kernel.evidence, kernel.locations = guilty.number, (load.id,), (load.where,)
+    kernel.mismatch = Mismatch(1, "heat", (2, 3), "0.25", "1.25", 4, Array.of(expected), Array.of(actual))
+    kernel.workaround = "advanced_optimization=False"
+    kernel.findings = [Finding("A later pass reads `size` again.", guilty.number + 1)]
+    wave = np.sin(np.linspace(0, 6, side * side))
+    values = [
+        Value("heat", Array.of(expected), Array.of(actual)),
+        Value("wave", Array.of(wave), Array.of(wave * wave)),
+        Value("count", Array.of(np.array(2**62 + 1)), None),
+        Value("cube", Array.of(np.arange(240, dtype=np.int16).reshape(8, 10, 3)), None),
+    ]
+    kernel.launches = [Launch(1, 0.0125, values)]
+    trace.verdict = kernel.verdict = "miscompiled"
+    trace.message = kernel.message = f"`{guilty.name}` removes a load of `size`."
+    return trace
+
+
+def marked_up():
+    """A blamed trace with markup in every text that a view shows."""
+    trace = blamed()
+    main = MARKUP + ".py"
+    forms, listings = {}, {}
+
+    def marked(op):
+        old = op.form
+        form = forms.setdefault(old, Form(f"{old.text} {MARKUP}", old.kind, old.role, old.memory, old.level))
+        return op._replace(form=form, where=op.where and Location(main, op.where.line))
+
+    for kernel in trace.kernels:
+        for step in kernel.steps:
+            for part in set(step.parts) - listings.keys():
+                listings[part] = Listing([marked(op) for op in part.ops], part.names)
+            step.parts = tuple(listings[part] for part in step.parts)
+            step.name = step.phase = step.command = MARKUP
+        kernel.label += MARKUP
+        kernel.message = kernel.workaround = MARKUP
+        kernel.options = {MARKUP: MARKUP}
+        kernel.aliases = dict.fromkeys(kernel.aliases, MARKUP)
+        kernel.loops = [replace(loop, condition=MARKUP) for loop in kernel.loops]
+        kernel.findings = [Finding(f"`{MARKUP}`")]
+        for value in (value for launch in kernel.launches for value in launch.values):
+            value.name = MARKUP
+    trace.worst.mismatch.name = trace.worst.mismatch.actual = MARKUP
+    trace.sources = {main: f"{MARKUP}\n" * 30}
+    trace.main, trace.notes = main, [MARKUP]
+    trace.message = trace.stdout = trace.stderr = trace.ran_on = trace.version = MARKUP + "\x1b[2J"
+    return trace

@@ -1,0 +1,105 @@
+"""What a notebook keeps, and what the exported page holds."""
+
+import base64
+import json
+import re
+import struct
+import zlib
+from xml.etree import ElementTree
+
+import numpy as np
+import pytest
+from views import samples
+
+import qdlab
+from qdlab.trace import Array, Mismatch, Value
+from qdlab.views import output, parcel, pictures, sharing
+
+
+def images(html, kind):
+    return [base64.b64decode(data) for data in re.findall(rf'src="data:image/{re.escape(kind)};base64,([^"]*)"', html)]
+
+
+def test_a_small_kernel_with_large_arrays_is_a_small_output():
+    trace = samples.blamed(side=1024)
+    shown = output.of(trace)
+    assert len(json.dumps(shown.bundle())) < 150_000
+    kept = parcel.unpack(shown.parcel["trace"]).worst
+    assert [step.text for step in kept.steps] == [step.text for step in trace.worst.steps]
+    heat, whole = kept.launches[0].values[0].after, trace.worst.launches[0].values[0].after
+    assert heat.shape == (1024, 1024)
+    np.testing.assert_array_equal(heat.numpy(), whole.numpy()[:: heat.every[0], :: heat.every[1]])
+
+
+def test_a_preview_keeps_the_few_elements_that_differ():
+    found = parcel.unpack(output.of(samples.blamed(side=1024)).parcel["trace"]).worst.mismatch
+    assert found.actual_array.every[0] > 6
+    difference = found.actual_array.numpy() - found.expected_array.numpy()
+    assert np.argwhere(difference).tolist() == [[0, 0]]
+    assert difference[0, 0] == pytest.approx(1)
+
+
+def test_the_summary_uses_nothing_that_a_sanitiser_strips():
+    html = output.of(samples.blamed()).html
+    assert not re.search(r"<(script|style|svg|link)|data-\w+=|var\(--", html)
+    assert re.search(r">- +.*global load", html)
+    assert "advanced_optimization=False" in html
+    assert any(b"do_while" in image for image in images(html, "svg+xml"))
+
+
+def test_markup_stays_text_in_the_summary_and_its_graphs():
+    shown = output.of(samples.marked_up())
+    assert "<img src=x" not in shown.html
+    assert "&lt;img src=x" in shown.html
+    assert "\x1b" not in shown.html + shown.text
+    graph = ElementTree.fromstring(next(image for image in images(shown.html, "svg+xml") if b"task 0" in image))
+    assert {element.tag.partition("}")[2] for element in graph.iter()} == {"svg", "style", "g", "rect", "path", "text"}
+    assert samples.MARKUP[:20] in "".join(graph.itertext())
+
+
+def test_arrays_can_be_left_out_of_a_page(tmp_path):
+    qdlab.html(samples.blamed(), tmp_path / "k.html", no_arrays=True)
+    page = (tmp_path / "k.html").read_text()
+    kernel = parcel.unpack(json.loads(re.search(r'id="parcel">([^<]*)', page)[1])["trace"]).worst
+    assert [launch.values for launch in kernel.launches] == [[]]
+    assert kernel.mismatch.actual_array is None
+    assert not images(page, "png")
+
+
+def test_a_preview_keeps_a_short_axis_whole():
+    values = np.arange(30_000, dtype=np.float32).reshape(10_000, 3)
+    thinned = sharing.preview(Array.of(values), 1200)
+    assert len(thinned.blob.data) <= 1200
+    np.testing.assert_array_equal(thinned.numpy(), values[:: thinned.every[0]])
+
+
+def test_an_image_is_a_png_with_the_arrays_pattern():
+    values = np.array([[0, 1], [np.nan, 0.5]])
+    (figure,) = pictures.of_value(Value("x", None, Array.of(values))).figures
+    png = base64.b64decode(figure.image.partition(",")[2])
+    assert struct.unpack(">II", png[16:24]) == (figure.width, figure.height)
+    rows = np.frombuffer(zlib.decompressobj().decompress(png.partition(b"IDAT")[2]), np.uint8).reshape(
+        figure.height, -1
+    )
+    assert rows[[0, -1]][:, [1, -1]].tolist() == [[0, 62], [63, 31]]
+
+
+@pytest.mark.parametrize(
+    ("expected", "actual", "difference"),
+    [
+        (np.array(2**62), np.array(2**62 + 1), "1"),
+        (np.array([5], np.uint8), np.array([3], np.uint8), "[-2]"),
+        (np.array([np.inf, np.nan, 1]), np.array([np.inf, np.nan, np.nan]), "[0, 0, nan]"),
+        (np.array([True]), np.array([False]), "[-1]"),
+    ],
+)
+def test_a_difference_is_exact(expected, actual, difference):
+    found = Mismatch(1, "x", (0,) * expected.ndim, "", "", 1, Array.of(expected), Array.of(actual))
+    assert pictures.of_mismatch(found).figures[-1].text == difference
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("values", [np.full(50, np.nan), np.array([1e308, -1e308] * 20), np.ones((4, 1, 5, 2))])
+def test_any_array_has_a_picture(values):
+    (figure,) = pictures.of_value(Value("x", Array.of(values), None)).figures
+    assert figure.image.startswith("data:image/")
