@@ -12,8 +12,8 @@ from numpy.typing import NDArray
 from qdlab import compilers, tracefile
 from qdlab.checks import verdict
 from qdlab.compilers.adapter import Program
-from qdlab.observer import Observer
 from qdlab.errors import QdlabError
+from qdlab.observer import Observer
 from qdlab.options import Options
 from qdlab.trace import Trace
 from qdlab.views import plain, sharing

@@ -10,8 +10,8 @@ from typing import Any, Final
 TARGET: Final = "sm_80"
 _TRIPLE: Final = "nvptx64-nvidia-cuda"
 _DRIVER_FUNCTIONS: Final = frozenset({"malloc", "free", "vprintf", "__assertfail"})
-_MATH: Final = "acos acosh asin asinh atan atan2 atanh cbrt cos cosh erf erfc exp exp2 expm1 log log10 log1p log2 pow sin sinh tan tanh"
-_MATH_NAME: Final = re.compile(rf"@(?:llvm\.)?({_MATH.replace(' ', '|')})(f|\.f32|\.f64)?(?=\()")
+_MATH: Final = r"a?(?:sin|cos|tan)h?|atan2|cbrt|erfc?|exp2?|expm1|log(?:2|10|1p)?|pow"
+_MATH_NAME: Final = re.compile(rf"@(?:llvm\.)?({_MATH})(f|\.f32|\.f64)?(?=\()")
 
 
 class PtxError(Exception):

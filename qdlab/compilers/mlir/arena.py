@@ -97,6 +97,15 @@ class Site(NamedTuple):
     """For a fault, a sentence with `{at}` for the place and `{0}` and `{1}` for details. Else what is printed."""
 
 
+class Request(NamedTuple):
+    entry: str
+    name: str
+    """For the LLVM function that runs the entry."""
+    jitter: bool
+    as_written: bool
+    """Whether this is the user's own program, which is held to the letter of the language."""
+
+
 class Lowered(NamedTuple):
     module: str
     sites: list[Site]

@@ -150,7 +150,7 @@ class _Capture:
 
         def command() -> str:
             chosen = {"--passes": self._options.passes, "--kernel": module.function if self._flags else None}
-            chosen["--mlir-opt"] = self._options.mlir_opt and os.path.basename(self._options.mlir_opt)
+            chosen["--mlir-opt"] = os.path.basename(self._options.mlir_opt or "")
             flags = [f"{flag}={value}" for flag, value in chosen.items() if value]
             return shlex.join(["qdlab", self._file, *flags, "--no-check", "--print", str(len(steps.steps))])
 

@@ -63,7 +63,7 @@ class Compiler:
         passes: list[Pass] = []
         stage: Stage = "simplify"
         given = pipeline.parse(text)
-        for each in self._all_as_written(given) or [found for each in given for found in self._resolve(each)]:
+        for each in self._all_as_written(given) or [found for one in given for found in self._resolve(one)]:
             stage = pipeline.stage_after(stage, each.name)
             passes.append(replace(each, stage=stage, phase=stage))
         return passes

@@ -32,8 +32,8 @@ class External:
         return output, said
 
     def version(self) -> str:
-        found = re.search(r"LLVM version \S+", self._run("--version")[0])
-        return found[0] if found else "of an unknown version"
+        found = re.search(r"LLVM version (\S+)", self._run("--version")[0])
+        return found[1] if found else "of an unknown version"
 
     def names(self) -> list[str]:
         return re.findall(r"^ {6}--([\w-]+)", self._run("--help")[0].partition("Passes:")[2], re.MULTILINE)

@@ -27,12 +27,11 @@ class Pass:
 
 
 def text_of(passes: Iterable[Pass]) -> str:
-    groups = [(nest, ",".join(each.name + each.options for each in group)) for nest, group in groupby(passes, _nest)]
-    return f"builtin.module({','.join(''.join(f'{op}(' for op in nest) + text + ')' * len(nest) for nest, text in groups)})"
-
-
-def _nest(given: Pass) -> tuple[str, ...]:
-    return given.nest
+    texts = [
+        "".join(f"{op}(" for op in nest) + ",".join(each.name + each.options for each in group) + ")" * len(nest)
+        for nest, group in groupby(passes, lambda each: each.nest)
+    ]
+    return f"builtin.module({','.join(texts)})"
 
 
 def stage_after(stage: Stage, name: str) -> Stage:
@@ -41,7 +40,7 @@ def stage_after(stage: Stage, name: str) -> Stage:
 
 
 def parse(text: str) -> list[Pass]:
-    if text.lstrip().startswith("-"):
+    if text.lstrip(" \n'\"").startswith("-"):
         text = _from_flags(text)
     tokens, passes, nest, outermost = _TOKEN.findall(text)[::-1], list[Pass](), list[str](), 0
 

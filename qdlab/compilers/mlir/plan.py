@@ -10,6 +10,9 @@ from qdlab.compilers.mlir.pipeline import Pass
 from qdlab.ir.model import Op
 from qdlab.trace import Stage, Step
 
+_BUFFERIZE: Final = (
+    "one-shot-bufferize{bufferize-function-boundaries function-boundary-type-conversion=identity-layout-map}"
+)
 _TILES: Final = {1: "128", 2: "16,16", 3: "4,8,8"}
 _HOST_ONLY: Final = re.compile(
     r"(func|llvm)\.call.*|vector\.print|cf\.assert|memref\.(alloc|dealloc|get_global)|gpu\..*"
@@ -50,7 +53,7 @@ class Plan:
                 "bufferize",
                 (r"tosa\..*", "func.func(tosa-to-linalg-named,tosa-to-linalg,tosa-to-arith,tosa-to-tensor)"),
                 (r"(arith|math)\.(?!constant).*", "convert-elementwise-to-linalg"),
-                "one-shot-bufferize{bufferize-function-boundaries function-boundary-type-conversion=identity-layout-map}",
+                _BUFFERIZE,
                 "canonicalize",
             )
         yield from self._phase(

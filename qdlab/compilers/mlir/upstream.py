@@ -5,7 +5,7 @@ import re
 from pathlib import Path
 from typing import Any
 
-from qdlab.compilers.mlir.arena import Lowered
+from qdlab.compilers.mlir.arena import Lowered, Request
 from qdlab.compilers.mlir.bindings import Operation, ir, llvm, passmanager
 from qdlab.compilers.mlir.lower.module import lower
 from qdlab.compilers.mlir.lower.reading import attribute
@@ -26,7 +26,12 @@ def _refusal(error: Any) -> Refused:
 
 def _every(root: Operation) -> list[Operation]:
     found: list[Operation] = []
-    root.walk(lambda op: found.append(op) or ir.WalkResult.ADVANCE)
+
+    def visit(op: Operation) -> object:
+        found.append(op)
+        return ir.WalkResult.ADVANCE
+
+    root.walk(visit)
     return found
 
 
@@ -46,7 +51,7 @@ class Upstream:
         return True
 
     def version(self) -> str:
-        return f"torch-mlir {importlib.metadata.version('torch-mlir')}"
+        return f"from torch-mlir {importlib.metadata.version('torch-mlir')}"
 
     def names(self) -> list[str]:
         """The bindings cannot list their passes. A test holds this file to the pinned release."""
@@ -96,10 +101,10 @@ class Upstream:
             raise _refusal(error) from None
         return self._printed()
 
-    def lower(self, text: str, entry: str, name: str, jitter: bool) -> Lowered:
+    def lower(self, text: str, request: Request) -> Lowered:
         module = self._parse(text)
         try:
-            return lower(module.operation, text, entry, name, jitter=jitter)
+            return lower(module.operation, text, request)
         except ir.MLIRError as error:
             raise _refusal(error) from None
 

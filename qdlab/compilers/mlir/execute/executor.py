@@ -10,7 +10,7 @@ import numpy as np
 
 from qdlab.compilers.adapter import CannotRun, Fault, Outcome, OutOfTime, Subject, Values, Variation
 from qdlab.compilers.mlir import engine, entry, source
-from qdlab.compilers.mlir.arena import Lowered, Site
+from qdlab.compilers.mlir.arena import Lowered, Request, Site
 from qdlab.compilers.mlir.engine import Engine
 from qdlab.compilers.mlir.execute import arguments, inventing, numbers, printing
 from qdlab.compilers.mlir.execute.arguments import Inputs
@@ -60,8 +60,8 @@ class ModuleExecutor:
             names = source.parameter_names(text, self._function, len(code.parameters))
             results = ["result"] if len(code.results) == 1 else [f"result {at}" for at in range(len(code.results))]
             names = [f"%{name}" if name in results else name for name in names]
-            pairs = zip(names, code.parameters, strict=True), zip(results, code.results, strict=True)
-            self.signature = Signature(*map(dict, pairs), code.unobserved)
+            parameters = dict(zip(names, code.parameters, strict=True))
+            self.signature = Signature(parameters, dict(zip(results, code.results, strict=True)), code.unobserved)
             for shaped in (*code.parameters, *code.results):
                 if not numbers.is_exchangeable(shaped):
                     raise CannotRun(f"`@{self._function}` takes or returns a `{shaped.text}`, which NumPy cannot hold")
@@ -77,38 +77,38 @@ class ModuleExecutor:
             self.subject.obstacle, self.subject.launches = str(reason), []
 
     def _invent(self) -> None:
-        """Keep the sets on which the program as written is defined. If there are none, its error is its own."""
-        types, failed = list(self.signature.parameters.values()), list[tuple[Inputs, Run]]()
+        """Keep the sets on which the program as written is defined."""
+        types = list(self.signature.parameters.values())
+        self.invented = "The arguments are made up from the entry function's types; --args gives real ones."
+        failed = self._keep(inventing.usual(types))
+        if not self.sets and not any(run.endless for _, run in failed):
+            self._keep(inventing.unusual(types))
+        elif not failed and sum(run.work for run in self._plain.values()) < _ENOUGH_WORK:
+            self._keep(inventing.uneven(types))
+        if self.sets and failed:
+            left_out = "one made-up set of inputs" if len(failed) == 1 else f"{len(failed)} made-up sets of inputs"
+            self.subject.gaps = [f"Left out: {left_out} on which the program as written is undefined or too slow."]
+        elif failed:
+            self.sets, self._plain[self._first.parts[0], 1] = [failed[0][0]], failed[0][1]
+            tiny = self._run(self._first, inventing.tiny(types), Variation(most_work=_MOST_TRIAL_WORK))
+            spared = failed[0][1].stopped is not None and tiny.stopped is None
+            self.subject.invented_inputs = spared or _depends_on_inputs(failed)
 
-        def keep(candidates: Iterable[Inputs]) -> None:
-            work = 0
-            for inputs in candidates:
-                run = self._run(self._first, inputs, Variation(most_work=_MOST_TRIAL_WORK * (10 if not failed else 1)))
-                if run.stopped or self._culprit(self._first, inputs, run, [0]) is not None:
-                    failed.append((inputs, run))
-                    if sum(each.endless for _, each in failed) > 2:
-                        return
-                    continue
+    def _keep(self, candidates: Iterable[Inputs]) -> list[tuple[Inputs, Run]]:
+        """Gives those that are not kept."""
+        work, failed = 0, list[tuple[Inputs, Run]]()
+        for inputs in candidates:
+            patience = _MOST_TRIAL_WORK if failed or self.sets else None
+            run = self._run(self._first, inputs, Variation(most_work=patience))
+            if run.stopped or self._culprit(self._first, inputs, run, [0]) is not None:
+                failed.append((inputs, run))
+            else:
                 self.sets.append(inputs)
                 self._plain[self._first.parts[0], len(self.sets)] = run
-                if (work := work + run.work) > _ENOUGH_WORK:
-                    return
-
-        keep(inventing.usual(types))
-        if not self.sets:
-            keep(inventing.unusual(types))
-        self.invented = "The arguments are made up from the entry function's types; --args gives real ones."
-        if failed and self.sets:
-            count = f"{len(failed)} made-up set{'s' * (len(failed) > 1)} of inputs"
-            self.subject.gaps = [
-                f"The program as written is undefined or does not end on {count}, which were left out."
-            ]
-        elif failed:
-            self.sets = [failed[0][0]]
-            # With the same sizes and other integers, an error that does not depend on them stays just as it is.
-            shapes = [each.shape for each in self.sets[0]]
-            seen = {(run.stopped, run.details) for inputs, run in failed if [each.shape for each in inputs] == shapes}
-            self.subject.invented_inputs = len(seen) > 1 or len({run.stopped for _, run in failed}) > 1
+                work += run.work
+            if work > _ENOUGH_WORK or sum(each.work for _, each in failed) > 2 * _MOST_TRIAL_WORK:
+                break
+        return failed
 
     def _choose_steps(self) -> None:
         every = [step for step in self._kernel.steps if step.language == LANGUAGE]
@@ -134,7 +134,7 @@ class ModuleExecutor:
         self.emulates_grid = any(op.form.kind.startswith("gpu.launch") for op in steps[-1].ops)
 
     def qualify(self) -> None:
-        """What the checks could not know: steps that they were not given, and an invalid step that they did not reach."""
+        """What the checks could not know: steps that they were not given, or an invalid one that they never met."""
         kernel = self._kernel
         if self._invalid and kernel.verdict in ("undecided", "agrees"):
             last = kernel.steps[-1]
@@ -154,8 +154,8 @@ class ModuleExecutor:
         key = step.parts[0], jitter
         if key not in self._code:
             try:
-                name = next(_names)
-                self._code[key] = name, self._engine.ask("upstream", "lower", step.text, self._function, name, jitter)
+                request = Request(self._function or "", next(_names), jitter, step.parts == self._first.parts)
+                self._code[key] = request.name, self._engine.ask("upstream", "lower", step.text, request)
             except Unsupported as error:
                 what, *line = error.args
                 self._code[key] = f"it cannot execute {what}{self._place(step, sum(line))}"
@@ -278,6 +278,17 @@ class ModuleExecutor:
 
     def levels(self, step: Step) -> Mapping[int, int]:
         return {}
+
+
+def _depends_on_inputs(failed: Sequence[tuple[Inputs, Run]]) -> bool:
+    """Whether inputs that nobody tried might have worked. An index that follows its size past the end says not."""
+    by_shapes: dict[object, set[tuple[int, int]]] = {}
+    for inputs, run in failed:
+        by_shapes.setdefault(tuple(each.shape for each in inputs), set()).add(run.details)
+    if len({run.stopped for _, run in failed}) > 1 or any(len(details) > 1 for details in by_shapes.values()):
+        return True
+    indices, sizes = (set(column) for column in zip(*(run.details for _, run in failed), strict=True))
+    return (len(indices) > 1) != (len(sizes) > 1) and min(indices) >= 0
 
 
 def _is_device_code(step: Step) -> bool:

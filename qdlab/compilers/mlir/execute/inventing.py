@@ -61,19 +61,33 @@ def usual(types: Sequence[Type]) -> Iterator[Inputs]:
     sizes = _sizes(types)
     spreads: list[Spread] = ["small", "signed", "size"]
     if any(numbers.dtype_of(each).kind != "f" for each in types):
-        spreads += ["wide", "edges", "signed", "small", "wide", "edges"]
+        spreads.extend(("wide", "edges", "signed", "small", "wide", "edges"))
     for seed, spread in enumerate(spreads):
         yield _set(types, seed, lambda _, __, size=sizes[seed % 3]: size, spread)
+
+
+def uneven(types: Sequence[Type]) -> Iterator[Inputs]:
+    """Sizes that differ between axes: as an elementwise operation takes them, and as a matrix product does."""
+    sizes, buffers = _sizes(types), [at for at, each in enumerate(types) if each.is_buffer]
     if any(each.shape.count(None) > 1 for each in types):
-        yield _set(types, len(spreads), lambda _, axis: sizes[axis % len(sizes)], "small")
+        yield _set(types, 10, lambda _, axis: sizes[axis % 4], "small")
+        yield _set(
+            types, 11, lambda at, axis: sizes[((0, 1), (1, 2), (0, 2))[buffers.index(at) % 3][axis % 2]], "small"
+        )
+
+
+def tiny(types: Sequence[Type]) -> Inputs:
+    """Too small to check a pass with, but it may show that an error is down to the sizes."""
+    return _set(types, 0, lambda _, __: 2, "one")
 
 
 def unusual(types: Sequence[Type]) -> Iterator[Inputs]:
-    """For a function on which every usual set fails: it may want one argument larger, or a size that it has elsewhere."""
+    """For when every usual set fails: the function may want one argument larger, or a size that it has elsewhere."""
     size = _sizes(types)[0]
     dynamic = [at for at, each in enumerate(types) if None in each.shape]
     yield _set(types, 0, lambda _, __: size, "one")
-    for spread in ("small", "one") if dynamic else ():
+    spreads: list[Spread] = ["small", "one"]
+    for spread in spreads if dynamic else ():
         for static in sorted({each for shaped in types for each in shaped.shape if each and shaped.is_buffer}):
             yield _set(types, 1, lambda _, __, fixed=static: fixed, spread)
         for chosen in dynamic:

@@ -28,14 +28,14 @@ def values(records: NDArray[np.uint64], sites: Sequence[Site]) -> Values:
     if not len(records):
         return {}
     found: Values = {}
-    used = {number: sites[number] for number in np.unique(records[:, 0]).tolist()}
+    used: dict[int, Site] = {number: sites[number] for number in np.unique(records[:, 0]).tolist()}
     for name in dict.fromkeys(_NAMES.values()):
         chosen = [number for number, site in used.items() if site.kind == "number" and _NAMES.get(site.text) == name]
         if chosen:
             kind = next(kind for kind in _NAMES if _NAMES[kind] == name)
             found[f"printed {name}"] = _decoded(kind, records[np.isin(records[:, 0], chosen), 1])
     worded = [number for number, site in used.items() if site.kind in ("string", "format") or site.text == "char"]
-    pieces = [
+    pieces: list[bytes] = [
         bytes([bits & 0xFF]) if used[number].kind == "number" else used[number].text.encode()
         for number, bits in records[np.isin(records[:, 0], worded)].tolist()
     ]
@@ -45,7 +45,9 @@ def values(records: NDArray[np.uint64], sites: Sequence[Site]) -> Values:
 
 
 def text(records: NDArray[np.uint64], sites: Sequence[Site]) -> str:
-    stream = iter([(sites[number], bits) for number, bits in records[:_MOST_RECORDS].tolist()])
+    stream: Iterator[tuple[Site, int]] = iter(
+        [(sites[number], bits) for number, bits in records[:_MOST_RECORDS].tolist()]
+    )
     pieces: list[bytes] = []
     for site, bits in stream:
         if site.kind == "number":

@@ -3,7 +3,7 @@
 import contextlib
 import itertools
 import time
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Final
 
@@ -182,10 +182,10 @@ def _collect(
     junk: int,
 ) -> None:
     values: Values = {}
-    returned = iter(memory.lanes[: len(_kinds(list(signature.results.values())))].tolist())
+    returned: Iterator[int] = iter(memory.lanes[: len(_kinds(list(signature.results.values())))].tolist())
     for name, shaped in (*signature.results.items(), *((name, signature.parameters[name]) for name in buffers)):
         where = given_back.get(name) if name in signature.results else buffers[name]
-        lanes = [] if where else list(itertools.islice(returned, len(shaped.lanes)))
+        lanes = list[int]() if where else list(itertools.islice(returned, len(shaped.lanes)))
         if shaped.is_buffer:
             values[name], has_unset = memory.take(shaped, where or memory.descriptor(shaped, lanes), junk)
             run.undefined += [UNSET_RESULT] * has_unset

@@ -5,7 +5,7 @@ from typing import Final
 
 from qdlab.compilers.mlir.bindings import Operation
 from qdlab.compilers.mlir.lower.code import Lane, Lanes
-from qdlab.compilers.mlir.lower.reading import attribute, bit_patterns, keyword, type_of
+from qdlab.compilers.mlir.lower.reading import attribute, bit_patterns, keyword, number_of, type_of
 from qdlab.compilers.mlir.lower.scalars import CASTS, SCALARS, compare
 from qdlab.compilers.mlir.lower.translator import Meaning, Results, Table, Translator, flat
 from qdlab.compilers.mlir.lower.views import View, constant_data, sizes_of
@@ -66,8 +66,7 @@ MEANINGS.update({"index.casts": cast("extsi"), "index.castu": cast("extui"), "te
 @MEANINGS("arith.cmpi", "arith.cmpf", "index.cmp", "llvm.icmp", "llvm.fcmp")
 def comparison(t: Translator, op: Operation) -> Results:
     tests = _FLOAT_TESTS if op.name.endswith(("cmpf", "fcmp")) else _INTEGER_TESTS
-    given = attribute(op, "predicate", "pred")
-    predicate = keyword(given) if op.name == "index.cmp" else tests[given.value]
+    predicate = keyword(attribute(op, "pred")) if op.name == "index.cmp" else tests[number_of(op, "predicate")]
 
     def compute(t: Translator, a: Lane, b: Lane) -> Lane:
         return compare(t, predicate, a, b)

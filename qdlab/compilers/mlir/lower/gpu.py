@@ -58,11 +58,10 @@ def _waits(region: Region) -> bool:
 
 
 def _launch(t: Translator, kernel: Operation, sizes: Lanes, leading: Callable[[], list[Lanes]], count: int) -> None:
-    """`leading` gives the first `count` arguments of the kernel's body. The rest are shared, and then private, memory."""
+    """`leading` gives the first `count` arguments of the kernel's body. The rest are shared, then private, memory."""
     code, region = t.code, kernel.regions[0]
-    sizes = [size.resized("i64") for size in sizes]
+    sizes = [size.resized("i64").most(0) for size in sizes]  # what an empty loop is mapped to launches nothing
     for at, size in enumerate(sizes):
-        t.require(size >= 0, "launches a kernel {at} with a size of {0}", size)
         code.store(size, _register(t, 6 + at))
     buffers = list(region.blocks[0].arguments)[count:]
     cut = sum(integers(attribute(kernel, "workgroup_attributions")))

@@ -41,7 +41,12 @@ _REDUCTIONS: Final = _pairs(
 )
 _ATOMICS: Final = {
     **dict(enumerate(("assign", "addi", "subi", "andi", "", "ori", "xori", "maxsi", "minsi", "maxui", "minui"))),
-    **{11: "addf", 12: "subf", 13: "maxnumf", 14: "minnumf", 19: "maximumf", 20: "minimumf"},
+    11: "addf",
+    12: "subf",
+    13: "maxnumf",
+    14: "minnumf",
+    19: "maximumf",
+    20: "minimumf",
 }
 
 MEANINGS.update({f"llvm.{name}": arithmetic.scalar(ours) for name, ours in _INSTRUCTIONS.items()})

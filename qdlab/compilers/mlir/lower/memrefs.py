@@ -9,7 +9,7 @@ from qdlab.compilers.mlir.arena import Owner
 from qdlab.compilers.mlir.bindings import Operation, Value, ir
 from qdlab.compilers.mlir.lower.code import Lane, Lanes
 from qdlab.compilers.mlir.lower.maps import read_map
-from qdlab.compilers.mlir.lower.reading import DYNAMIC, attribute, integers, read_type, symbol, type_of
+from qdlab.compilers.mlir.lower.reading import DYNAMIC, attribute, integers, number_of, read_type, symbol, type_of
 from qdlab.compilers.mlir.lower.scalars import combine
 from qdlab.compilers.mlir.lower.translator import ATOMIC, Results, Table, Translator, segments
 from qdlab.compilers.mlir.lower.views import View, constant_data, row_major, sizes_of
@@ -17,8 +17,9 @@ from qdlab.compilers.mlir.types import Type, Unsupported
 
 MEANINGS: Final = Table()
 ATOMIC_KINDS: Final = (
-    "addf addi andi assign maximumf maxnumf maxsi maxui minimumf minnumf minsi minui mulf muli ori xori"  # noqa: SIM905
-).split()
+    *("addf", "addi", "andi", "assign", "maximumf", "maxnumf", "maxsi", "maxui"),
+    *("minimumf", "minnumf", "minsi", "minui", "mulf", "muli", "ori", "xori"),
+)
 
 
 def _alignment(op: Operation) -> int:
@@ -82,7 +83,7 @@ def store(t: Translator, op: Operation) -> Results:
 @MEANINGS("memref.atomic_rmw")
 def atomic(t: Translator, op: Operation) -> Results:
     value, target, *operands = op.operands
-    view, indices, kind = View.of(t, target), t.scalars(operands), ATOMIC_KINDS[attribute(op, "kind").value]
+    view, indices, kind = View.of(t, target), t.scalars(operands), ATOMIC_KINDS[number_of(op, "kind")]
     old = view.load(indices, manner=ATOMIC)
     view.store(t[value] if kind == "assign" else [combine(t, kind, old[0], t[value][0])], indices, manner=ATOMIC)
     return [old]
@@ -193,6 +194,15 @@ def slice_of(t: Translator, op: Operation) -> tuple[Lanes, Lanes, Lanes]:
     )
 
 
+def demand_within(t: Translator, op: Operation, whole: View) -> None:
+    for offset, size, step, limit in zip(*slice_of(t, op), whole.sizes, strict=True):
+        last = offset + (size - 1) * step
+        t.require(size >= 0, "takes a slice of size {0} {at}", size)
+        inside = size.equals(0) | (offset.below(limit) & last.below(limit))
+        reached = offset.below(limit).choose(last, offset)
+        t.require(inside, "takes a slice out of bounds {at}: index {0} of an axis of size {1}", reached, limit)
+
+
 def sliced(t: Translator, op: Operation, whole: View, part: Type, strides: Sequence[int | None] = ()) -> View:
     """The slice, without the axes of size 1 that its type drops. `strides` are those of the whole's type."""
     offsets, sizes, steps = slice_of(t, op)
@@ -216,6 +226,8 @@ def sliced(t: Translator, op: Operation, whole: View, part: Type, strides: Seque
 @MEANINGS("memref.subview")
 def subview(t: Translator, op: Operation) -> Results:
     source = op.operands[0]
+    if t.as_written:  # a pass may make a view that overhangs, as long as nothing outside is touched
+        demand_within(t, op, View.of(t, source))
     return [sliced(t, op, View.of(t, source), type_of(op.result), type_of(source).strides).lanes]
 
 
@@ -275,6 +287,9 @@ def reshape(t: Translator, op: Operation) -> Results:
         raise Unsupported(f"`{op.name}` without a known rank")
     sizes = [View.of(t, shape).load([t.code.constant(axis)])[0].resized("i64") for axis in range(len(shaped.shape))]
     lanes = t.handed_over(op, [source])[0] if type_of(source).ranked else None
+    if lanes:
+        count, wanted = View.of(t, source).count, math.prod(sizes, start=t.code.constant(1))
+        t.require(count.equals(wanted), "reshapes {0} elements into {1} {at}", count, wanted)
     pointers = lanes[:2] if lanes else [descriptor_word(t, source, number) for number in (0, 1)]
     return [[*pointers, t.code.constant(0), *sizes, *row_major(t, sizes)]]
 

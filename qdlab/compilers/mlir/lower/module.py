@@ -3,7 +3,7 @@
 from typing import Final
 
 from qdlab.compilers.mlir import arena
-from qdlab.compilers.mlir.arena import Lowered
+from qdlab.compilers.mlir.arena import Lowered, Request
 from qdlab.compilers.mlir.bindings import Operation, passmanager
 from qdlab.compilers.mlir.lower import (
     affine,
@@ -40,20 +40,20 @@ _TOPICS: Final = (
 )
 _MEANINGS: Final = {name: meaning for topic in _TOPICS for name, meaning in topic.MEANINGS.items()}
 _BORROWED: Final = {
-    "tosa.": "func.func(tosa-to-linalg-named,tosa-to-linalg,tosa-to-scf,tosa-to-arith{include-apply-rescale},tosa-to-tensor)",
+    "tosa.": "func.func(tosa-to-linalg-named,tosa-to-linalg,tosa-to-scf,tosa-to-arith,tosa-to-tensor)",
     "complex.": "convert-complex-to-standard",
 }
 """Dialects that get their meaning from MLIR's own conversions."""
 
 
-def lower(module: Operation, text: str, entry: str, name: str, *, jitter: bool) -> Lowered:
+def lower(module: Operation, text: str, request: Request) -> Lowered:
     """Raises Unsupported, with the step's line as its second argument."""
     for dialect, pipeline in _BORROWED.items():
         if f" {dialect}" in text:
             passmanager.PassManager.parse(f"builtin.module({pipeline})").run(module)
-    t = Translator(module, _MEANINGS, jitter=jitter)
+    t = Translator(module, _MEANINGS, request)
     try:
-        return _lower(t, _find(module, entry), name)
+        return _lower(t, _find(module, request.entry), request.name)
     except Unsupported as error:
         raise Unsupported(error.args[0], t.line) from None
 

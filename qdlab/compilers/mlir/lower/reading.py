@@ -95,7 +95,10 @@ def _extents(numbers: Sequence[int]) -> tuple[Extent, ...]:
 def attribute(op: Operation, *names: str) -> Any:
     """The first of these that the operation has, or None. Names change between releases."""
     attributes = op.attributes
-    return next((attributes[name] for name in names if name in attributes), None)
+    try:
+        return next((attributes[name] for name in names if name in attributes), None)
+    except TypeError:  # the bindings cannot wrap a dense constant of complex numbers, so its text stands in
+        return re.findall(r"dense<[^>]*>", op.get_asm(print_generic_op_form=True, use_local_scope=True))[0]
 
 
 def integers(given: Any) -> list[int]:
@@ -106,6 +109,10 @@ def integers(given: Any) -> list[int]:
         return bit_patterns(given, read_type(given.type))
     text = re.sub(r"\b[su]?i\d+\b", "", str(given))
     return [int(word == "true") if word.isalpha() else int(word) for word in re.findall(r"-?\d+|true|false", text)]
+
+
+def number_of(op: Operation, name: str) -> int:
+    return attribute(op, name).value
 
 
 def keyword(given: Any) -> str:

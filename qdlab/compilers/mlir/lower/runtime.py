@@ -44,6 +44,9 @@ class _Body(Code):
     def live(self, address: Lane, size: Lane) -> Lane:
         return (self.state(address) - 1).below(2) & (self.state(address + size - 1) - 1).below(2)
 
+    def is_set(self, address: Lane, size: Lane) -> Lane:
+        return self.state(address).equals(State.SET) & self.state(address + size - 1).equals(State.SET)
+
     def demand_live(self, site: Lane, address: Lane, size: Lane, outside: Stop) -> None:
         with self.when(~self.live(address, size)):
             self.own("void", "stop", self.state(address).equals(State.FREED).choose(Stop.USE_AFTER_FREE, outside), site)
@@ -180,6 +183,8 @@ def iteration(c: _Body, site: Lane, turn: Lane, count: Lane) -> Lane:
 @_function("i1", "i64")
 def concurrent(c: _Body, time: Lane) -> Lane:
     """Whether that time was in another iteration of a parallel loop that is still open."""
+    with c.when(time < c.load("i64", c.base + arena.FORK_STACK + 16)):
+        c.give(c.constant(0, "i1"))
     with c.repeat(c.get(Word.FORKS)) as level:
         entry = c.base + arena.FORK_STACK + level * 16 + 16
         with c.when((time >= c.load("i64", entry)) & (time < c.load("i64", entry + 8))):
@@ -214,13 +219,14 @@ def read(c: _Body, site: Lane, address: Lane, size: Lane, enabled: Lane, manner:
     scratch, true = c.base + 8 * Word.SCRATCH, c.constant(1, "i1")
     with c.when(~enabled):
         c.give(scratch)
-    with c.when(manner.equals(2) & ~c.live(address, size) & ~c.state(address).equals(State.FREED)):
-        c.store(c.own("i64", "junk", site, true), scratch)
-        c.give(scratch)
-    c.demand_live(site, address, size, Stop.READ_OUTSIDE)
-    with c.when(c.state(address).equals(State.UNSET)):
-        c.give(c.own("i64", "junk", site, true).equals(0).choose(address, c.base + 8 * Word.JUNK))
-    with c.when(~manner.equals(1) & (size <= 8)):
+    with c.when(~c.is_set(address, size)):
+        with c.when(manner.equals(2) & ~c.live(address, size) & ~c.state(address).equals(State.FREED)):
+            c.store(c.own("i64", "junk", site, true), scratch)
+            c.give(scratch)
+        c.demand_live(site, address, size, Stop.READ_OUTSIDE)
+        with c.when(c.state(address).equals(State.UNSET)):
+            c.give(c.own("i64", "junk", site, true).equals(0).choose(address, c.base + 8 * Word.JUNK))
+    with c.when(~manner.equals(1) & (size <= 8) & (c.get(Word.FORKS) > 0)):
         c.give(c.own("i64", "stamp", site, address, ~true))
     return address
 
@@ -229,10 +235,11 @@ def read(c: _Body, site: Lane, address: Lane, size: Lane, enabled: Lane, manner:
 def write(c: _Body, site: Lane, address: Lane, size: Lane, enabled: Lane, manner: Lane) -> Lane:
     with c.when(~enabled):
         c.give(c.base + 8 * Word.SCRATCH)
-    c.demand_live(site, address, size, Stop.WRITE_OUTSIDE)
-    with c.when(~manner.equals(1)):
+    with c.when(~c.is_set(address, size)):
+        c.demand_live(site, address, size, Stop.WRITE_OUTSIDE)
+        c.mark(address, size, State.SET)
+    with c.when(~manner.equals(1) & (c.get(Word.FORKS) > 0)):
         c.own("i64", "stamp", site, address, c.constant(1, "i1"))
-    c.mark(address, size, State.SET)
     return address
 
 

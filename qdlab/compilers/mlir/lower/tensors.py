@@ -9,7 +9,7 @@ from qdlab.compilers.mlir.arena import Owner
 from qdlab.compilers.mlir.bindings import Operation, Value
 from qdlab.compilers.mlir.lower import memrefs
 from qdlab.compilers.mlir.lower.code import Lane, Lanes
-from qdlab.compilers.mlir.lower.reading import attribute, type_of
+from qdlab.compilers.mlir.lower.reading import attribute, number_of, type_of
 from qdlab.compilers.mlir.lower.translator import Results, Table, Translator, segments
 from qdlab.compilers.mlir.lower.views import View, row_major, sizes_of
 from qdlab.compilers.mlir.types import Type
@@ -71,10 +71,7 @@ def cast(t: Translator, op: Operation) -> Results:
 
 
 def _slice(t: Translator, op: Operation, whole: View, part: Type) -> View:
-    for offset, size, step, limit in zip(*memrefs.slice_of(t, op), whole.sizes, strict=True):
-        last = offset + (size - 1) * step
-        inside = size.equals(0) | (offset.below(limit) & last.below(limit))
-        t.require(inside, "takes a slice out of bounds {at}: up to index {0} of an axis of size {1}", last, limit)
+    memrefs.demand_within(t, op, whole)
     return memrefs.sliced(t, op, whole, part)
 
 
@@ -112,7 +109,7 @@ def pad(t: Translator, op: Operation) -> Results:
 
 @MEANINGS("tensor.concat")
 def concat(t: Translator, op: Operation) -> Results:
-    axis, parts = attribute(op, "dim").value, [View.of(t, value) for value in op.operands]
+    axis, parts = number_of(op, "dim"), [View.of(t, value) for value in op.operands]
     offsets, sizes = [t.code.constant(0) for _ in parts[0].sizes], list(parts[0].sizes)
     sizes[axis] = sum((part.sizes[axis] for part in parts), start=offsets[0])
     view = View.new(t, type_of(op.result), sizes)

@@ -7,7 +7,7 @@ from itertools import accumulate, islice
 from typing import TYPE_CHECKING, Any, Final
 
 from qdlab.compilers.mlir import arena
-from qdlab.compilers.mlir.arena import Site, SiteKind
+from qdlab.compilers.mlir.arena import Request, Site, SiteKind
 from qdlab.compilers.mlir.bindings import Block, Operation, Region, Value
 from qdlab.compilers.mlir.lower import runtime
 from qdlab.compilers.mlir.lower.code import Code, Int, Lane, Lanes, Slots
@@ -57,8 +57,8 @@ def body_of(op: Operation, region: int = 0) -> Block:
 
 
 class Translator:
-    def __init__(self, module: Operation, meanings: Mapping[str, Meaning], *, jitter: bool) -> None:
-        self.module, self.jitter = module, jitter
+    def __init__(self, module: Operation, meanings: Mapping[str, Meaning], request: Request) -> None:
+        self.jitter, self.as_written = request.jitter, request.as_written
         self.declarations: dict[str, str] = {}
         self.code = self.prologue = Code("prologue", (), self.declarations)
         self.op: Operation = module

@@ -153,7 +153,10 @@ def mask_of_box(t: Translator, op: Operation) -> Results:
     shape = type_of(op.result).dims or (1,)
     inside = [[limit > at for at in range(size)] for limit, size in zip(limits, shape, strict=True)]
     return [
-        [functools.reduce(Lane.__and__, (inside[axis][at] for axis, at in enumerate(p))) for p in np.ndindex(shape)]
+        [
+            functools.reduce(Lane.__and__, (inside[axis][int(at)] for axis, at in enumerate(p)))
+            for p in np.ndindex(shape)
+        ]
     ]
 
 

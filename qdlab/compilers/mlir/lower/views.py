@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Any, Final, Self
 
 from qdlab.compilers.mlir.arena import Owner
 from qdlab.compilers.mlir.bindings import Value
@@ -11,6 +11,8 @@ from qdlab.compilers.mlir.lower.code import Lane, Lanes
 from qdlab.compilers.mlir.lower.reading import bit_patterns, type_of
 from qdlab.compilers.mlir.lower.translator import PLAIN, Translator
 from qdlab.compilers.mlir.types import Extent, Type, Unsupported
+
+_MISFIT: Final = "has an axis of size {0} {at}, where it must be {1}"
 
 
 def row_major(t: Translator, sizes: Sequence[Lane]) -> Lanes:
@@ -76,6 +78,9 @@ class View:
         code = t.code
         for size in sizes:
             t.require(size >= 0, "allocates an axis of size {0} {at}", size)
+        for size, stated in zip(sizes, shaped.shape, strict=True):
+            if stated is not None:
+                t.require(size.equals(stated), _MISFIT, size, stated)
         dense = row_major(t, sizes)
         strides = [
             own if fixed is None else code.constant(fixed) for fixed, own in zip(shaped.strides, dense, strict=True)
@@ -119,7 +124,7 @@ class View:
 
     def demand_sizes(self, sizes: Sequence[Lane]) -> None:
         for own, other in zip(self.sizes, sizes, strict=True):
-            self.t.require(own.equals(other), "meets a size of {0} {at}, where it must be {1}", own, other)
+            self.t.require(own.equals(other), _MISFIT, own, other)
 
     def copy_from(self, source: "View") -> Self:
         self.demand_sizes(source.sizes)
