@@ -1,11 +1,11 @@
 """The cell magics. This module loads quickly: the rest of qdlab is imported when a cell first needs it."""
 
+import asyncio
 import contextlib
 import importlib
 import re
 import shlex
 import sys
-import threading
 from typing import TYPE_CHECKING, Any, Final
 
 from qdlab import compilers
@@ -36,7 +36,9 @@ def register(shell: Any) -> None:
     if sys.platform != "win32":
         for compiler in compilers.BY_SUFFIX.values():
             compiler.warm()
-    magics.importing.start()
+    # Between cells, and not in a thread, whose imports would race with the user's own.
+    with contextlib.suppress(RuntimeError):
+        asyncio.get_running_loop().call_later(0.05, _import_ahead)
 
 
 def _bundle(trace: "Trace", **_: object) -> Any:
@@ -55,7 +57,6 @@ def _import_ahead() -> None:
 
 class _Magics:
     def __init__(self, shell: Any) -> None:
-        self.importing = threading.Thread(target=_import_ahead, name="qdlab imports")
         self._shell = shell
         self._notebook: Notebook | None = None
 
@@ -105,7 +106,6 @@ class _Magics:
             raise QdlabError(f"The options cannot be read: {str(error).lower()}.") from None
         except SystemExit:
             return None
-        self.importing.join()
         return options
 
 
