@@ -7,10 +7,11 @@ from qdlab.checks import evidence, static, wording
 from qdlab.checks.compare import Difference
 from qdlab.checks.reference import Deviation, Reference
 from qdlab.checks.search import Search
-from qdlab.compilers.adapter import CannotRun, Executor, Fault, OutOfTime, Values
+from qdlab.compilers.adapter import CannotRun, Executor, Fault, OutOfTime, Values, Variation
 from qdlab.ir.model import Op, at_line
 from qdlab.trace import Finding, Kernel, Step, Verdict
 
+_LONGEST_TO_ASSERTION: Final = 1 << 30
 _NO_FAST_MATH: Final = "fast_math=False"
 
 
@@ -100,6 +101,8 @@ class Trial:
         first.check = "cannot-run"
         reference = Reference(self._executor, first, launch)
         first.executed, first.check = True, "same"
+        if self._fails_throughout(reference):
+            return
         self._require_defined(reference)
         self._require_true_derivative(reference)
         real = self._executor.real(launch) if self._subject.has_real_run else None
@@ -137,6 +140,18 @@ class Trial:
     @staticmethod
     def _shows_in(deviation: Deviation, real: Values) -> bool:
         return any(difference.name in real for difference in deviation.wrong)
+
+    def _fails_throughout(self, reference: Reference) -> bool:
+        """A failed assertion is a result like any other, if the last step and the real run have it too."""
+        fault = reference.outcome.fault
+        if not fault or fault.kind != "assertion" or not self._subject.has_real_run or self._subject.invented_inputs:
+            return False
+        last = self._executor.run(self._steps[-1], reference.launch, Variation(most_work=_LONGEST_TO_ASSERTION))
+        if last.fault != fault or self._executor.real(reference.launch) is not None:
+            return False
+        self._steps[-1].executed, self._steps[-1].check, self._compared_with_real = True, "same", True
+        self._reservations[f"The kernel {fault.message} in all of them."] = None
+        return True
 
     def _require_defined(self, reference: Reference) -> None:
         outcome = reference.outcome

@@ -139,6 +139,8 @@ class _Case:
         assert op is not None
         heir = self.successors.get(op.id)
         access = op.form.role & _ACCESS
+        if heir is not None and not access and op.form.text == self.new[heir].form.text:
+            return True, 8  # merged with its like
         rules = [
             kind == "moved" and access,
             kind == "removed" and access and heir is not None,

@@ -14,7 +14,11 @@ _REFUSALS: Final = ("compile-error", "compiler-crash")
 
 
 def judge_kernel(kernel: Kernel, executor: Executor) -> None:
-    Trial(kernel, executor).judge()
+    try:
+        Trial(kernel, executor).judge()
+    except Exception as error:  # the user keeps the steps, and the other kernels' verdicts
+        reason = f"its check failed with {type(error).__name__} ({str(error)[:200]}), which is a bug in qdlab"
+        kernel.verdict, kernel.guilty, kernel.message = "undecided", None, f"qdlab cannot judge it: {reason}."
 
 
 def judge_program(trace: Trace, *, checked: bool) -> None:

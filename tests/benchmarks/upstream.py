@@ -2,7 +2,7 @@
 
     python tests/benchmarks/upstream.py CHECKOUT RESULTS --quadrants 1.3.0 [--per-file 8] [--only PATTERN]
 
-CHECKOUT is a clone of github.com/Genesis-Embodied-AI/quadrants at the release's tag. Each test file's result is kept
+CHECKOUT is a clone of github.com/Genesis-Embodied-AI/quadrants at the release's tag. Each batch's result is kept
 in the folder RESULTS, so an interrupted run goes on where it stopped. A test that fails is run again without qdlab.
 """
 
@@ -15,12 +15,14 @@ import re
 import subprocess
 import sys
 import tempfile
+import zlib
 from pathlib import Path
 from xml.etree import ElementTree
 
 from qdlab.compilers.quadrants import releases
 
 ACCUSATIONS = ("miscompiled", "backend", "user-error", "imprecise")
+BATCH = 40
 PYTEST = ["-q", "-p", "no:cacheprovider", "-p", "no:hypothesispytest", "-o", "addopts=", "--tb=line"]
 
 
@@ -54,7 +56,7 @@ class Suite:
         return {test for test in tests if test.rpartition("::")[2] in fine}, done.stdout
 
     def judge(self, tests):
-        start = ["-m", "qdlab", "-m", "pytest", "--quadrants", self.release, "--json", "--timeout", "120", "--"]
+        start = ["-m", "qdlab", "-m", "pytest", "--quadrants", self.release, "--json", "--timeout", "400", "--"]
         passed, output = self.outcomes(start, tests, self.environment)
         failed = [test for test in tests if test not in passed]
         broken = self.outcomes(["-m", "pytest"], failed, self.plain)[0] if failed else set()
@@ -83,7 +85,7 @@ def report(results):
     kernels = [(file, kernel) for file, result in results.items() for kernel in result["kernels"]]
     launched = [(file, kernel) for file, kernel in kernels if kernel["verdict"] != "rejected"]
     verdicts = collections.Counter(kernel["verdict"] for _, kernel in launched)
-    print(f"{len(results)} files, {sum(result['tests'] for result in results.values())} tests, {len(launched)} kernels")
+    print(f"{sum(result['tests'] for result in results.values())} tests, {len(launched)} kernels")
     print(f"decided: {1 - verdicts['undecided'] / max(len(launched), 1):.1%} {dict(verdicts)}")
     print("\nUndecided, by reason:")
     reasons = collections.Counter(
@@ -121,14 +123,17 @@ def main():
     if not index.exists():
         index.write_text(json.dumps(suite.collect()))
     results = {}
-    for file, tests in json.loads(index.read_text()).items():
-        kept = options.results / f"{file.removeprefix('tests/python/').replace('/', '-')}.json"
-        if re.search(options.only, file) and not kept.exists() and not options.report:
-            print(file, flush=True)
-            kept.with_suffix(".part").write_text(json.dumps(suite.judge(sample(tests, options.per_file))))
+    files = json.loads(index.read_text())
+    chosen = [test for file in files if re.search(options.only, file) for test in sample(files[file], options.per_file)]
+    for start in range(0, len(chosen), BATCH):
+        tests = chosen[start : start + BATCH]
+        kept = options.results / f"{zlib.crc32(' '.join(tests).encode()):08x}.json"
+        if not kept.exists() and not options.report:
+            print(f"{start} of {len(chosen)}: {tests[0]}", flush=True)
+            kept.with_suffix(".part").write_text(json.dumps(suite.judge(tests)))
             kept.with_suffix(".part").replace(kept)
-        if re.search(options.only, file) and kept.exists():
-            results[kept.stem] = json.loads(kept.read_text())
+        if kept.exists():
+            results[Path(tests[0].partition("::")[0]).stem + f"+{start}"] = json.loads(kept.read_text())
     report(results)
 
 

@@ -15,6 +15,9 @@ from qdlab.ir.model import DEF, NOWHERE, Role
 _POSITION: Final = re.compile(r'^ *File "(.*)", line (\d+), in .*:\n(?:.*\n[ ^\t]*\n)*', re.MULTILINE)
 
 
+_LIBRARY: Final = re.compile(r"/quadrants/(?:(?:lang|math|algorithms|types|ad|linalg)/[\w/]+|_\w+)\.py$")
+
+
 def without_positions(text: str) -> str:
     return _POSITION.sub("", text)
 
@@ -35,6 +38,17 @@ def split_positions(text: str) -> tuple[list[str], list[tuple[str, int] | None]]
         if positions[at] is None and "= alloca" in lines[at]:
             positions[at] = positions[at + 1]
     return lines, positions
+
+
+def in_users_code(positions: list[tuple[str, int] | None]) -> list[tuple[str, int] | None]:
+    """A function of the library, such as `@`, is inlined just before the statement that uses it, and gets its line."""
+    own = [None if position and _LIBRARY.search(position[0]) else position for position in positions]
+    nearest = next(filter(None, reversed(own)), None)
+    found = list(positions)
+    for at in reversed(range(len(found))):
+        nearest = own[at] or nearest
+        found[at] = found[at] and (nearest or found[at])
+    return found
 
 
 def _statement_ending_at(lines: list[str]) -> int:

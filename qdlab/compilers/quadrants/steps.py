@@ -50,6 +50,7 @@ class Steps:
         elif snapshot.source == "frontend":
             lines, positions = frontend.split_positions(snapshot.text)
             draft = self._reader.read(lines)
+            positions = frontend.in_users_code(positions)
             self._front = draft, [self._sources.locate(*position) if position else None for position in positions]
             self._record(snapshot, FRONTEND_LANGUAGE, (self._identities.first(*self._front),))
         else:

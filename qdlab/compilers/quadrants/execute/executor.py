@@ -29,6 +29,7 @@ from qdlab.trace import Step
 _ALL_FUEL: Final = 1 << 62
 _MOST_DIGESTED: Final = 20_000
 _DIGESTED_WORK: Final = 1_000_000
+_REWRITES: Final = {"reverse": "auto_diff", "forward": "auto_diff", "validation": "differentiation_validation_check"}
 _FAST_MATH_PASSES: Final = frozenset({"alg_simp", "binary_op_simplify"})
 
 Replayer = Callable[[Replay, float], Launched | None]
@@ -48,13 +49,16 @@ class KernelExecutor:
         self._typed = [step.number for step in steps if step.language == LANGUAGE][1:]
         self._clamped_at = self._first_step("handle_external_ptr_boundary")
         self._offloaded_at = self._first_step("offload")
-        differentiated = self._first_step("auto_diff") if self._compiling.autodiff in ("reverse", "forward") else 0
+        # These passes change the results on purpose, so the steps are compared from there on.
+        start = self._first_step(_REWRITES[self._compiling.autodiff]) if self._compiling.autodiff in _REWRITES else 0
+        start = 0 if start == len(steps) and self._compiling.autodiff == "validation" else start
+        is_gradient = self._compiling.autodiff in ("reverse", "forward")
         has_floats = bool(self._typed) and any(
             "<f" in op.form.text or " f" in op.form.text[:30] for op in steps[self._typed[0]].ops
         )
         self.subject = Subject(
             launches=list(recording.records),
-            steps=[number for number in self._typed if number >= differentiated],
+            steps=[number for number in self._typed if number >= start],
             fast_math=self._setting.fast_math and has_floats,
             fast_math_passes=_FAST_MATH_PASSES,
             invented_inputs=self._compiling.invented,
@@ -64,7 +68,7 @@ class KernelExecutor:
             main=recording.main,
             serially=remedies.ONE_THREAD,
             diverging=self._diverging,
-            derive=Derivatives(recording, self._typed, differentiated, self.execute).check if differentiated else None,
+            derive=Derivatives(recording, self._typed, start, self.execute).check if is_gradient else None,
         )
 
     def close(self) -> None:
@@ -177,7 +181,11 @@ class KernelExecutor:
     def run(self, step: Step, launch: int, variation: Variation) -> Outcome:
         arena = self.execute(step, launch, variation, Mode())
         if arena["fault"]:
-            return Outcome({}, Faults(self._recording, step).trapped(arena))
+            fault = Faults(self._recording, step).trapped(arena)
+            first = self._recording.kernel.steps[self.subject.steps[0]]
+            if fault.kind == "assertion" and all(op.id not in fault.ops for op in first.ops):
+                raise CannotRun(f"it {fault.message}, which debug mode added")
+            return Outcome({}, fault)
         returns = arena.returns()
         self._return_types = self._return_types or [value.dtype.name for value in returns]
         values = Contents(self._compiling, self._recording.records[launch].before, arena.segments()).values()

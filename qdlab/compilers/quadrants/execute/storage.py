@@ -10,7 +10,7 @@ from qdlab.compilers.quadrants.execute.datatypes import I32, I64, NUMBERED, Type
 from qdlab.compilers.quadrants.execute.function import Function, Meaning, Number, Tensor, constant
 from qdlab.compilers.quadrants.execute.pointers import Index, Pointer
 from qdlab.compilers.quadrants.reader import parts_of
-from qdlab.ir.model import NOWHERE, Op
+from qdlab.ir.model import NOWHERE, Op, Role
 
 _THREAD_LOCAL_BYTES: Final = 1 << 16
 
@@ -80,10 +80,13 @@ def _thread_local(f: Function, op: Op, text: str) -> Pointer:
 
 
 def _shift(f: Function, op: Op, _: str) -> Pointer:
-    """The offset counts elements if the origin points to a tensor, and bytes if it points to a scalar."""
+    """The offset counts elements, but in a field it counts bytes (`offset_used_as_index`).
+
+    The exception is a constant offset into a field's tensor, which `scalarize` fuses away as a count of elements.
+    """
     # `lower_access` walks the tree here and not at the store, so this is where a sparse cell becomes active.
     origin, offset = pointer_of(f, op, writes=f.is_written(op.operands[0])), index_of(f, op, 1)
-    if origin.type.shape:
+    if origin.type.shape and (origin.place is None or f.ops[op.operands[1]].form.role & Role.CONSTANT):
         index = Index(offset, str(origin.type.lanes))
         return pointers.moved(f, origin, f.multiply(offset, origin.type.scalar.size), f.below(*index), index)
     if origin.space == "private":

@@ -224,7 +224,7 @@ class Hooks:
                 try:
                     kernel = self.captured[request.launch.kernel].replayable
                     answer = None if runtime_stays else replay(request, kernel, self._recorder)
-                except (AttributeError, RuntimeError, TypeError):  # the release lacks the option, or fails under it
+                except Exception:  # the release lacks the option, or fails under it
                     answer = None
                 self._channel.send(answer)
 

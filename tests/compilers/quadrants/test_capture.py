@@ -1,0 +1,143 @@
+import os
+import subprocess
+import sys
+
+import pytest
+from programs import explore, need_release, program
+
+import qdlab
+
+SCALE = """
+    @qd.func
+    def twice(v):
+        v = v * 2
+        return v
+    @qd.kernel
+    def scale(a: qd.types.ndarray(ndim=1)):
+        for i in a:
+            a[i] = twice(a[i]) + 0
+    a = np.ones(4, np.float32)
+    scale(a)
+    print(a)
+"""
+
+
+def test_steps_come_in_order_under_their_true_phases_with_source_lines():
+    trace = explore(SCALE, no_check=True)
+    steps = trace.kernel().steps
+    assert (trace.verdict, trace.stdout, trace.ran_on) == ("unchecked", "[2. 2. 2. 2.]\n", "cpu")
+    assert list(dict.fromkeys(step.stage for step in steps)) == ["frontend", "simplify", "offload", "lowering"]
+    phases = list(dict.fromkeys(step.phase for step in steps))
+    assert phases[:5] == ["frontend", "simplify_I", "simplify_II", "offload", "simplify_III"]
+    assert (steps[-1].name, steps[-1].language) == ("codegen", "llvm")
+    assert {"alg_simp", "constant_fold", "lower_access", "make_thread_local"} < {step.name for step in steps}
+    last = [step for step in steps if step.language == "quadrants"][-1]
+    assert {op.where.line for op in last.ops if op.form.kind == "global store"} == {10, 11}  # the bound, and `a[i]`
+    assert 6 in {op.where.line for op in steps[2].ops if op.form.kind == "mul"}
+    assert not any(step.executed for step in steps)
+
+
+def test_twins_instantiations_methods_and_several_inits():
+    trace = explore("""
+        @qd.data_oriented
+        class Tank:
+            def __init__(self):
+                self.level = qd.field(qd.i32, 2)
+            @qd.kernel
+            def pour(self, amount: qd.template()):
+                for i in self.level:
+                    self.level[i] += amount
+        @qd.kernel
+        def one() -> qd.i32:
+            return 1
+        @qd.kernel
+        def same() -> qd.i32:
+            return 1
+        tank = Tank()
+        tank.pour(1), tank.pour(2), tank.pour(2), one(), same()
+        qd.init(qd.cpu, fast_math=False)
+        one()
+    """)
+    assert [kernel.label for kernel in trace.kernels] == ["pour", "pour #2", "one", "same", "one #2"]
+    assert [kernel.launch_count for kernel in trace.kernels] == [1, 2, 1, 1, 1]
+    assert [kernel.options["fast_math"] for kernel in trace.kernels] == ["True"] * 4 + ["False"]
+    assert {kernel.verdict for kernel in trace.kernels} == {"agrees"}
+    assert len(trace.kernel("same").steps) == len(trace.kernel("one").steps)
+    assert trace.kernel().launches[0].values[0].name == "self.level"
+    assert trace.stderr == ""
+
+
+def test_kernels_in_imported_modules_and_arguments(tmp_path):
+    (tmp_path / "shapes.py").write_text(
+        "import quadrants as qd\n@qd.kernel\ndef area(r: qd.f32) -> qd.f32:\n    return r * r\n"
+    )
+    (tmp_path / "main.py").write_text("import sys\nimport shapes\nprint(shapes.area(float(sys.argv[1])))\n")
+    trace = qdlab.explore(tmp_path / "main.py", argv=["3"])
+    assert (trace.stdout, trace.verdict) == ("9.0\n", "agrees")
+    assert set(trace.sources) == {"main.py", "shapes.py"}
+
+
+def test_capture_changes_no_result(tmp_path):
+    path = tmp_path / "draw.py"
+    path.write_text(program("""
+        @qd.kernel
+        def draw() -> qd.f32:
+            print("inside")
+            return qd.random() / 3
+        print(draw(), draw())
+    """, "random_seed=5, offline_cache=False"))  # fmt: skip
+    plain = subprocess.run([sys.executable, path], capture_output=True, text=True, check=True).stdout
+    assert qdlab.explore(path).stdout.split() == [
+        w for line in plain.splitlines() if "[Quadrants]" not in line for w in line.split()
+    ]
+
+
+def test_asking_for_cuda_says_where_it_ran():
+    trace = qdlab.explore(program(SCALE).replace("qd.cpu", "qd.cuda"), no_check=True)
+    assert trace.stdout == "[2. 2. 2. 2.]\n"
+    assert trace.ran_on.startswith("cuda") or "so it ran on the CPU" in trace.notes[0]
+
+
+def test_a_definition_alone_runs_on_made_up_arguments():
+    trace = explore("""
+        @qd.kernel
+        def shift(a: qd.types.ndarray(qd.f32, 1), by: qd.f32):
+            for i in a:
+                a[i] += by
+        @qd.kernel
+        def far(a: qd.types.ndarray(qd.f32, 1)) -> qd.f32:
+            return a[9]
+    """)
+    assert [kernel.verdict for kernel in trace.kernels] == ["agrees", "undecided"]
+    assert "made-up arguments" in trace.message
+
+
+def test_a_definition_that_does_not_say_enough_asks_for_a_launch():
+    trace = explore("@qd.kernel\ndef vague(a: qd.template()):\n    pass\n")
+    assert (trace.verdict, trace.failure.kind, trace.failure.where.line) == ("undecided", "no-launch", 4)
+    assert "Add a launch of `vague`" in trace.message
+
+
+def test_only_one_kernel():
+    two = SCALE + "    @qd.kernel\n    def other():\n        pass\n    other()\n"
+    assert [kernel.name for kernel in explore(two, kernel="other").kernels] == ["other"]
+    with pytest.raises(qdlab.QdlabError, match="no kernel called 'scal'; it has scale, other"):
+        explore(two, kernel="scal")
+
+
+@pytest.mark.parametrize("release", ["0.8.0", "1.1.3"])
+def test_other_releases(release):
+    trace = explore(SCALE, quadrants=need_release(release))
+    assert (trace.version, trace.stdout, trace.verdict) == (release, "[2. 2. 2. 2.]\n", "agrees")
+
+
+def test_a_release_that_does_not_exist_or_cannot_be_fetched(tmp_path, monkeypatch):
+    need_release("1.3.0")
+    monkeypatch.setenv("QDLAB_CACHE", str(tmp_path))
+    with pytest.raises(qdlab.QdlabError, match=r"has no release 0\.0\.77 "):
+        explore(SCALE, quadrants="0.0.77")
+    monkeypatch.setenv("UV_OFFLINE", "1")
+    monkeypatch.setenv("UV_NO_CACHE", "1")
+    with pytest.raises(qdlab.QdlabError, match="not in the cache and could not be fetched"):
+        explore(SCALE, quadrants="1.2.0")
+    assert [name for _, folders, _ in os.walk(tmp_path) for name in folders if "quadrants" in name] == []

@@ -1,0 +1,83 @@
+import pytest
+from programs import assert_every_step_agrees, explore
+
+from qdlab.compilers.quadrants.execute import duals
+
+CURVE = """
+    x = qd.field(qd.f32, 40, needs_grad=True, needs_dual=True)
+    y = qd.Vector.field(2, qd.f32, 40, needs_grad=True, needs_dual=True)
+    loss = qd.field(qd.f32, (), needs_grad=True, needs_dual=True)
+    @qd.kernel
+    def curve():
+        for i in x:
+            v = x[i]
+            for _ in range(2):
+                v = qd.sin(v) * qd.exp(-v) + qd.sqrt(v + 2)
+            y[i][0] = v
+            y[i][1] = qd.atan2(v, x[i]) ** 2
+        for i in x:
+            loss[None] += qd.max(y[i][0], 0.3) / (2 + y[i][1]) + qd.abs(qd.log(x[i]))
+    x.from_numpy(np.linspace(0.1, 2.1, 40, dtype=np.float32))
+"""
+REVERSE = CURVE + "    with qd.ad.Tape(loss):\n        curve()\n"
+FORWARD = CURVE + "    with qd.ad.FwdMode(loss, x, seed=list(range(40))):\n        curve()\n"
+STACKS = "ad_stack_experimental_enabled=True"
+
+
+@pytest.mark.parametrize(
+    ("body", "kernels"), [(REVERSE, ["curve", "curve.grad"]), (FORWARD, ["curve.forward"])], ids=["reverse", "forward"]
+)
+def test_a_right_gradient_agrees_and_one_that_is_not_the_derivative_is_blamed_on_auto_diff(body, kernels, monkeypatch):
+    trace = explore(body, STACKS)
+    assert_every_step_agrees(trace, kernels)
+    assert "not compared" not in trace.message
+    # The compiler's gradient of `sin` is right, so a derivative that is off stands in for a wrong gradient.
+    monkeypatch.setitem(duals._SLOPES, "sin", lambda r, x: (x[0].of("cos") * 1.2,))
+    trace = explore(body, STACKS)
+    assert (trace.verdict, trace.guilty.name) == ("miscompiled", "auto_diff")
+    assert trace.worst.mismatch.name in ("x.grad", "y.dual")
+
+
+def test_ndarray_gradients():
+    trace = explore("""
+        Array = qd.types.ndarray(qd.f32, 1, needs_grad=True)
+        @qd.kernel
+        def cube(x: Array, y: Array):
+            for i in x:
+                y[i] = x[i] ** 3
+        x, y = qd.ndarray(qd.f32, 4, needs_grad=True), qd.ndarray(qd.f32, 4, needs_grad=True)
+        x.fill(2)
+        cube(x, y)
+        y.grad.fill(1)
+        cube.grad(x, y)
+    """)
+    assert_every_step_agrees(trace, ["cube", "cube.grad"])
+    assert trace.kernel("cube.grad").steps[3].executed
+
+
+def test_kinks_broken_rules_and_stopped_gradients_blame_no_pass():
+    trace = explore("""
+        x, y = qd.field(qd.f32, 2, needs_grad=True), qd.field(qd.f32, 2, needs_grad=True)
+        @qd.kernel
+        def kinked():
+            for i in x:
+                y[i] = qd.min(x[i], 3.0) + qd.max(x[i], 3.0) * 2 + qd.min(3.0, x[i]) * 4
+        @qd.kernel
+        def in_place():
+            for i in x:
+                x[i] = x[i] * x[i]
+        @qd.kernel
+        def stopped():
+            for i in x:
+                qd.stop_grad(x)
+                y[i] = x[i] * x[i]
+        for kernel in (kinked, in_place, stopped):
+            x.fill(3)
+            kernel()
+            x.grad.fill(1), y.grad.fill(1)
+            kernel.grad()
+    """)
+    assert {kernel.verdict for kernel in trace.kernels} <= {"agrees", "undecided"}
+    assert "kink at line 8" in trace.kernel("kinked.grad").message
+    assert "overwrites an element that it has already used" in trace.kernel("in_place.grad").message
+    assert "`qd.stop_grad`" in trace.kernel("stopped.grad").message
