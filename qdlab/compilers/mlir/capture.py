@@ -10,7 +10,7 @@ from typing import Final
 
 from qdlab.compilers.adapter import Program, Validate
 from qdlab.compilers.llvm import spelling
-from qdlab.compilers.mlir import engine, entry, source
+from qdlab.compilers.mlir import engine, entry, source, storage
 from qdlab.compilers.mlir.compiler import Compiler
 from qdlab.compilers.mlir.execute import results
 from qdlab.compilers.mlir.execute.executor import ModuleExecutor
@@ -55,6 +55,7 @@ class _Capture:
         self._parts = source.modules(text)
         self._file = program.name if program.path else "input.mlir"
         self._flags = ["--split-input-file"] * (len(self._parts) > 1)
+        self._flags += ["--allow-unregistered-dialect"] * bool(re.search(r'"[\w.]+"\(', text))
         self._modules: list[_Module] = []
         self._functions: list[str] = []
         self._doing = "reading the pipeline"
@@ -119,11 +120,15 @@ class _Capture:
         self._run_passes(module, Plan(lambda: steps.steps[-1], self._say) if passes is None else passes)
         if not module.failure and not module.invalid and engine.is_installed():
             self._generate(module, expected=passes is None)
+        module.kernel.aliases = storage.aliases(steps.steps, text)
         module.kernel.compile_seconds = time.monotonic() - started
 
     def _run_passes(self, module: _Module, passes: Iterable[Pass]) -> None:
         done: list[Pass] = []
         for each in passes:
+            if each.name == "gpu-module-to-binary" and self._options.mlir_opt is None:
+                self._say("`gpu-module-to-binary` is skipped: this MLIR has no back ends, so llvmlite makes the PTX.")
+                continue
             self._doing = f"running `{each.name}`"
             self._observer.progress(f"Running `{each.name}`: step {len(done) + 1}")
             try:
@@ -149,7 +154,7 @@ class _Capture:
             return
 
         def command() -> str:
-            chosen = {"--passes": self._options.passes, "--kernel": module.function if self._flags else None}
+            chosen = {"--passes": self._options.passes, "--kernel": module.function if len(self._parts) > 1 else None}
             chosen["--mlir-opt"] = os.path.basename(self._options.mlir_opt or "")
             flags = [f"{flag}={value}" for flag, value in chosen.items() if value]
             return shlex.join(["qdlab", self._file, *flags, "--no-check", "--print", str(len(steps.steps))])
@@ -181,6 +186,8 @@ class _Capture:
         details = [source.with_caret(self._text, first.line, first.column)]
         details += [f"note: {note.message[:300]}" for note in notes[:4] if "see current operation" not in note.message]
         message = " ".join(self._scrub(first.message).split())[:600]
+        if "not found for custom op" in message and self._options.mlir_opt is None:
+            details[1:] = ["note: for a dialect of your own, give your build with --mlir-opt PATH"]
         where = Location(self._program.name, first.line) if first.line else None
         return Failure("compile-error", f"`{name}` fails: {message}" if name else message, where, "\n".join(details))
 

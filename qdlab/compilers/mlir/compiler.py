@@ -90,7 +90,7 @@ class Compiler:
                 return self._resolve(replace(given, nest=(anchor[1],)))
             if "does not refer to a registered pass" in said:
                 raise self._unknown(given.name) from None
-            if not (anchor or "failed to add" in said):
+            if not (anchor or "failed to add" in said or "Pass-Options-Parser" in said):
                 return [given]  # it failed on an empty module, which says nothing about the user's
             reason = re.sub(r"<Pass-Options-Parser>: |MLIR Textual PassPipeline Parser:\S+ error: ", "", said.strip())
             raise QdlabError(f"--passes: `{given.name}{given.options}` is refused: {reason.splitlines()[0]}.") from None

@@ -45,7 +45,7 @@ class External:
     def _printed(self, *flags: str) -> Printed:
         output, said = self._run(*_PRINTING, *flags, text=self._text)
         if not output.strip():
-            raise Refused([Diagnostic("the program printed no module")])
+            raise Refused([Diagnostic("the --mlir-opt program printed no module")])
         self._text = output + self._resources * ("{-#" not in output)  # printing in local scope drops them
         return Printed(output, None, said.strip())
 

@@ -14,9 +14,7 @@ _BUFFERIZE: Final = (
     "one-shot-bufferize{bufferize-function-boundaries function-boundary-type-conversion=identity-layout-map}"
 )
 _TILES: Final = {1: "128", 2: "16,16", 3: "4,8,8"}
-_HOST_ONLY: Final = re.compile(
-    r"(func|llvm)\.call.*|vector\.print|cf\.assert|memref\.(alloc|dealloc|get_global)|gpu\..*"
-)
+_HOST_ONLY: Final = re.compile(r"(func|llvm)\.call.*|print|cf\.assert|memref\.(alloc|dealloc|get_global)|gpu\..*")
 
 
 class Plan:
@@ -97,7 +95,7 @@ class Plan:
             (r"vector\.multi_reduction", "func.func(lower-vector-multi-reduction)"),
             (r"vector\.mask", "func.func(lower-vector-mask)"),
             (r"affine\.(de)?linearize_index", "affine-expand-index-ops"),
-            (r"vector\.(transfer_.*|print)", "convert-vector-to-scf"),
+            (r"vector\.transfer_.*|print", "convert-vector-to-scf"),
             (r"memref\.realloc", "expand-realloc"),
             (r"memref\.reshape", "memref-expand"),
             (r"memref\.(subview|expand_shape|collapse_shape)", "expand-strided-metadata"),
@@ -118,7 +116,7 @@ class Plan:
         yield from self._phase(
             "lowering",
             "llvm",
-            (r"vector\..*", "convert-vector-to-llvm"),
+            (r"vector\..*|print", "convert-vector-to-llvm"),
             (r"math\..*", "convert-math-to-llvm"),
             (r"math\..*", "convert-math-to-libm"),
             (r"(?!llvm\.|module|end|decor).*", "convert-to-llvm,reconcile-unrealized-casts"),

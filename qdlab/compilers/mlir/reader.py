@@ -4,6 +4,7 @@ import re
 from typing import Final, NamedTuple
 
 from qdlab.compilers.mlir import source
+from qdlab.compilers.mlir.storage import Storage
 from qdlab.ir.identity import Draft
 from qdlab.ir.model import DEF, NOWHERE, USE, Form, Role
 
@@ -18,9 +19,9 @@ _ROLES: Final = [
     (r"gpu\.(launch|func)", Role.TASK),
     (r"(func\.|gpu\.|llvm\.)?return", Role.RETURN),
     (r"(cf|llvm)\.(br|cond_br|switch)", Role.JUMP),
-    (r"(memref|affine|vector|llvm)\.(vector_|masked)?load|vector\.transfer_read", Role.READS),
-    (r"(memref|affine|vector|llvm)\.(vector_|masked)?store|vector\.transfer_write", Role.WRITES),
-    (r"memref\.(get_global|alloca?|subview|cast|view|reinterpret_cast|(expand|collapse)_shape)", Role.POINTER),
+    (r"(memref|affine|vector)\.(vector_|masked)?load|vector\.transfer_read", Role.READS),
+    (r"(memref|affine|vector)\.(vector_|masked)?store|vector\.transfer_write", Role.WRITES),
+    (r"memref\.(generic_)?atomic_rmw", Role.READS | Role.WRITES),
 ]
 
 
@@ -33,6 +34,8 @@ class _Line(NamedTuple):
     results: int
     """How many of the names, from the first, are the operation's results."""
     opens: bool
+    buffers: str = ""
+    """The whole text, if it may name or pass on a buffer."""
 
 
 class Reader:
@@ -41,7 +44,7 @@ class Reader:
     def __init__(self) -> None:
         self._unlocated: dict[str, tuple[str, int | None]] = {}
         self._lines: dict[str, _Line] = {}
-        self._forms: dict[str, Form] = {}
+        self._forms: dict[tuple[str, int, str | None], Form] = {}
         self._roles: dict[str, int] = {}
 
     def read(self, text: str) -> tuple[Draft, list[int | None]]:
@@ -68,8 +71,13 @@ class Reader:
             draft.parents.append(parent)
             draft.indents.append(len(raw) - len(stripped))
             draft.names.append(line.names[primary][1:] if primary >= 0 else "")
+        storage = Storage()
         for at, (line, visible, primary) in enumerate(lines):
-            self._resolve(draft, at, line, visible, primary)
+            if line.buffers:
+                storage.note(line.kind, line.buffers, line.names, origins[at])
+            form, operands = self._resolve(draft, line, visible, primary, storage)
+            draft.forms.append(form)
+            draft.operands.append(operands)
             if origins[at] is None and draft.parents[at] != NOWHERE:
                 origins[at] = origins[draft.parents[at]]
         return draft, origins
@@ -97,16 +105,20 @@ class Reader:
         pieces.append(body[end:])
         opens, head = code.endswith("{"), _KIND.match(body)
         if body.startswith("}"):
-            return _Line(pieces, names, "section" if opens else "end", Role.SECTION if opens else Role.DECOR, 0, opens)
+            role = Role.SECTION if opens else 0 if "{" in body else Role.DECOR  # attributes may follow the brace
+            return _Line(pieces, names, "section" if opens else "end", role, 0, opens)
         if body.startswith("^"):
             entry = body.startswith(("^bb0(", "^bb0:"))
             return _Line(pieces, names, "arguments" if entry else "label", 0 if entry else Role.LABEL, 0, False)
         if head is None:
             return _Line(pieces, names, "decor", 0 if names else Role.DECOR, 0, opens)
-        kind = {"call": "func.call"}.get(head[2], head[2])
+        kind = {"call": "func.call", "vector.print": "print"}.get(head[2], head[2])
+        buffers = (
+            body if not body[: head.start(2)].endswith('"') and kind.startswith(("func.", "gpu.", "memref.")) else ""
+        )
         if kind not in self._roles:
             self._roles[kind] = next((role for pattern, role in _ROLES if re.fullmatch(pattern, kind)), 0)
-        return _Line(pieces, names, kind, self._roles[kind], (head[1] or "").count("%"), opens)
+        return _Line(pieces, names, kind, self._roles[kind], (head[1] or "").count("%"), opens, buffers)
 
     @staticmethod
     def _define(line: _Line, at: int, outer: list[dict[str, int]], inner: list[dict[str, int]]) -> int:
@@ -122,7 +134,9 @@ class Reader:
             return 0
         return -1
 
-    def _resolve(self, draft: Draft, at: int, line: _Line, scopes: list[dict[str, int]], primary: int) -> None:
+    def _resolve(
+        self, draft: Draft, line: _Line, scopes: list[dict[str, int]], primary: int, storage: Storage
+    ) -> tuple[Form, tuple[int, ...]]:
         text, operands = line.pieces[0], list[int]()
         for place, name in enumerate(line.names):
             hole = DEF if place == primary else name[1:]
@@ -133,14 +147,13 @@ class Reader:
                         hole = USE
                         break
             text += hole + line.pieces[place + 1]
-        draft.operands.append(tuple(operands))
-        draft.forms.append(self._forms.get(text) or self._forms.setdefault(text, self._form(text, line)))
-
-    @staticmethod
-    def _form(text: str, line: _Line) -> Form:
-        """The model has memory accessed through operand 0. Where MLIR puts it elsewhere, the role would mislead."""
-        role, memory = line.role, tuple(re.findall(r"get_global @([\w$.-]+)", text))
-        first_use = text.find(USE)
-        if role & (Role.READS | Role.WRITES) and not text.startswith("[", first_use + 1):
-            role = 0
-        return Form(text, line.kind, role, memory)
+        role, memory, parent = line.role, None, draft.parents[len(draft.forms)]
+        if role & (Role.READS | Role.WRITES):
+            indexed = (name for name, after in zip(line.names, line.pieces[1:], strict=True) if after.startswith("["))
+            memory = storage.key(next(indexed, ""))
+            role *= memory is not None  # the model would look for the buffer in operand 0, where MLIR may not have it
+        elif line.kind.endswith(".yield") and parent != NOWHERE and draft.forms[parent].role & Role.LOOP:
+            role = Role.CONTINUE
+        if (text, role, memory) not in self._forms:
+            self._forms[text, role, memory] = Form(text, line.kind, role, (memory,) if memory else ())
+        return self._forms[text, role, memory], tuple(operands)

@@ -69,6 +69,10 @@ def _evaluate(word: str, variables: dict[str, Any] | None) -> object:
         raise QdlabError(f"--args: `{word}` cannot be read: {error}.") from None
 
 
+def _described(value: object) -> str:
+    return "out of range" if isinstance(value, int) else f"of type {type(value).__name__}"
+
+
 def _fitted(label: str, value: object, name: str, shaped: Type) -> NDArray[Any]:
     def refuse(what: str) -> QdlabError:
         return QdlabError(f"`{label}` {what}, but %{name} is {shaped.text}.")
@@ -80,7 +84,7 @@ def _fitted(label: str, value: object, name: str, shaped: Type) -> NDArray[Any]:
         raise refuse("is not an array of numbers") from None
     if values.dtype.kind not in "biuf":
         is_array = isinstance(value, np.ndarray)
-        raise refuse(f"has dtype {values.dtype}" if is_array else f"is a {type(value).__name__} that it cannot hold")
+        raise refuse(f"has dtype {values.dtype}" if is_array else f"is {_described(value)}")
     wanted = (*shaped.shape, *numbers.inner_shape(shaped)) if shaped.is_buffer else numbers.inner_shape(shaped)
     if shaped.ranked and values.ndim != len(wanted):
         raise refuse(f"has rank {values.ndim}" if values.ndim else "is a scalar")

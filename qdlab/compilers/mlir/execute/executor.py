@@ -1,5 +1,6 @@
 """Run any step of one module on its sets of inputs, as the checks ask."""
 
+import contextlib
 import itertools
 import re
 from collections.abc import Iterable, Mapping, Sequence
@@ -7,6 +8,7 @@ from dataclasses import replace
 from typing import Any, Final
 
 import numpy as np
+from numpy.typing import NDArray
 
 from qdlab.compilers.adapter import CannotRun, Fault, Outcome, OutOfTime, Subject, Values, Variation
 from qdlab.compilers.mlir import engine, entry, source
@@ -45,6 +47,8 @@ class ModuleExecutor:
         self._code: dict[tuple[Listing, bool], tuple[str, Lowered] | str] = {}
         self._plain: dict[tuple[Listing, int], Run] = {}
         self._unexecuted: str | None = None
+        self._late_start: str | None = None
+        """Why the module as written cannot be executed, if a later step can."""
         self._zero_sign_is_open = re.search(r"m(ax|in)numf?\b|fastmath<(?!none)", self._first.text) is not None
 
     def close(self) -> None:
@@ -56,7 +60,7 @@ class ModuleExecutor:
         try:
             if self._function is None or not engine.is_installed():
                 raise CannotRun(engine.MISSING if self._function else entry.why_none(self._first))
-            _, code = self._lowered(self._first, jitter=False)
+            code = self._find_first()
             names = source.parameter_names(text, self._function, len(code.parameters))
             results = ["result"] if len(code.results) == 1 else [f"result {at}" for at in range(len(code.results))]
             names = [f"%{name}" if name in results else name for name in names]
@@ -76,11 +80,27 @@ class ModuleExecutor:
         except CannotRun as reason:
             self.subject.obstacle, self.subject.launches = str(reason), []
 
+    def _find_first(self) -> Lowered:
+        """A dialect of the user's own has no meaning to us, but what its passes make of it may."""
+        try:
+            return self._lowered(self._first, jitter=False)[1]
+        except OutOfTime:
+            raise
+        except CannotRun as reason:
+            for step in self._kernel.steps[1:]:
+                if step.language == LANGUAGE and step.changes and not self.is_invalid(step):
+                    with contextlib.suppress(CannotRun):
+                        code = self._lowered(step, jitter=False)[1]
+                        self._first, self._late_start, self.subject.steps = step, str(reason), [step.number]
+                        return code
+            raise
+
     def _invent(self) -> None:
         """Keep the sets on which the program as written is defined."""
         types = list(self.signature.parameters.values())
         self.invented = "The arguments are made up from the entry function's types; --args gives real ones."
         failed = self._keep(inventing.usual(types))
+        self._prefer_tame()
         if not self.sets and not any(run.endless for _, run in failed):
             self._keep(inventing.unusual(types))
         elif not failed and sum(run.work for run in self._plain.values()) < _ENOUGH_WORK:
@@ -94,11 +114,19 @@ class ModuleExecutor:
             spared = failed[0][1].stopped is not None and tiny.stopped is None
             self.subject.invented_inputs = spared or _depends_on_inputs(failed)
 
+    def _prefer_tame(self) -> None:
+        """Where floats overflow or underflow, a harmless change of order gives quite other results."""
+        runs = [self._plain.pop((self._first.parts[0], at + 1)) for at in range(len(self.sets))]
+        pairs = list(zip(self.sets, runs, strict=True))
+        pairs = [(inputs, run) for inputs, run in pairs if not any(map(_is_extreme, run.values.values()))] or pairs
+        self.sets = [inputs for inputs, _ in pairs]
+        self._plain |= {(self._first.parts[0], at): run for at, (_, run) in enumerate(pairs, 1)}
+
     def _keep(self, candidates: Iterable[Inputs]) -> list[tuple[Inputs, Run]]:
         """Gives those that are not kept."""
         work, failed = 0, list[tuple[Inputs, Run]]()
         for inputs in candidates:
-            patience = _MOST_TRIAL_WORK if failed or self.sets else None
+            patience = _MOST_TRIAL_WORK * (1 if failed or self.sets else 5)
             run = self._run(self._first, inputs, Variation(most_work=patience))
             if run.stopped or self._culprit(self._first, inputs, run, [0]) is not None:
                 failed.append((inputs, run))
@@ -111,15 +139,17 @@ class ModuleExecutor:
         return failed
 
     def _choose_steps(self) -> None:
-        every = [step for step in self._kernel.steps if step.language == LANGUAGE]
+        every = [step for step in self._kernel.steps[self._first.number :] if step.language == LANGUAGE]
         steps = every[:1] + list(itertools.takewhile(lambda step: not _is_device_code(step), every[1:]))
         if any(step.phase == "nvvm" for step in every):  # the default pipeline, which executes up to outlining
             steps = [step for step in steps if step.stage != "lowering"]
         gaps = list(self.subject.gaps)
+        if self._late_start:
+            gaps.append(f"The steps up to and including `{self._first.name}` were not judged: {self._late_start}.")
         if len(steps) < len(every):
             gaps.append(f"The device steps, from `{every[len(steps)].name}` on, were not executed.")
-        elif len(every) < len(self._kernel.steps):
-            gaps.append(f"The {' and the '.join(_generated(self._kernel.steps[len(every) :]))} executed.")
+        elif (last := self._kernel.steps[-1].language) != LANGUAGE:
+            gaps.append(f"The LLVM IR {'and the PTX were' if last == 'ptx' else 'was'} not executed.")
         if self._invalid:
             steps += every[len(steps) :][-1:]
         while len(steps) > 1 and not self._invalid:
@@ -140,6 +170,12 @@ class ModuleExecutor:
             last = kernel.steps[-1]
             kernel.verdict, kernel.guilty, last.check = "miscompiled", last.number, "undefined"
             kernel.message = f"After `{last.name}` ({last.place}), the IR {self._refusal().message}."
+        elif self._late_start and kernel.verdict == "user-error":
+            said = f"After `{self._first.name}`, {kernel.message[0].lower()}{kernel.message[1:]}"
+            kernel.verdict = "undecided"
+            kernel.message = f"{said} Whether it did so as written is not known: {self._late_start}."
+        elif self._late_start and kernel.verdict == "agrees" and sum(step.executed for step in kernel.steps) < 2:
+            kernel.verdict, kernel.message = "undecided", f"qdlab cannot judge it: {self._late_start}."
         elif kernel.verdict == "agrees" and self._unexecuted:
             good = kernel.steps[self.subject.steps[-1]]
             kernel.steps[good.number + 1].check, kernel.verdict = "cannot-run", "undecided"
@@ -154,7 +190,7 @@ class ModuleExecutor:
         key = step.parts[0], jitter
         if key not in self._code:
             try:
-                request = Request(self._function or "", next(_names), jitter, step.parts == self._first.parts)
+                request = Request(self._function or "", next(_names), jitter, step.parts == self._kernel.steps[0].parts)
                 self._code[key] = request.name, self._engine.ask("upstream", "lower", step.text, request)
             except Unsupported as error:
                 what, *line = error.args
@@ -162,7 +198,7 @@ class ModuleExecutor:
             except Refused as refusal:
                 first = refusal.diagnostics[0]
                 self._code[key] = (
-                    f"its own MLIR cannot read the IR{self._place(step, first.line)} ({first.message[:200]})"
+                    f"qdlab's own MLIR cannot read the IR{self._place(step, first.line)} ({first.message[:200]})"
                 )
             except Crashed as crash:
                 self._code[key] = f"its own MLIR {crash.args[0]} on reading the IR"
@@ -280,6 +316,12 @@ class ModuleExecutor:
         return {}
 
 
+def _is_extreme(values: NDArray[Any]) -> bool:
+    if values.dtype.kind != "f":
+        return False
+    return bool((np.isinf(values) | ((values != 0) & (np.abs(values) < np.finfo(values.dtype).tiny))).any())
+
+
 def _depends_on_inputs(failed: Sequence[tuple[Inputs, Run]]) -> bool:
     """Whether inputs that nobody tried might have worked. An index that follows its size past the end says not."""
     by_shapes: dict[object, set[tuple[int, int]]] = {}
@@ -296,10 +338,6 @@ def _is_device_code(step: Step) -> bool:
     return any(op.form.kind == "llvm.func" and op.parent in modules for op in step.ops if modules) or any(
         map(_DEVICE_CODE.fullmatch, {op.form.kind for op in step.ops})
     )
-
-
-def _generated(steps: Sequence[Step]) -> list[str]:
-    return ["LLVM IR was not"] if len(steps) == 1 else ["LLVM IR", "PTX were not"]
 
 
 def _alike(a: Values, b: Values, tolerance: float) -> bool:

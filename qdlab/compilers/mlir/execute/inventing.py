@@ -20,7 +20,7 @@ _Sizer = Callable[[int, int], int]
 def _values(rng: np.random.Generator, shaped: Type, shape: tuple[int, ...], spread: Spread, size: int) -> NDArray[Any]:
     dtype, lane = numbers.dtype_of(shaped), shaped.element.lanes[0]
     if dtype.kind == "f":
-        drawn = rng.uniform(0.5, 2, shape) if spread in ("small", "size", "one") else rng.normal(0, 1.5, shape)
+        drawn = 2 ** rng.uniform(-1, 1, shape) if spread in ("small", "size", "one") else rng.normal(0, 1.5, shape)
         return numbers.decode(numbers.encode(np.asarray(drawn, dtype), lane), lane, dtype)
     if dtype.kind == "b":
         return np.asarray(rng.random(shape) < 0.5)

@@ -8,6 +8,7 @@ from qdlab.compilers.mlir.bindings import Operation, passmanager
 from qdlab.compilers.mlir.lower import (
     affine,
     arithmetic,
+    asynchrony,
     externals,
     functions,
     gpu,
@@ -37,6 +38,7 @@ _TOPICS: Final = (
     externals,
     llvm,
     gpu,
+    asynchrony,
 )
 _MEANINGS: Final = {name: meaning for topic in _TOPICS for name, meaning in topic.MEANINGS.items()}
 _BORROWED: Final = {

@@ -42,7 +42,9 @@ def read_type(given: Any) -> Type:
         array = llvm.ArrayType(given)
         if array.num_elements <= 1 << 22:
             return _aggregate(text, [read_type(array.element_type)] * array.num_elements)
-    elif text in ("!gpu.async.token", "none", "!llvm.void"):
+    elif text.startswith("!async.value<") and "tensor" not in text:
+        return _aggregate(text, [read_type(ir.Type.parse(text.removeprefix("!async.value<")[:-1]))])
+    elif text in ("!gpu.async.token", "!async.token", "!async.group", "none", "!llvm.void"):
         return _aggregate(text, [])
     raise Unsupported(f"the type `{text}`")
 
