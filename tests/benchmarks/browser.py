@@ -62,13 +62,19 @@ def measure(browser, trace, path):
         page.goto(path.as_uri())
         figures.setdefault("first paint", page.evaluate("stopwatch.firstPaint"))
         page.keyboard.press("Home")
+        page.evaluate("stopwatch.lastKey")
         times = []
+        devtools = page.context.new_cdp_session(page)
+        devtools.send("Performance.enable", {"timeDomain": "threadTicks"})
         for _ in range(changed - 1):
             page.wait_for_timeout(pause)
             page.keyboard.press("ArrowRight")
             times.append(page.evaluate("stopwatch.lastKey"))
         assert page.get_by_label("Next step").get_attribute("aria-disabled") == "true"
         figures |= {f"{name}, median": statistics.median(times), f"{name}, worst": max(times)}
+        if pause:  # unlike the others, this figure hardly depends on what else the machine is doing
+            metrics = {each["name"]: each["value"] for each in devtools.send("Performance.getMetrics")["metrics"]}
+            figures["step, mean CPU"] = 1000 * metrics["TaskDuration"] / len(times)
         page.close()
     return figures
 

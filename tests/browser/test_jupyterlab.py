@@ -75,10 +75,11 @@ def test_a_cell_is_stepped_live_and_again_after_its_kernel_is_gone(lab, page):
 
     lab.open(page, "cell.ipynb")  # the page is new, and the kernel is the same
     expect(area.locator(".qd-viewer[data-live]")).to_be_visible()
+    at_step(area, 2)
     lab.stop_kernels()
     area.get_by_role("button", name="Tasks").click()  # the page is the same, and the kernel is gone
     expect(area.locator(".qd-edge-back")).to_contain_text("do_while")
-    page.keyboard.press("ArrowRight")
+    page.keyboard.press("ArrowLeft")
     at_step(area, 1)
     lab.open(page, "cell.ipynb")
     area.locator("[role=option][data-step='1']").click()
@@ -100,6 +101,7 @@ def test_the_widget_composes_and_its_traits_follow_the_reader(lab, page):
         "view.observe(lambda _: setattr(heard, 'value', f'at {view.kernel} {view.step}'), 'step')\n"
         "w.VBox([number, heard, view])",
         "view.kernel = 'double'\nview.step = 1",
+        "trace",
     )
     lab.open(page, "box.ipynb")
     area = lab.run(page, 0)
@@ -114,6 +116,10 @@ def test_the_widget_composes_and_its_traits_follow_the_reader(lab, page):
     lab.run(page, 1)
     at_step(area, 1)
     expect(area.get_by_label("Kernel", exact=True)).to_have_value("✓ double")
+    displayed = lab.run(page, 2)
+    expect(displayed.locator(".qd-viewer[data-live] .qd-badge")).to_contain_text("miscompiled")
+    page.evaluate("jupyterapp.shell.currentWidget.sessionContext.restartKernel().then(() => null)")
+    expect(displayed.locator(".qd-viewer:not([data-live])")).to_be_visible()
 
 
 def test_a_notebook_from_a_stranger_reads_with_and_without_qdlab(lab, page):

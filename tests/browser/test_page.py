@@ -173,6 +173,7 @@ def test_a_huge_diff_folds_and_only_what_is_in_sight_is_drawn(show):
     page.keyboard.press("/")
     page.keyboard.type("%12345 ")
     expect(page.locator(".qd-cursor")).to_contain_text("%12345 = call")
+    page.locator(".qd-listing").evaluate("pane => pane.scrollTo(0, 1e9)")
     page.locator(".qd-fold", has_text="9,991").click()
     page.locator(".qd-listing").evaluate("pane => pane.scrollTo(0, 1e9)")
     expect(page.locator(".qd-listing .qd-row").last).to_contain_text("%29999 = call")

@@ -1,29 +1,42 @@
 // Builds elements. Children are nodes or text and never markup, which is what keeps a stranger's trace inert.
 
 const SVG = "http://www.w3.org/2000/svg";
+const selectors = new Map();
 
 function filled(node, attributes, children) {
-  for (const [name, value] of Object.entries(attributes ?? {})) {
+  for (const name in attributes) {
+    const value = attributes[name];
     if (typeof value === "function") node.addEventListener(name.slice(2), value);
     else if (name === "style") for (const key in value) node.style.setProperty(key, value[key]);
     else if (value !== false && value != null) node.setAttribute(name, value === true ? "" : value);
   }
-  return fill(node, children);
+  if (children.length) node.append(...flattened(children));
+  return node;
+}
+
+function flattened(children, into = []) {
+  for (const child of children) {
+    if (Array.isArray(child)) flattened(child, into);
+    else if (child !== false && child != null && child !== "") into.push(child);
+  }
+  return into;
 }
 
 /** Replace a node's children. Arrays are flattened; `false`, `null` and `undefined` are left out. */
 export function fill(node, ...children) {
-  node.replaceChildren();
-  for (const child of children.flat(Infinity)) if (child !== false && child != null) node.append(child);
+  node.replaceChildren(...flattened(children));
   return node;
 }
 
 /** An element from a tag and its classes, as in `h("div.row.lit", { title }, "text")`. */
 export function h(selector, attributes, ...children) {
-  const [tag, ...classes] = selector.split(".").filter(Boolean);
-  const node = document.createElement(tag);
-  if (classes.length) node.className = classes.map((name) => `qd-${name}`).join(" ");
-  return filled(node, attributes, children);
+  if (!selectors.has(selector)) {
+    const [tag, ...classes] = selector.split(".").filter(Boolean);
+    const blank = document.createElement(tag);
+    if (classes.length) blank.className = classes.map((name) => `qd-${name}`).join(" ");
+    selectors.set(selector, blank);
+  }
+  return filled(selectors.get(selector).cloneNode(), attributes, children);
 }
 
 export function svg(tag, attributes, ...children) {

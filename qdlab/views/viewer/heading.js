@@ -10,7 +10,7 @@ export class Heading {
   #previous = button("◀", "Previous step (←)", () => this.#place.go(this.#place.neighbour(-1)));
   #next = button("▶", "Next step (→)", () => this.#place.go(this.#place.neighbour(1)));
   #title = h("span.title", { "aria-live": "polite" });
-  #listed = null;
+  #kernel = null;
 
   constructor(place) {
     this.#place = place;
@@ -22,26 +22,34 @@ export class Heading {
       { "aria-label": "Kernel", onchange: () => place.open(kernels[this.#kernels.selectedIndex]) },
       kernels.map(option),
     );
+    const list = () => this.#listSteps();
     const onchange = () => place.set({ against: place.kernel.steps[this.#against.selectedIndex - 1] ?? null });
-    this.#against = h("select", { "aria-label": "Compare against", onchange });
+    this.#against = h("select", { "aria-label": "Compare against", onchange, onfocus: list, onpointerdown: list });
     this.#previous.setAttribute("aria-label", "Previous step");
     this.#next.setAttribute("aria-label", "Next step");
     const against = h("label.dim", null, "against", this.#against);
     this.element = h("div.bar.heading", null, this.#kernels, this.#previous, this.#next, this.#title, against);
   }
 
+  /** Hundreds of options are slow to lay out, so they wait until they are wanted. */
+  #listSteps() {
+    if (this.#against.length > 1) return;
+    for (const { number, name, phase } of this.#place.kernel.steps) {
+      this.#against.append(h("option", null, printable(`${number} ${name} (${phase})`)));
+    }
+  }
+
   draw() {
     const place = this.#place;
     const { trace, kernel, step, against } = place;
-    this.#kernels.selectedIndex = trace.kernels.indexOf(kernel);
-    if (this.#listed !== kernel) {
-      const options = kernel.steps.map((each) =>
-        h("option", null, printable(`${each.number} ${each.name} (${each.phase})`)),
-      );
-      fill(this.#against, h("option", null, "the step before"), options);
-      this.#listed = kernel;
+    if (this.#kernel !== kernel) {
+      this.#kernel = kernel;
+      this.#kernels.selectedIndex = trace.kernels.indexOf(kernel);
+      fill(this.#against, h("option", null, "the step before"));
     }
-    this.#against.selectedIndex = against ? against.number + 1 : 0;
+    if (against) this.#listSteps();
+    const chosen = against ? against.number + 1 : 0;
+    if (this.#against.selectedIndex !== chosen) this.#against.selectedIndex = chosen;
     // Not `disabled`: that would drop the focus, and with it the keys.
     this.#previous.setAttribute("aria-disabled", !step || !place.neighbour(-1));
     this.#next.setAttribute("aria-disabled", !step || !place.neighbour(1));

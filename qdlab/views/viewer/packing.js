@@ -16,7 +16,7 @@ const NAMELESS = -1;
 const UNSET = -(2 ** 31);
 
 function sums(differences) {
-  const totals = Int32Array.from(differences);
+  const totals = new Int32Array(differences);
   for (let at = 1; at < totals.length; at++) totals[at] += totals[at - 1];
   return totals;
 }
@@ -36,10 +36,10 @@ export class PackedIR {
     this.locations = packed.locations.map(([file, line]) => ({ file, line }));
     this.id = sums(packed.ids);
     this.parent = sums(packed.parent);
-    this.form = Int32Array.from(packed.form);
-    this.indent = Int32Array.from(packed.indent);
-    this.where = Int32Array.from(packed.where);
-    this.operands = Int32Array.from(packed.operands);
+    this.form = new Int32Array(packed.form);
+    this.indent = new Int32Array(packed.indent);
+    this.where = new Int32Array(packed.where);
+    this.operands = new Int32Array(packed.operands);
     this.#packed = packed.listings;
     this.#index();
     this.#measure();

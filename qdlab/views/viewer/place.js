@@ -58,10 +58,13 @@ export class Place {
 
   /** Whether the timeline lists a step without being unfolded, and the arrow keys stop at it. */
   stopsAt(step) {
-    const words = this.filter.toLowerCase().split(/\s+/).filter(Boolean);
-    const text = `${step.number} ${step.stage} ${step.phase} ${step.name}`.toLowerCase();
     const notable = this.allSteps || sizeOf(step) > 0 || step.number === this.kernel.guilty;
-    return notable && words.every((word) => text.includes(word));
+    if (!notable || !this.filter) return notable;
+    const text = `${step.number} ${step.stage} ${step.phase} ${step.name}`.toLowerCase();
+    return this.filter
+      .toLowerCase()
+      .split(/\s+/)
+      .every((word) => text.includes(word));
   }
 
   neighbour(direction, everyStep = false, from = this.step.number) {

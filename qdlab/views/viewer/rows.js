@@ -1,6 +1,6 @@
 // A scrolling list that draws only the rows in sight, so that its cost does not grow with its length.
 
-import { fill, h } from "./dom.js";
+import { h } from "./dom.js";
 
 /** Browsers cap an element's height. Past this, the scroll bar stands for more than it measures. */
 const TALLEST = 8_000_000;
@@ -8,6 +8,9 @@ const TALLEST = 8_000_000;
 export class Rows {
   #rowHeight;
   #drawRow;
+  #keyOf;
+  #drawn = new Map();
+  #across = 0;
   #layer = h("div.layer");
   #extent = h("div.extent", null, this.#layer);
   #resizes = new ResizeObserver(() => this.#resized());
@@ -17,7 +20,9 @@ export class Rows {
   #scrolledTo = 0;
   #wanted = null;
 
-  constructor(classes, attributes, rowHeight, drawRow) {
+  /** A row is drawn again only when `keyOf` its index changes; with no `keyOf`, at every `show`. */
+  constructor(classes, attributes, rowHeight, drawRow, keyOf = null) {
+    this.#keyOf = keyOf;
     this.#rowHeight = rowHeight;
     this.#drawRow = drawRow;
     const style = { "--qd-row": `${rowHeight}px` };
@@ -52,7 +57,12 @@ export class Rows {
     if (this.#wanted) this.#top = this.#topFor(this.#wanted);
     this.#wanted = null;
     this.#top = Math.max(0, Math.min(this.#top, count * this.#rowHeight - this.#height));
+    if (!this.#keyOf) this.#drawn.clear();
     this.#paint();
+    queueMicrotask(() => this.#moveScrollBar()); // it forces a layout, so it waits for the other panes
+  }
+
+  #moveScrollBar() {
     if (Math.abs(this.#scrolledTo - this.#top / this.#scale) < 1) return;
     this.element.scrollTop = this.#top / this.#scale;
     this.#scrolledTo = this.element.scrollTop;
@@ -78,7 +88,9 @@ export class Rows {
   }
 
   #scrolled() {
-    this.#layer.style.setProperty("--qd-across", `${-this.element.scrollLeft}px`);
+    if (this.element.scrollLeft !== this.#across) {
+      this.#layer.style.setProperty("--qd-across", `${-(this.#across = this.element.scrollLeft)}px`);
+    }
     if (!this.element.clientHeight || this.element.scrollTop === this.#scrolledTo) return;
     this.#scrolledTo = this.element.scrollTop;
     this.#top = this.#scrolledTo * this.#scale;
@@ -88,10 +100,19 @@ export class Rows {
   #paint() {
     const first = Math.floor(this.#top / this.#rowHeight);
     const end = Math.min(this.#count, Math.ceil((this.#top + this.#height) / this.#rowHeight));
-    fill(
-      this.#layer,
-      Array.from({ length: end - first }, (_, at) => this.#drawRow(first + at)),
-    );
+    const drawn = new Map();
+    for (let at = first; at < end; at++) {
+      const key = this.#keyOf?.(at) ?? at;
+      drawn.set(key, this.#drawn.get(key) ?? this.#drawRow(at));
+    }
+    this.#drawn = drawn;
+    const kept = new Set(drawn.values());
+    for (const row of [...this.#layer.children]) if (!kept.has(row)) row.remove();
+    let next = this.#layer.firstChild;
+    for (const row of kept) {
+      if (row === next) next = next.nextSibling;
+      else this.#layer.insertBefore(row, next);
+    }
     this.#layer.style.transform = `translateY(${first * this.#rowHeight - this.#top}px)`;
   }
 }

@@ -14,7 +14,13 @@ function languageOf(file, trace) {
 
 export class Source {
   #place;
-  #rows = new Rows("source", { tabindex: 0, role: "group", "aria-label": HINT }, 18, (at) => this.#row(at));
+  #rows = new Rows(
+    "source",
+    { tabindex: 0, role: "group", "aria-label": HINT },
+    18,
+    (at) => this.#row(at),
+    (at) => this.#key(at),
+  );
   #files;
   #file = null;
   #lines = [];
@@ -78,6 +84,12 @@ export class Source {
       this.#rows.overhang(`${Math.min(widest, 2000) + 10}ch - 100%`);
     }
     this.#rows.show(this.#lines.length, line === null ? null : line - 1);
+  }
+
+  #key(at) {
+    const location = this.#locations.get(at + 1);
+    const { kernel, location: lit } = this.#place;
+    return `${at} ${location === lit} ${this.#diff.touched[location]} ${this.#file} ${kernel.label}`;
   }
 
   #row(at) {

@@ -10,8 +10,12 @@ let timelines = 0;
 export class Timeline {
   #place;
   #id = `qd-step-${timelines++}-${Math.random().toString(36).slice(2)}`;
-  #rows = new Rows("steps", { tabindex: 0, role: "listbox", "aria-label": "Steps" }, 20, (at) =>
-    this.#row(this.#items[at]),
+  #rows = new Rows(
+    "steps",
+    { tabindex: 0, role: "listbox", "aria-label": "Steps" },
+    20,
+    (at) => this.#row(this.#items[at]),
+    (at) => this.#key(at),
   );
   #items = [];
   #unfolded = new Set();
@@ -80,6 +84,15 @@ export class Timeline {
       for (const step of open ? steps : listed) items.push({ step });
     }
     return items;
+  }
+
+  #key(at) {
+    const { trace, kernel, step: current, against } = this.#place;
+    const { step, stage, first, open, folded, quiet } = this.#items[at];
+    const state = step
+      ? [step.number, step === current, step === against]
+      : [at, stage, first?.number, open, folded, quiet?.length];
+    return `${trace.kernels.indexOf(kernel)} ${state}`;
   }
 
   #row(item) {
