@@ -5,8 +5,10 @@ import math
 import os
 import secrets
 import zlib
+from collections.abc import Sequence
+from functools import lru_cache
 from pathlib import Path
-from typing import Any, Final
+from typing import Any, Final, cast
 
 import msgspec
 import numpy as np
@@ -29,9 +31,15 @@ class _Header(Struct):
 
 
 class _File(_Header):
-    ir: packing.PackedIR
+    ir: Raw
     blobs: list[bytes]
     trace: Raw
+
+
+@lru_cache(maxsize=1)
+def _packed(listings: tuple[tuple[Listing, int], ...]) -> Raw:
+    """A cell sends its trace twice, before the verdict and with it, and the IR is most of the work."""
+    return Raw(msgspec.json.encode(packing.pack(listings)))
 
 
 def dumps(trace: Trace) -> bytes:
@@ -49,7 +57,7 @@ def dumps(trace: Trace) -> bytes:
         return listings[shared][0] if isinstance(shared, Listing) else blobs.setdefault(shared.data, len(blobs))
 
     body = Raw(msgspec.json.encode(trace, enc_hook=index_of))
-    ir = packing.pack([(listing, base) for listing, (_, base) in listings.items()])
+    ir = _packed(tuple((listing, base) for listing, (_, base) in listings.items()))
     return gzip.compress(msgspec.json.encode(_File(FORMAT, VERSION, ir, list(blobs), body)), 6, mtime=0)
 
 
@@ -62,13 +70,17 @@ def loads(data: bytes, name: str = "The trace") -> Trace:
     if header is None or header.format != FORMAT:
         raise QdlabError(f"{name} is not a qdlab trace.")
     if header.version > VERSION:
-        raise QdlabError(
-            f"{name} has format version {header.version}, and this qdlab reads up to {VERSION}; upgrade qdlab to open it."
-        )
+        versions = f"format version {header.version}, and this qdlab reads up to {VERSION}"
+        raise QdlabError(f"{name} has {versions}; upgrade qdlab to open it.")
     try:
         file = msgspec.json.decode(text, type=_File)
-        tables = {Listing: packing.unpack(file.ir), Blob: [Blob(blob) for blob in file.blobs]}
-        trace = msgspec.json.decode(file.trace, type=Trace, dec_hook=lambda kind, index: tables[kind][index])
+        listings = packing.unpack(msgspec.json.decode(file.ir, type=packing.PackedIR))
+        tables: dict[type, Sequence[object]] = {Listing: listings, Blob: [Blob(blob) for blob in file.blobs]}
+
+        def shared(kind: type, index: Any) -> object:
+            return tables[kind][cast(int, index)]
+
+        trace = msgspec.json.decode(file.trace, type=Trace, dec_hook=shared)
         _check(trace)
     except (msgspec.DecodeError, ValueError, IndexError, TypeError, RecursionError) as error:
         raise QdlabError(f"{name} is damaged ({error}).") from None

@@ -1,6 +1,7 @@
 """Checks that read the IR and run nothing, so they warn even when the recorded inputs do not show a fault."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from itertools import pairwise
 from typing import NamedTuple
 
 from qdlab.ir import diff
@@ -76,7 +77,7 @@ def stale_loads(kernel: Kernel, steps: Sequence[Step], levels: _Levels) -> Itera
         and (loops := {loop for loop in around(placed.get(identity, -1)) if (memory, loop) in written})
     }
     current = {identity: identity for identity in watched}
-    for before, step in zip(steps, steps[1:], strict=False):
+    for before, step in pairwise(steps):
         if not current:
             return
         successors = diff.successors(diff.changes(before.parts, step.parts))

@@ -46,7 +46,7 @@ class Form:
     kind: str
     role: int = 0
     memory: tuple[str, ...] = ()
-    """The storage that a POINTER points into, or that a TASK reads its bounds from."""
+    """The storage that a POINTER points into, that an access names itself, or that a TASK reads its bounds from."""
     level: int = -1
     """For a TASK, the host loop (`graph.do_while`) that holds it."""
 
@@ -112,7 +112,7 @@ def ops_of(parts: Iterable[Listing]) -> list[Op]:
 def memory_of(op: Op, by_id: dict[int, Op]) -> str | None:
     """Name the storage that `op` reads, writes or points into, if it is any but a local variable."""
     for _ in by_id:  # bounded, since a trace from a stranger may hold a cycle
-        if op.form.role & Role.POINTER and op.form.memory:
+        if op.form.role & (Role.POINTER | Role.READS | Role.WRITES) and op.form.memory:
             return op.form.memory[0]
         if not op.form.role & (Role.POINTER | Role.READS | Role.WRITES) or not op.operands:
             break

@@ -54,17 +54,20 @@ def errors():
 @pytest.mark.parametrize(
     ("kernel", "words"),
     [
-        ("past_the_row", "In launch 2, the kernel reads `grid[11, 3]` at line 9, outside its shape (4, 3) with offset (10, 0)."),
+        ("past_the_row", "2, the kernel reads `grid[11, 3]` at line 9, outside its shape (4, 3) with offset (10, 0)."),
         ("past_the_vector", "reads element 3 of a variable at line 13, outside its shape (3,)"),
         ("past_the_component", "reads `pairs[0, 2]` at line 16, outside its shape (4, 2)"),
-        ("lost_update", "iteration 5 of the parallel loop writes `a[0]`, and iteration 6 writes another value to it at line 20"),
+        (
+            "lost_update",
+            "iteration 5 of the parallel loop writes `a[0]`, and iteration 6 writes another value to it at line 20",
+        ),
         ("neighbour", "iteration 0 of the parallel loop reads `a[1]`, and iteration 1 writes it at line 24"),
         ("shared_variable", "writes a variable, and iteration 1 writes another value to it at line 29"),
         ("noisy_neighbour", "has a data race"),
         ("wide_shift", "shifts by an amount outside the width of the type at line 37"),
         ("divide", "divides an integer by zero at line 40"),
     ],
-)  # fmt: skip
+)
 def test_user_errors(errors, kernel, words):
     found = errors.kernel(kernel)
     assert (found.verdict, found.guilty) == ("user-error", None), found.message

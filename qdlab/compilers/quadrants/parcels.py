@@ -88,7 +88,11 @@ class Unshareable(Exception):
 
 def unwrapped(value: Any) -> Any:
     """The field or ndarray behind a `qd.Tensor`."""
-    return value._unwrap() if _is_from(value, "quadrants") and hasattr(type(value), "_unwrap") else value
+    return value._unwrap() if _is_from(value, "quadrants") and hasattr(type(cast(object, value)), "_unwrap") else value
+
+
+def is_data_oriented(value: object) -> bool:
+    return getattr(type(value), "_data_oriented", False)
 
 
 def _is_from(value: object, package: str) -> bool:
@@ -198,7 +202,7 @@ class Packer:
 
         stream = io.BytesIO()
         try:
-            _Pickler(stream, persistent_id).dump(value)
+            cast(Any, _Pickler(stream, persistent_id)).dump(value)
         except Unshareable:
             raise
         except Exception as error:  # the user's own `__reduce__` may raise anything
@@ -217,9 +221,11 @@ class _Pickler(cloudpickle.Pickler):
     def reducer_override(self, obj: Any) -> Any:
         if _is_from(obj, "quadrants") and type(obj).__name__ == "QuadrantsCallable":
             return _decorate, (obj.fn, obj._primal is not None, bool(getattr(obj._primal, "use_graph", False)))
-        if getattr(type(obj), "_data_oriented", False):
+        if is_data_oriented(obj):
             # Quadrants keeps its caches, which hold weak references, on the instance.
-            state = {name: value for name, value in vars(obj).items() if not name.startswith("_qd_")}
+            state = {
+                name: value for name, value in cast(dict[str, Any], vars(obj)).items() if not name.startswith("_qd_")
+            }
             return object.__new__, (type(obj),), state
         return cast(Any, super()).reducer_override(obj)
 

@@ -263,7 +263,7 @@ class Dumps:
         return _decode(data) if data.endswith(b"\n}\n") else None
 
     def _next_print(self, *, whole: bool) -> tuple[str, str] | None:
-        """The next heading and IR in the log. Unless the log is `whole`, only a later heading shows that one has ended."""
+        """The next heading and IR in the log. Unless that is `whole`, only a later heading shows that one is over."""
         while True:
             heading = _HEADING.search(self._log)
             following = heading and _HEADING.search(self._log, heading.end())

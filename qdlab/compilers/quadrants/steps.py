@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from itertools import pairwise
 
 from qdlab.compilers.llvm import reader as llvm
 from qdlab.compilers.quadrants import frontend
@@ -19,7 +20,7 @@ LANGUAGE = "quadrants"
 
 
 class Steps:
-    """Every Quadrants step holds the whole kernel. The compiler lowers one task at a time, and only that part changes."""
+    """Every step holds the whole kernel. The compiler lowers one task at a time, and only that part changes."""
 
     def __init__(self, compiling: Compiling, sources: Sources) -> None:
         self.steps: list[Step] = []
@@ -128,4 +129,4 @@ def _split_tasks(kernel: Listing) -> tuple[Listing, ...]:
     """The opening line, each task, and the closing line."""
     starts = [at for at, op in enumerate(kernel.ops) if op.form.role & Role.TASK and op.parent == NOWHERE]
     cuts = [0, *starts, len(kernel) - 1, len(kernel)]
-    return tuple(Listing(kernel.ops[a:b], kernel.names[a:b]) for a, b in zip(cuts, cuts[1:], strict=False))
+    return tuple(Listing(kernel.ops[a:b], kernel.names[a:b]) for a, b in pairwise(cuts))

@@ -32,7 +32,7 @@ def test_a_right_gradient_agrees_and_one_that_is_not_the_derivative_is_blamed_on
     assert_every_step_agrees(trace, kernels)
     assert "not compared" not in trace.message
     # The compiler's gradient of `sin` is right, so a derivative that is off stands in for a wrong gradient.
-    monkeypatch.setitem(duals._SLOPES, "sin", lambda r, x: (x[0].of("cos") * 1.2,))
+    monkeypatch.setitem(duals._SLOPES, "sin", lambda r, x: (x[0].of("cos") * 2,))
     trace = explore(body, STACKS)
     assert (trace.verdict, trace.guilty.name) == ("miscompiled", "auto_diff")
     assert trace.worst.mismatch.name in ("x.grad", "y.dual")

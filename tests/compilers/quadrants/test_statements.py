@@ -14,7 +14,7 @@ def test_integer_arithmetic_in_every_type():
                 out[i, 0] = x * y + x - y
                 out[i, 1] = qd.raw_div(x, y)
                 out[i, 2] = (x << (y & 3)) ^ (x >> (y & 7))
-                out[i, 3] = qd.min(x, y) | (qd.max(x, y) & ~x)
+                out[i, 3] = qd.min(x, qd.i16(y)) | (qd.max(qd.u16(x), y) & ~x)
                 out[i, 4] = (x < y) + (x >= y) * 2
         for dtype in "int32 uint32 int64 uint64 int8 uint8 int16 uint16".split():
             top = np.iinfo(dtype).max

@@ -125,7 +125,7 @@ class Arena:
         log = self._words[runtime.LOG // 8 :][: 2 * min(self["shown"], runtime.LOG_ENTRIES)].reshape(-1, 2)
         return {
             f"{memory.PRINTED} {NUMBERED[number].name} values": _typed(log[log[:, 0] == number, 1], NUMBERED[number])
-            for number in sorted(set(log[:, 0].tolist()))
+            for number in map(int, np.unique(log[:, 0]))
         }
 
 

@@ -289,9 +289,13 @@ def _each_lane(meaning: Callable[..., Number], f: Function, op: Op, _: str) -> T
     return Tensor(tuple([meaning(f, *lane) for lane in zip(*columns, strict=True)]), shape)
 
 
+def _to(meaning: Callable[[Function, Number, Scalar], Number], target: Scalar, f: Function, a: Number) -> Number:
+    return meaning(f, a, target)
+
+
 def _conversion(meaning: Callable[[Function, Number, Scalar], Number], f: Function, op: Op, text: str) -> Tensor:
     target = datatypes.parse(text[text.index("<") + 1 : text.rindex(">")]).scalar
-    return _each_lane(partial(meaning, to=target), f, op, text)
+    return _each_lane(partial(_to, meaning, target), f, op, text)
 
 
 def _constant(f: Function, op: Op, text: str) -> Tensor:

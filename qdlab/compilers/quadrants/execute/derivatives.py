@@ -20,6 +20,7 @@ from qdlab.compilers.quadrants.recording import Recording
 from qdlab.trace import Step
 
 _TOLERANCE: Final = 5e-4
+_SMALLEST_WEIGHED: Final = 0.01
 _UNITS: Final = 32
 """Of the adjoints' own precision, allowed on top of the tolerance."""
 
@@ -127,7 +128,7 @@ class Derivatives:
                 break
             guilty = step.number
         ends = np.cumsum([results[key].size for key in keys])
-        key = keys[at := int(np.searchsorted(ends, wrong[0], "right"))]
+        key = keys[at := int(np.count_nonzero(ends <= wrong[0]))]
         corrected = results[key].copy()
         corrected.flat[wrong[0] - (ends[at] - corrected.size)] = expected
         kink = f"has a kink{faults.at(run.kink - 1)}, where it has no one derivative" if run.kink else None
@@ -143,9 +144,11 @@ class Derivatives:
         unit: float,
     ) -> NDArray[np.intp]:
         """One of the elements whose adjoint is wrong, or none."""
-        weights = np.random.default_rng(0).uniform(0.5, 1, before.size) * np.random.default_rng(1).choice(
-            [-1, 1], before.size
-        )
+        random = np.random.default_rng(0)
+        # Each element weighs about the same, so that large adjoints do not hide a wrong small one.
+        sizes = np.abs(after - before)
+        sizes = np.maximum(sizes, _SMALLEST_WEIGHED * (sizes[elements].max(initial=0) or 1))
+        weights = random.uniform(0.5, 1, before.size) * random.choice([-1, 1], before.size) / sizes
 
         def error(chosen: NDArray[np.intp]) -> float:
             """In units of what is allowed."""

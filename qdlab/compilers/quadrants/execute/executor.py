@@ -173,7 +173,7 @@ class KernelExecutor:
 
     @cached_property
     def _has_lone_thread_task(self) -> bool:
-        """A serialized range loop becomes a serial task. A serialized struct loop's task does not print its one thread."""
+        """A serialized range loop becomes a serial task, but a struct loop's task does not print its one thread."""
         steps, first = self._recording.steps, self._recording.kernel.steps[self._typed[0]]
         loops = [op for op in first.ops if op.id in steps.serial_loops and op.parent == NOWHERE]
         return any(op.form.kind != "for" for op in loops)

@@ -48,7 +48,8 @@ class FieldMemory:
             cells = blocks[node.id] = np.zeros((trees.total(node), node.cell_size), np.uint8)
             words = containers.reshape(-1, containers.shape[-1]).copy().view(np.uint64)
             for first, address, length in _allocated(node, words, count):
-                cells[first : first + length].flat = np.frombuffer(bytes_at(address, length * node.cell_size), np.uint8)
+                run = np.frombuffer(bytes_at(address, length * node.cell_size), np.uint8)
+                cells[first : first + length] = run.reshape(length, node.cell_size)
             # Addresses differ from run to run. Only which cells are active is kept.
             if node.kind == "pointer":
                 words[:] = words != 0

@@ -1,12 +1,13 @@
 """Where fields lie in memory, and what the user calls them. Neither is in the IR's text."""
 
+import dataclasses
 import re
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, cast
 
 from qdlab.compilers.quadrants.layout import Trees
 from qdlab.compilers.quadrants.messages import FieldName, Node
-from qdlab.compilers.quadrants.parcels import leaves, unwrapped
+from qdlab.compilers.quadrants.parcels import is_data_oriented, leaves, unwrapped
 from qdlab.compilers.quadrants.worker.library import core, impl, qd, wrap
 
 _DEEPEST = 4
@@ -146,6 +147,6 @@ def _inside(name: str, value: Any) -> list[tuple[str, Any]]:
         return [
             (f"{name}[{key!r}]", inner) for key, inner in cast(dict[Any, Any], value).items() if type(key) in (str, int)
         ]
-    if hasattr(type(value), "__dataclass_fields__") or getattr(type(value), "_data_oriented", False):
-        return [(f"{name}.{key}", inner) for key, inner in getattr(value, "__dict__", {}).items()]
+    if dataclasses.is_dataclass(holder := cast(object, value)) or is_data_oriented(holder):
+        return [(f"{name}.{key}", inner) for key, inner in getattr(holder, "__dict__", {}).items()]
     return []

@@ -36,7 +36,7 @@ def main(channel: Connection, folder: str) -> None:
     for stream in (sys.stdout, sys.stderr):
         cast(io.TextIOWrapper, stream).reconfigure(line_buffering=True, encoding="utf-8")
     np.random.seed()  # every fork would otherwise draw the same numbers
-    atexit._clear()
+    cast(Any, atexit)._clear()
     _Run(request, channel, folder).run()
 
 
@@ -75,7 +75,7 @@ class _Run:
         for thread in threading.enumerate():
             if thread is not threading.current_thread() and not thread.daemon:
                 thread.join()
-        atexit._run_exitfuncs()
+        cast(Any, atexit)._run_exitfuncs()
         returns = self._unpacking.returns() if self._unpacking else None
         self._unpacking = None
         _flush_files()

@@ -13,7 +13,10 @@ from qdlab.compilers.quadrants.worker.field_memory import FieldMemory, bytes_at
 from qdlab.compilers.quadrants.worker.library import core, flush, impl, kernels, wrap
 
 _LEAST_COST: Final = 32 << 10
-"""What a launch counts against the budget even if all its bytes are stored already. It bounds the number of launches."""
+"""What a launch costs of the budget even if all its bytes are stored already. It bounds the number of launches."""
+
+
+_Place = tuple[int, int, tuple[int, ...]]
 
 
 class Region(NamedTuple):

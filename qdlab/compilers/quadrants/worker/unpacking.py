@@ -19,6 +19,7 @@ from qdlab.compilers.quadrants.parcels import (
     Returns,
     Unshareable,
     contents_of,
+    is_data_oriented,
     kind_of,
     leaves,
 )
@@ -88,7 +89,7 @@ class Unpacking:
             given = name in self._given and self._given[name] is value
             if isinstance(value, bool | int | float | complex | str | np.generic) and _is_plain(cast(object, value)):
                 returns.scalars |= {} if given else {name: value}
-            elif not given or (not kind_of(value) and getattr(type(value), "_data_oriented", False)):
+            elif not given or (not kind_of(value) and is_data_oriented(cast(object, value))):
                 try:
                     returns.parcels.append(packer.pack(name, value))
                     returns.direct |= {name: packer.key_of(value)} if kind_of(value) else {}

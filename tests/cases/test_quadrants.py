@@ -1,0 +1,44 @@
+"""The shared Quadrants programs, whose answers are known."""
+
+import json
+from pathlib import Path
+
+import pytest
+from programs import need_release
+
+import qdlab
+
+FOLDER = Path(__file__).parents[3] / "shared" / "cases" / "quadrants"
+CASES = [json.loads(line) for line in (FOLDER / "cases.jsonl").read_text().splitlines()]
+
+
+def explore(case, release):
+    return qdlab.explore(FOLDER / f"{case['name']}.py", quadrants=need_release(release))
+
+
+@pytest.mark.parametrize("case", CASES, ids=lambda case: case["name"])
+def test_the_verdict_and_the_pass(case):
+    trace = explore(case, case["release"])
+    assert trace.verdict == case["verdict"], trace.message
+    if "pass" in case:
+        assert case["pass"] in trace.guilty.name.split("+")
+        assert trace.guilty.phase == case.get("phase", trace.guilty.phase)
+    else:
+        assert trace.guilty is None
+    if case["verdict"] != "user-error":
+        assert trace.stdout.splitlines()[-1] == case["actual"]
+
+
+@pytest.mark.parametrize("case", [case for case in CASES if "good_release" in case], ids=lambda case: case["name"])
+def test_the_good_release_agrees(case):
+    trace = explore(case, case["good_release"])
+    assert (trace.verdict, trace.stdout.splitlines()[-1]) == ("agrees", case["expected"])
+
+
+def test_the_answer_for_the_stale_loop_bound():
+    trace = explore({"name": "stale_loop_bound"}, "1.3.0")
+    assert trace.message == (
+        "`simplify` (simplify_II, iteration 1) replaced the load of `n` at line 15 with the one at line 12,"
+        " outside the graph loop that writes `n`. out: 1 before, 0 after."
+    )
+    assert trace.worst.workaround == "advanced_optimization=False"

@@ -1,0 +1,77 @@
+import json
+
+import pytest
+from programs import program
+
+from qdlab import cli
+
+SOURCE = program("""
+    import sys
+    @qd.kernel
+    def maß(a: qd.types.ndarray(qd.i32, 1), at: qd.i32) -> qd.i32:
+        if at >= 0:
+            a[0] = a[at] * 2
+        return a[0]
+    print("größe", maß(np.arange(4, dtype=np.int32)[:3], int(sys.argv[1]) if sys.argv[1:] else 2))
+""")
+
+
+@pytest.fixture
+def qdlab(capfd, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "k.py").write_text(SOURCE)
+    return lambda *words: (cli.main(words), *capfd.readouterr())
+
+
+def test_json_is_one_object_with_the_contracts_keys(qdlab):
+    status, out, err = qdlab("k.py", "--json")
+    summary = json.loads(out)
+    assert (status, err, summary["verdict"], summary["guilty"]) == (0, "", "agrees", None)
+    assert (summary["stdout"], summary["ran_on"], summary["kernels"][0]["name"]) == ("größe 4\n", "cpu", "maß")
+    assert summary["steps"] > summary["changed"] >= summary["executed"] > 5
+    assert set(summary["seconds"]) == {"capture", "check"}
+
+
+def test_exit_statuses_and_the_programs_own_arguments(qdlab):
+    assert qdlab("k.py", "--", "3")[0] == 1
+    assert qdlab("k.py", "--no-check", "--", "3")[0] == 0
+    assert qdlab("k.py", "--budget", "0.001")[0] == 3
+    assert json.loads(qdlab("-m", "k", "--json", "--", "1")[1])["stdout"] == "größe 2\n"
+
+
+def test_a_saved_trace_gives_the_same_answers(qdlab):
+    printed = qdlab("k.py", "--print", "2", "--save", "k.qdtrace")[1]
+    assert printed.startswith("kernel {\n")
+    assert qdlab("k.qdtrace", "--print", "2") == (0, printed, "")
+    assert "define void @" in qdlab("k.qdtrace", "--print", "last")[1]
+
+
+@pytest.mark.parametrize(
+    ("name", "change"),
+    [
+        ("crlf.py", lambda data: data.replace(b"\n", b"\r\n")),
+        ("bom.py", lambda data: b"\xef\xbb\xbf" + data),
+        ("tabs.py", lambda data: data.replace(b"    ", b"\t")),
+        ("a földer/mÿ kernel.py", lambda data: data.rstrip()),
+    ],
+)
+def test_files_as_people_save_them(qdlab, tmp_path, name, change):
+    (tmp_path / name).parent.mkdir(exist_ok=True)
+    (tmp_path / name).write_bytes(change(SOURCE.encode()))
+    summary = json.loads(qdlab(name, "--json", "--", "3")[1])
+    assert summary["message"] == "The kernel reads `a[3]` at line 8, outside its shape (3,)."
+
+
+@pytest.mark.parametrize(
+    ("words", "said"),
+    [
+        (["k.py", "--jsno"], "There is no option --jsno; did you mean --json?"),
+        (["absent.py"], "Cannot read absent.py: No such file or directory."),
+        (["k.py", "--save", "k.py"], "k.py is the program itself; choose another file to write."),
+        (["k.py", "--save", "no/k.qdtrace"], "Cannot write no/k.qdtrace: its folder does not exist."),
+        (["k.py", "--timeout", "-1"], "--timeout must be a positive number, not -1.0."),
+        ([], "Give one FILE or -m MODULE; see qdlab --help."),
+    ],
+)
+def test_a_wrong_call_gets_one_sentence_and_status_2(qdlab, words, said):
+    assert qdlab(*words) == (2, "", f"qdlab: {said}\n")
