@@ -30,9 +30,7 @@ class _Writer:
             lambda: f"({inner()} {choice(['//', '%'])} ((a & 7) + 1))",
             lambda: f"({inner()} {choice(['<<', '>>'])} ({inner()} & 15))",
             lambda: f"qd.{choice(['min', 'max'])}({inner()}, {inner()})",
-            lambda: (
-                f"qd.cast(qd.cast({inner()}, {choice(INTEGERS)}) {choice('+*^')} qd.cast(b, {choice(INTEGERS)}), qd.i32)"
-            ),
+            lambda: f"qd.i32({choice(INTEGERS)}(a + {inner()}) {choice('+*^')} {choice(INTEGERS)}(b))",
             lambda: f"qd.select({self.condition(depth + 1)}, {inner()}, {inner()})",
             lambda: f"v[({inner()} & 1) + 1]",
             lambda: f"table[{inner()} & 3]",

@@ -4,6 +4,7 @@
 
 CHECKOUT is a clone of github.com/Genesis-Embodied-AI/quadrants at the release's tag. Each batch's result is kept
 in the folder RESULTS, so an interrupted run goes on where it stopped. A test that fails is run again without qdlab.
+Tests marked slow are left out, as in Quadrants' own runner.
 """
 
 import argparse
@@ -39,7 +40,11 @@ class Suite:
         )  # fmt: skip
 
     def collect(self):
-        listed = self.run(["-m", "pytest", *PYTEST, "--collect-only", "--rootdir=.", "tests/python"], self.plain, 900)
+        listed = self.run(
+            ["-m", "pytest", *PYTEST, "--collect-only", "-m", "not slow", "--rootdir=.", "tests/python"],
+            self.plain,
+            900,
+        )
         tests = collections.defaultdict(list)
         for line in listed.stdout.splitlines():
             if re.match(r"tests/\S+\.py::", line):

@@ -1,6 +1,7 @@
 """Read the text of Quadrants' IR printer (`transforms/ir_printer.cpp`) into the SSA model."""
 
 import re
+from functools import lru_cache
 from typing import Final, NamedTuple
 
 from qdlab.ir.identity import Draft
@@ -55,6 +56,7 @@ class _Line(NamedTuple):
     indent: int
 
 
+@lru_cache(maxsize=1 << 14)
 def parts_of(form: Form) -> tuple[str | None, str]:
     """A statement's printed type, if it has one, and what follows its name."""
     found = _PARTS.match(form.text)
@@ -132,7 +134,7 @@ def _classify(shape: str) -> Form:
         return Form(shape, "else", Role.SECTION)
     if DEF not in shape and shape.endswith("logue {"):
         return Form(shape, shape[:-2].replace("_", " "), Role.SECTION)
-    rest = parts_of(Form(shape, ""))[1]
+    rest = parts_of.__wrapped__(Form(shape, ""))[1]
     found = _KINDS.match(rest)
     kind = found[found.lastindex or 0] if found else "unknown"
     kind = "matrix" if kind == "[" else kind

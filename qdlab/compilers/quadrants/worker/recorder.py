@@ -40,7 +40,7 @@ class Arguments:
 
     scalars: dict[tuple[int, ...], int | float] = field(default_factory=dict[tuple[int, ...], int | float])
     setters: dict[tuple[int, ...], str] = field(default_factory=dict[tuple[int, ...], str])
-    arrays: dict[tuple[int, bool], tuple[int, int, tuple[int, ...]]] = field(default_factory=dict)
+    arrays: dict[tuple[int, bool], _Place] = field(default_factory=dict[tuple[int, bool], _Place])
     """The address, size and shape of each array and gradient."""
     returns: dict[tuple[int, ...], int | float] = field(default_factory=dict[tuple[int, ...], int | float])
     getters: dict[tuple[int, ...], str] = field(default_factory=dict[tuple[int, ...], str])
