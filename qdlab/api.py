@@ -1,9 +1,11 @@
 """The Python API. The magic and the command line are thin wrappers of it."""
 
 import builtins
+import gc
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Generator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -130,9 +132,22 @@ def run(program: Program, options: Options, observer: Observer) -> Trace:
             raise QdlabError(f"Cannot write {target}: its folder does not exist.")
     compiler = compilers.BY_SUFFIX[program.suffix]
     options.require_fit(compiler.name)
-    trace = compiler.explorer()(program, options, observer, None if options.no_check else verdict.judge_kernel)
+    with _no_collection():
+        trace = compiler.explorer()(program, options, observer, None if options.no_check else verdict.judge_kernel)
     verdict.judge_program(trace, checked=not options.no_check)
     return _finish(trace, options)
+
+
+@contextmanager
+def _no_collection() -> Generator[None]:
+    """Steps are millions of small tuples with no cycles, and collecting among them doubles the time."""
+    enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if enabled:
+            gc.enable()
 
 
 def _finish(trace: Trace, options: Options) -> Trace:

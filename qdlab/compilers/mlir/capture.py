@@ -118,7 +118,7 @@ class _Capture:
         trace.kernels.append(module.kernel)
         started = time.monotonic()
         self._run_passes(module, Plan(lambda: steps.steps[-1], self._say) if passes is None else passes)
-        if not module.failure and not module.invalid and engine.is_installed():
+        if not (module.failure or module.invalid) and engine.is_installed():
             self._generate(module, expected=passes is None)
         module.kernel.aliases = storage.aliases(steps.steps, text)
         module.kernel.compile_seconds = time.monotonic() - started
@@ -150,7 +150,7 @@ class _Capture:
     def _generate(self, module: _Module, *, expected: bool) -> None:
         """Add LLVM IR and PTX. If they cannot be had, the MLIR steps are still judged."""
         steps, ask, wanted = module.steps, self._compiler.engine.ask, "LLVM IR"
-        if not expected and not any(op.form.kind == "llvm.func" for op in steps.steps[-1].ops):
+        if not any(op.form.kind == "llvm.func" for op in steps.steps[-1].ops):
             return
 
         def command() -> str:
@@ -168,6 +168,8 @@ class _Capture:
             if ptx is None:
                 raise Unsupported(reason)
             steps.add_generated(ptx, "nvptx", "ptx", command())
+        except TimeoutError:
+            self._say(f"`{module.kernel.label}` has no {wanted}: the time limit (--timeout) ran out.")
         except (Unsupported, Refused, Crashed) as error:
             reason = error.diagnostics[0].message if isinstance(error, Refused) else error.args[-1] or error.args[0]
             if expected or wanted == "PTX":

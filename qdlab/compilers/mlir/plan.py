@@ -11,10 +11,12 @@ from qdlab.ir.model import Op
 from qdlab.trace import Stage, Step
 
 _BUFFERIZE: Final = (
-    "one-shot-bufferize{bufferize-function-boundaries function-boundary-type-conversion=identity-layout-map}"
+    "one-shot-bufferize{bufferize-function-boundaries function-boundary-type-conversion=identity-layout-map"
+    " allow-return-allocs-from-loops}"
 )
+_NOT_LOWERED: Final = re.compile(r"(linalg|tensor|async|omp|acc|sparse_tensor|shape|emitc)\..*")
 _TILES: Final = {1: "128", 2: "16,16", 3: "4,8,8"}
-_HOST_ONLY: Final = re.compile(r"(func|llvm)\.call.*|print|cf\.assert|memref\.(alloc|dealloc|get_global)|gpu\..*")
+_HOST_ONLY: Final = re.compile(r"(func|llvm)\.call.*|print|cf\.assert|memref\.(alloc|dealloc|get_global|copy)|gpu\..*")
 
 
 class Plan:
@@ -52,7 +54,7 @@ class Plan:
                 (r"tosa\..*", "func.func(tosa-to-linalg-named,tosa-to-linalg,tosa-to-arith,tosa-to-tensor)"),
                 (r"(arith|math)\.(?!constant).*", "convert-elementwise-to-linalg"),
                 _BUFFERIZE,
-                "canonicalize",
+                "canonicalize,cse,canonicalize" if self._has(r"scf\.forall") else "canonicalize",
             )
         yield from self._phase(
             "simplify",
@@ -84,6 +86,9 @@ class Plan:
         )
 
     def _lower(self) -> Iterator[Pass]:
+        if foreign := sorted(set(filter(_NOT_LOWERED.fullmatch, (op.form.kind for op in self._latest().ops)))):
+            self._say(f"The default pipeline has no lowering for `{foreign[0]}`, so it ends early; --passes gives one.")
+            return
         on_device = self._has(r"gpu\.module")
 
         def both(name: str) -> str:

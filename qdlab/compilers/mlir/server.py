@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import gc
 import importlib
 import os
 import signal
@@ -30,6 +31,7 @@ def _part(name: str) -> Any:
 
 
 def serve(descriptor: int) -> None:
+    gc.set_threshold(100_000)  # lowering makes a great many small objects
     _end_with_parent(descriptor)
     channel = Connection(descriptor)
     os.set_inheritable(descriptor, False)

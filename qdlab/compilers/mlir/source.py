@@ -1,6 +1,7 @@
 """The user's text: its modules, its functions' names, and errors shown at its lines."""
 
 import re
+from itertools import islice
 from typing import Final
 
 from qdlab.compilers.adapter import Program
@@ -9,6 +10,7 @@ from qdlab.errors import QdlabError
 _SEPARATOR: Final = re.compile(r"\s*// -----\s*")
 _STRING: Final = r'"(?:[^"\\\n]|\\.)*"'
 _LOCATION_START: Final = re.compile(rf"{_STRING}|//.*|(?<![=\s])(\s+loc\()")
+_PARAMETER: Final = re.compile(r"//.*|%([\w$.-]+)\s*:")
 _BRACKET: Final = re.compile(rf"{_STRING}|[()]")
 
 
@@ -61,9 +63,15 @@ def without_locations(text: str) -> str:
 
 def parameter_names(text: str, function: str, count: int) -> list[str]:
     head = re.search(rf'func\s+(?:\w+\s+)*@"?{re.escape(function)}"?\s*\(', text)
-    rest = re.sub(r"//.*", "", text[head.end() :]) if head else ""
-    names = re.findall(r"%([\w$.-]+)\s*:", rest)[:count]
+    declared = _PARAMETER.finditer(text, head.end() if head else len(text))
+    names = list(islice((found[1] for found in declared if found[1]), count))
     return names if len(names) == count else [f"arg{at}" for at in range(count)]
+
+
+def resources(text: str) -> dict[str, str]:
+    """Each blob at the end of the file, as the dense constant that it stands for. Its first word is its alignment."""
+    blobs = re.findall(r'([\w$.-]+)"?\s*:\s*"0x\w{8}(\w*)"', text.partition("{-#")[2])
+    return {name: f'dense<"0x{digits}">' for name, digits in blobs}
 
 
 def entry_of_run_line(text: str) -> str | None:

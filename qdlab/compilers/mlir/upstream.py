@@ -1,5 +1,6 @@
 """The passes of upstream MLIR, through its bindings. This runs in the engine's process."""
 
+import contextlib
 import importlib.metadata
 import re
 from pathlib import Path
@@ -8,7 +9,7 @@ from typing import Any
 from qdlab.compilers.mlir.arena import Lowered, Request
 from qdlab.compilers.mlir.bindings import Operation, ir, llvm, passmanager
 from qdlab.compilers.mlir.lower.module import lower
-from qdlab.compilers.mlir.lower.reading import attribute
+from qdlab.compilers.mlir.lower.reading import attribute, read_type
 from qdlab.compilers.mlir.lower.translator import body_of
 from qdlab.compilers.mlir.messages import Diagnostic, Printed, Refused
 from qdlab.compilers.mlir.types import Unsupported
@@ -37,14 +38,21 @@ def _every(root: Operation) -> list[Operation]:
 
 class Upstream:
     def __init__(self) -> None:
-        self._context = ir.Context()
-        self._context.enable_multithreading(False)
-        self._context.allow_unregistered_dialects = True
-        self._context.__enter__()
-        ir.Location.unknown().__enter__()
         self._module: Any = None
         self._remarks: list[str] = []
-        self._context.attach_diagnostic_handler(self._remark)
+        self._entered = contextlib.ExitStack()
+        self._renew()
+
+    def _renew(self) -> None:
+        """A context remembers named types and resources, which one module must not inherit from another."""
+        self._module = None
+        read_type.cache_clear()
+        self._entered.close()
+        context = self._entered.enter_context(ir.Context())
+        context.enable_multithreading(False)
+        context.allow_unregistered_dialects = True
+        self._entered.enter_context(ir.Location.unknown())
+        self._entered.enter_context(context.attach_diagnostic_handler(self._remark))
 
     def _remark(self, given: Any) -> bool:
         self._remarks.append(given.message)
@@ -87,6 +95,7 @@ class Upstream:
         return Printed(text.decode(errors="replace"), invalid, "\n".join(remarks))
 
     def open(self, text: str) -> Printed:
+        self._renew()
         self._module = self._parse(text)
         return self._printed()
 

@@ -209,6 +209,18 @@ def test_a_result_that_a_pass_makes_an_argument():
     np.testing.assert_array_equal(run("(%m: memref<3x4xi32>) -> memref<3x4xi32>", body, GRID, passes=passes), GRID)
 
 
+def test_a_constant_kept_as_a_resource():
+    text = """func.func @main() -> tensor<2xi32> {
+      %w = arith.constant dense_resource<weights> : tensor<2xi32>
+      %r = arith.addi %w, %w : tensor<2xi32>
+      return %r : tensor<2xi32>
+    }
+    {-# dialect_resources: { builtin: { weights: "0x040000000300000005000000" } } #-}"""
+    for _ in range(2):
+        trace = qdlab.explore(text)
+        assert (trace.verdict, trace.stdout) == ("agrees", "[6 10]\n")
+
+
 def test_printing():
     trace = qdlab.explore("""
     func.func private @printMemrefF32(memref<*xf32>)

@@ -105,13 +105,13 @@ def test_reassociating_a_sum_is_no_fault():
 
 
 def test_a_changed_print_is_a_changed_result(own_opt):
-    text = "module {\n  func.func @main() {\n    %a = arith.constant 41 : i32\n    vector.print %a : i32\n    return\n  }\n}\n"
+    text = "func.func @main() {\n  %a = arith.constant 41 : i32\n  vector.print %a : i32\n  return\n}\n"
     trace = qdlab.explore(text, passes="bad", mlir_opt=own_opt(bad=("41", "42")))
     assert (trace.verdict, trace.stdout) == ("miscompiled", "42\n")
 
 
 def test_a_pass_that_makes_a_loop_endless(own_opt):
-    forever = "    scf.while : () -> () {\n      %t = arith.constant true\n      scf.condition(%t)\n    } do {\n      scf.yield\n    }\n"
+    forever = "scf.while : () -> () {\n%t = arith.constant true\nscf.condition(%t)\n} do {\nscf.yield\n}\n"
     trace = qdlab.explore(SHIFTED, passes="bad", mlir_opt=own_opt(bad=("    return", f"{forever}    return")))
     assert trace.verdict == "miscompiled" and "still looping" in trace.message
 
@@ -130,6 +130,15 @@ def test_an_error_that_other_sizes_might_avoid_is_undecided():
     assert "made-up" in qdlab.explore(text, passes="cse").message
     assert qdlab.explore(text, passes="cse", args=[np.ones(100_000, np.float32)]).verdict == "agrees"
     assert qdlab.explore(text, passes="cse", args=[np.ones(9, np.float32)]).verdict == "user-error"
+
+
+def test_a_pass_that_repacks_the_arguments_is_not_accused():
+    text = """func.func @f(%x: memref<4x4xi32, affine_map<(i, j) -> (j, i)>>) -> i32 {
+      %v = affine.load %x[0, 1] : memref<4x4xi32, affine_map<(i, j) -> (j, i)>>
+      return %v : i32
+    }"""
+    trace = qdlab.explore(text, passes="normalize-memrefs,lower-affine,convert-to-llvm")
+    assert trace.verdict == "undecided" and "after `normalize-memrefs`" in trace.message
 
 
 def test_what_was_not_executed_never_agrees(programs):

@@ -16,7 +16,7 @@ from qdlab.compilers.mlir.arena import Lowered, Request, Site
 from qdlab.compilers.mlir.engine import Engine
 from qdlab.compilers.mlir.execute import arguments, inventing, numbers, printing
 from qdlab.compilers.mlir.execute.arguments import Inputs
-from qdlab.compilers.mlir.execute.running import UNSET_RESULT, Run, Runner, Signature
+from qdlab.compilers.mlir.execute.running import UNSET_RESULT, CalledOtherwise, Run, Runner, Signature
 from qdlab.compilers.mlir.messages import Crashed, Diagnostic, Refused
 from qdlab.compilers.mlir.steps import LANGUAGE
 from qdlab.compilers.mlir.types import Unsupported
@@ -24,6 +24,7 @@ from qdlab.ir.model import Listing, Role, at_line
 from qdlab.trace import Kernel, Step
 
 _DEVICE_CODE: Final = re.compile(r"(nvvm|rocdl|spirv)\..*|gpu\.binary")
+_RESOURCE: Final = re.compile(r'dense_resource<"?([^">]*)"?>')
 _MOST_TRIAL_WORK: Final = 20_000_000
 _ENOUGH_WORK: Final = 5_000_000
 """No more sets are made up once those kept take this many loop iterations."""
@@ -44,6 +45,7 @@ class ModuleExecutor:
         self._kernel, self._function, self._invalid, self._engine = kernel, function, invalid, process
         self._main, self._first = main, kernel.steps[0]
         self._runner = Runner()
+        self._resources: dict[str, str] = {}
         self._code: dict[tuple[Listing, bool], tuple[str, Lowered] | str] = {}
         self._plain: dict[tuple[Listing, int], Run] = {}
         self._unexecuted: str | None = None
@@ -56,7 +58,7 @@ class ModuleExecutor:
 
     def prepare(self, text: str, given: object, variables: dict[str, Any] | None) -> None:
         """Settle the signature, the inputs and the steps. Wrong arguments raise QdlabError."""
-        self.subject.steps = [0]
+        self.subject.steps, self._resources = [0], source.resources(text)
         try:
             if self._function is None or not engine.is_installed():
                 raise CannotRun(engine.MISSING if self._function else entry.why_none(self._first))
@@ -152,16 +154,31 @@ class ModuleExecutor:
             gaps.append(f"The LLVM IR {'and the PTX were' if last == 'ptx' else 'was'} not executed.")
         if self._invalid:
             steps += every[len(steps) :][-1:]
-        while len(steps) > 1 and not self._invalid:
-            try:
-                self.last_run(steps[-1], 1)
-                break
-            except OutOfTime:
-                raise
-            except CannotRun as reason:
-                self._unexecuted = f"after `{steps.pop().name}`, {reason}"
+        else:
+            self.last_run(self._first, 1)
+            for at, (before, step) in enumerate(itertools.pairwise(steps), 1):
+                if self._head(step) != self._head(before) and isinstance(
+                    found := self._obstacle(step), CalledOtherwise
+                ):
+                    steps, self._unexecuted = steps[:at], f"after `{step.name}`, {found}"
+                    break
+            while len(steps) > 1 and (obstacle := self._obstacle(steps[-1])):
+                steps, self._unexecuted = steps[:-1], f"after `{steps[-1].name}`, {obstacle}"
         self.subject.steps, self.subject.gaps = [step.number for step in steps], gaps
         self.emulates_grid = any(op.form.kind.startswith("gpu.launch") for op in steps[-1].ops)
+
+    def _head(self, step: Step) -> list[str]:
+        named = f"@{self._function}("
+        return [op.form.text for op in step.parts[0].ops if op.form.kind == "func.func" and named in op.form.text]
+
+    def _obstacle(self, step: Step) -> CannotRun | None:
+        try:
+            self.last_run(step, 1)
+        except OutOfTime:
+            raise
+        except CannotRun as reason:
+            return reason
+        return None
 
     def qualify(self) -> None:
         """What the checks could not know: steps that they were not given, or an invalid one that they never met."""
@@ -189,9 +206,10 @@ class ModuleExecutor:
     def _lowered(self, step: Step, *, jitter: bool) -> tuple[str, Lowered]:
         key = step.parts[0], jitter
         if key not in self._code:
+            text = _RESOURCE.sub(lambda found: self._resources.get(found[1], found[0]), step.text)
             try:
                 request = Request(self._function or "", next(_names), jitter, step.parts == self._kernel.steps[0].parts)
-                self._code[key] = request.name, self._engine.ask("upstream", "lower", step.text, request)
+                self._code[key] = request.name, self._engine.ask("upstream", "lower", text, request)
             except Unsupported as error:
                 what, *line = error.args
                 self._code[key] = f"it cannot execute {what}{self._place(step, sum(line))}"

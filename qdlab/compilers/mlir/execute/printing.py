@@ -46,7 +46,7 @@ def values(records: NDArray[np.uint64], sites: Sequence[Site]) -> Values:
 
 def text(records: NDArray[np.uint64], sites: Sequence[Site]) -> str:
     stream: Iterator[tuple[Site, int]] = iter(
-        [(sites[number], bits) for number, bits in records[:_MOST_RECORDS].tolist()]
+        [(sites[int(number)], bits) for number, bits in records[:_MOST_RECORDS].tolist()]
     )
     pieces: list[bytes] = []
     for site, bits in stream:

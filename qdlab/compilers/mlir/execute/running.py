@@ -39,6 +39,10 @@ _FAULTS: Final = {
 }
 
 
+class CalledOtherwise(CannotRun):
+    """No later step can be trusted to take the first step's arguments either."""
+
+
 @dataclass(frozen=True)
 class Signature:
     """That of the first step. Later steps are called through the same lanes."""
@@ -63,6 +67,17 @@ class Run:
 
 def _kinds(types: list[Type]) -> list[str]:
     return [lane for each in types for lane in each.lanes]
+
+
+def _stand_for(later: list[Type], first: list[Type]) -> bool:
+    """Equal lanes are not enough: emulating narrow integers, for one, packs the elements of a buffer."""
+
+    def keeps_meaning(new: Type, old: Type) -> bool:
+        sizes_fit = all(None in pair or pair[0] == pair[1] for pair in zip(new.shape, old.shape, strict=False))
+        same_layout = ("affine_map" in new.text) == ("affine_map" in old.text)
+        return not (new.is_buffer and old.is_buffer) or (new.element == old.element and sizes_fit and same_layout)
+
+    return _kinds(later) == _kinds(first) and (len(later) != len(first) or all(map(keeps_meaning, later, first)))
 
 
 class Runner:
@@ -150,8 +165,8 @@ def _pass_arguments(
                 given_back[name] = memory.reserve(shaped, shaped.dims, None, State.UNSET)
                 lanes += given_back[name].lanes
                 parameters.append(results.pop(results.index(shaped)))
-    if (_kinds(code.parameters), _kinds(code.results)) != (_kinds(parameters), _kinds(results)):
-        raise CannotRun("a pass has changed how the entry function is called")
+    if not (_stand_for(code.parameters, parameters) and _stand_for(code.results, results)):
+        raise CalledOtherwise("the entry function is called in another way")
     memory.lanes[: len(lanes)] = lanes
     return buffers, given_back
 

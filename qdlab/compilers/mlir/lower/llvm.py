@@ -67,6 +67,14 @@ def reduce(t: Translator, op: Operation) -> Results:
     return [[vectors.reduced(t, _REDUCTIONS[op.name.rpartition(".")[2]], flat(t[value] for value in op.operands))]]
 
 
+@MEANINGS(*(f"llvm.intr.vp.reduce.{name}" for name in _REDUCTIONS))
+def masked_reduce(t: Translator, op: Operation) -> Results:
+    (total,), lanes, mask, (length,) = (t[value] for value in op.operands)
+    for at, (lane, on) in enumerate(zip(lanes, mask, strict=True)):
+        total = (on & (length > at)).choose(combine(t, _REDUCTIONS[op.name.rpartition(".")[2]], total, lane), total)
+    return [[total]]
+
+
 @MEANINGS(*(f"llvm.intr.{sign}{name}.with.overflow" for sign in "su" for name in ("add", "sub", "mul")))
 def with_overflow(t: Translator, op: Operation) -> Results:
     name, lanes, flags = op.name.split(".")[2], list[Lane](), list[Lane]()

@@ -15,7 +15,7 @@ MEANINGS: Final = Table()
 def trip_count(t: Translator, lower: Lane, upper: Lane, step: Lane, *, signed: bool = True) -> Lane:
     runs = lower.test("slt" if signed else "ult", upper)
     forwards = step > 0 if signed else ~step.equals(0)
-    t.require(forwards | ~runs, "has a loop {at} whose step is {0}", step)
+    t.require(forwards if t.as_written else forwards | ~runs, "has a loop {at} whose step is {0}", step)
     count = (upper - lower - 1).op("udiv", forwards.choose(step, 1)).resized("i64", signed=False) + 1
     return runs.choose((count <= 0).choose((1 << 63) - 1, count), 0)
 

@@ -41,7 +41,10 @@ class Map(NamedTuple):
                 case ast.UnaryOp():
                     return value(node.operand) * -1
                 case ast.BinOp():
-                    return _OPERATORS[type(node.op)](t, value(node.left), value(node.right))
+                    left, right = value(node.left), value(node.right)
+                    if t.as_written and isinstance(node.op, ast.FloorDiv | ast.MatMult | ast.Mod):
+                        t.require(right > 0, "divides by {0} {at}, where an affine divisor must be positive", right)
+                    return _OPERATORS[type(node.op)](t, left, right)
                 case ast.Compare():
                     return value(node.left).test("eq" if isinstance(node.ops[0], ast.Eq) else "sge", 0)
                 case _:
