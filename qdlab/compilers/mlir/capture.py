@@ -14,10 +14,10 @@ from qdlab.compilers.mlir import engine, entry, source, storage
 from qdlab.compilers.mlir.compiler import Compiler
 from qdlab.compilers.mlir.execute import results
 from qdlab.compilers.mlir.execute.executor import ModuleExecutor
-from qdlab.compilers.mlir.messages import Crashed, Diagnostic, Refused
+from qdlab.compilers.mlir.messages import Crashed, Refused
 from qdlab.compilers.mlir.pipeline import Pass
 from qdlab.compilers.mlir.plan import Plan
-from qdlab.compilers.mlir.steps import Steps
+from qdlab.compilers.mlir.steps import Module, Steps
 from qdlab.compilers.mlir.types import Unsupported
 from qdlab.ir.model import Location
 from qdlab.observer import Observer
@@ -37,14 +37,6 @@ def explore(program: Program, options: Options, observer: Observer, validate: Va
         return _Capture(program, text, options, observer, Compiler(process, options.mlir_opt)).run(validate)
 
 
-class _Module:
-    def __init__(self, text: str, steps: Steps, function: str | None, kernel: Kernel) -> None:
-        self.text, self.steps, self.function, self.kernel = text, steps, function, kernel
-        self.invalid: Diagnostic | None = None
-        """What the verifier says about the last step."""
-        self.failure: Failure | None = None
-
-
 class _Capture:
     def __init__(self, program: Program, text: str, options: Options, observer: Observer, compiler: Compiler) -> None:
         self._program, self._text, self._options = program, text, options
@@ -56,7 +48,7 @@ class _Capture:
         self._file = program.name if program.path else "input.mlir"
         self._flags = ["--split-input-file"] * (len(self._parts) > 1)
         self._flags += ["--allow-unregistered-dialect"] * bool(re.search(r'"[\w.]+"\(', text))
-        self._modules: list[_Module] = []
+        self._modules: list[Module] = []
         self._functions: list[str] = []
         self._doing = "reading the pipeline"
 
@@ -111,9 +103,7 @@ class _Capture:
             return
         name = function or "module"
         twins = sum(kernel.name == name for kernel in trace.kernels)
-        module = _Module(
-            text, steps, function, Kernel(name, f"{name} #{twins + 1}" if twins else name, steps.steps, {})
-        )
+        module = Module(text, steps, function, Kernel(name, f"{name} #{twins + 1}" if twins else name, steps.steps, {}))
         self._modules.append(module)
         trace.kernels.append(module.kernel)
         started = time.monotonic()
@@ -123,7 +113,7 @@ class _Capture:
         module.kernel.aliases = storage.aliases(steps.steps, text)
         module.kernel.compile_seconds = time.monotonic() - started
 
-    def _run_passes(self, module: _Module, passes: Iterable[Pass]) -> None:
+    def _run_passes(self, module: Module, passes: Iterable[Pass]) -> None:
         done: list[Pass] = []
         for each in passes:
             if each.name == "gpu-module-to-binary" and self._options.mlir_opt is None:
@@ -147,7 +137,7 @@ class _Capture:
                 module.invalid = printed.invalid
                 return
 
-    def _generate(self, module: _Module, *, expected: bool) -> None:
+    def _generate(self, module: Module, *, expected: bool) -> None:
         """Add LLVM IR and PTX. If they cannot be had, the MLIR steps are still judged."""
         steps, ask, wanted = module.steps, self._compiler.engine.ask, "LLVM IR"
         if not any(op.form.kind == "llvm.func" for op in steps.steps[-1].ops):
@@ -193,16 +183,16 @@ class _Capture:
         where = Location(self._program.name, first.line) if first.line else None
         return Failure("compile-error", f"`{name}` fails: {message}" if name else message, where, "\n".join(details))
 
-    def _execute(self, module: _Module, validate: Validate | None) -> None:
+    def _execute(self, module: Module, validate: Validate | None) -> None:
         kernel, options = module.kernel, self._options
         self._observer.progress(f"Checking `{kernel.label}`")
-        executor = ModuleExecutor(kernel, module.function, module.invalid, self._compiler.engine, self._program.name)
-        with closing(executor):
-            executor.prepare(module.text, options.args, self._program.variables)
-            if executor.emulates_grid:
+        with closing(ModuleExecutor(module, self._compiler.engine, self._program.name)) as executor:
+            executor.prepare(options.args, self._program.variables)
+            executed = [kernel.steps[number] for number in executor.subject.steps if executor.subject.launches]
+            if any(op.form.kind.startswith("gpu.launch") for step in executed for op in step.parts[0].ops):
                 self._trace.ran_on = "cpu (emulating the GPU grid)"
-            if options.args is None and executor.invented:
-                self._say(executor.invented)
+            if executor.invented:
+                self._say("The arguments are made up from the entry function's types; --args gives real ones.")
             if validate:
                 validate(kernel, executor)
                 executor.qualify()

@@ -71,7 +71,7 @@ class Engine:
             self.close()
         process = self._process = self._process or _Process()
         try:
-            process.channel.send((part, verb, arguments))
+            process.channel.send((part, verb, arguments, os.getcwd(), dict(os.environ)))
             if not process.channel.poll(max(self.deadline - time.monotonic(), 0)):
                 raise TimeoutError
             answer = process.channel.recv()

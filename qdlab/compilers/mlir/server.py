@@ -39,8 +39,10 @@ def serve(descriptor: int) -> None:
         if not channel.poll():
             with contextlib.suppress(Exception):  # it is reported when a request needs it
                 _part("upstream")
-        part, verb, arguments = channel.recv()
+        part, verb, arguments, folder, environment = channel.recv()
         try:
+            os.chdir(folder)  # the notebook may have moved, or set variables for the user's program
+            os.environ.update(environment)
             channel.send(getattr(_part(part), verb)(*arguments))
         except (Refused, Crashed, Unsupported) as error:
             channel.send(error)

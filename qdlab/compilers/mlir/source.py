@@ -65,7 +65,7 @@ def parameter_names(text: str, function: str, count: int) -> list[str]:
     head = re.search(rf'func\s+(?:\w+\s+)*@"?{re.escape(function)}"?\s*\(', text)
     declared = _PARAMETER.finditer(text, head.end() if head else len(text))
     names = list(islice((found[1] for found in declared if found[1]), count))
-    return names if len(names) == count else [f"arg{at}" for at in range(count)]
+    return names if len(set(names)) == count else [f"arg{at}" for at in range(count)]
 
 
 def resources(text: str) -> dict[str, str]:

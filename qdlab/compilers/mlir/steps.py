@@ -2,13 +2,15 @@
 
 import re
 from collections import Counter
+from dataclasses import dataclass
 
 from qdlab.compilers.llvm import reader as llvm
+from qdlab.compilers.mlir.messages import Diagnostic
 from qdlab.compilers.mlir.reader import Reader
 from qdlab.ir import diff
 from qdlab.ir.identity import Identities
 from qdlab.ir.model import Listing, Location
-from qdlab.trace import Changes, Stage, Step
+from qdlab.trace import Changes, Failure, Kernel, Stage, Step
 
 LANGUAGE = "mlir"
 
@@ -58,6 +60,19 @@ class Steps:
         step.number = len(self.steps)
         step.parent = step.number - 1 if step.number else None
         self.steps.append(step)
+
+
+@dataclass
+class Module:
+    """One of the modules in a file, on its way through the passes."""
+
+    text: str
+    steps: Steps
+    function: str | None
+    kernel: Kernel
+    invalid: Diagnostic | None = None
+    """What the verifier says about the last step."""
+    failure: Failure | None = None
 
 
 def _is_code(line: str) -> bool:

@@ -83,7 +83,8 @@ def test_a_real_bug_is_pinned_on_its_pass(programs):
     options = {"passes": "cse,scf-for-loop-peeling{peel-front},canonicalize"}
     trace = qdlab.explore(programs / "count_tiles.mlir", args=[0], **options)
     assert (trace.verdict, trace.guilty.name, trace.stdout) == ("miscompiled", "scf-for-loop-peeling", "1\n")
-    assert qdlab.explore(programs / "count_tiles.mlir", **options).guilty.name == "scf-for-loop-peeling"
+    made_up = qdlab.explore(programs / "count_tiles.mlir", **options)
+    assert made_up.guilty.name == "scf-for-loop-peeling" and "arguments were n = " in made_up.message
     assert qdlab.explore(programs / "count_tiles.mlir", passes="cse,canonicalize").verdict == "agrees"
 
 
@@ -102,6 +103,17 @@ def test_reassociating_a_sum_is_no_fault():
     trace = qdlab.explore(text, args=given, passes="affine-super-vectorize{virtual-vector-size=8 vectorize-reductions}")
     assert trace.verdict == "agrees" and "vector.reduction" in trace.kernel().steps[-1].text
     assert trace.stdout != qdlab.explore(text, args=given, passes="").stdout
+
+
+def test_the_sign_of_a_nan_is_open():
+    text = """func.func @main() -> f32 {
+      %zero = arith.constant 0.0 : f32
+      %one = arith.constant 1.0 : f32
+      %nan = arith.divf %zero, %zero : f32
+      %r = math.copysign %one, %nan : f32
+      return %r : f32
+    }"""
+    assert qdlab.explore(text, passes="canonicalize").verdict == "agrees"
 
 
 def test_a_changed_print_is_a_changed_result(own_opt):

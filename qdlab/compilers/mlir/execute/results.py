@@ -24,11 +24,11 @@ def record(kernel: Kernel, executor: ModuleExecutor, options: Options, variables
         if launch > 1 and (options.no_check or kept > _KEPT_BYTES):
             break
         try:
-            run = executor.last_run(step, launch)
+            run = executor.plain_run(step, launch)
         except CannotRun:
             break
         inputs = executor.inputs(launch)
-        results = {name: run.values[name] for name in executor.signature.results if name in run.values}
+        results = {name: run.values[name] for name in executor.stepper.signature.results if name in run.values}
         changed = {
             name: run.values[name]
             for name in inputs
@@ -42,7 +42,7 @@ def record(kernel: Kernel, executor: ModuleExecutor, options: Options, variables
         kernel.launches.append(Launch(launch, 0.0, values))
         kept += sum(each.nbytes for group in (inputs, changed, results) for each in group.values())
         if launch == 1:
-            output = _output(executor.printed(step, run), changed, results)
+            output = _output(executor.stepper.printed(step, run), changed, results)
             if not run.stopped:
                 _hand_back(inputs if options.args is not None else {}, changed, results, options.out, variables)
     return output

@@ -289,6 +289,8 @@ def jitter(c: _Body, value: Lane, inexact: Lane, epsilon: Lane) -> Lane:
     most = c.get(Word.JITTER)
     units = (state.op("lshr", 33).op("urem", most * 2 + 1) - most).cast("sitofp", "double")
     moved = value.op("fadd", value.op("fmul", units.op("fmul", epsilon)))
+    with c.when(value.test("uno", value)):  # the sign of a NaN is open too, and folding picks another than the CPU
+        c.give(value.as_bits().op("xor", state & -(1 << 63)).from_bits("double"))
     return (inexact & moved.op("fsub", moved).test("oeq", 0)).choose(moved, value)
 
 
