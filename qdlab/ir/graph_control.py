@@ -40,8 +40,8 @@ def control_graph(scene: Scene, focus: int | None = None) -> Graph:
 
 def _labelled(body: Body) -> tuple[list[list[Op]], list[Edge]]:
     blocks: list[list[Op]] = []
-    for function in body.children[NOWHERE]:
-        for at, op in enumerate(body.children.get(function.id, ())):
+    for function in _functions(body):
+        for at, op in enumerate(body.children[function.id]):
             if at == 0:
                 blocks.append([function])
             elif op.form.role & Role.LABEL:
@@ -64,6 +64,13 @@ def _labelled(body: Body) -> tuple[list[list[Op]], list[Edge]]:
         for tail, heads in successors.items()
         for at, head in enumerate(heads)
     ]
+
+
+def _functions(body: Body) -> list[Op]:
+    """The regions that are made of blocks, at any depth: a module holds functions, and no blocks of its own."""
+    of_blocks = Role.LABEL | Role.JUMP | Role.RETURN
+    parents = {op.parent for op in body.ops if op.form.role & of_blocks}
+    return [op for op in body.ops if op.id in parents]
 
 
 def _back_edges(successors: dict[int, list[int]]) -> set[tuple[int, int]]:

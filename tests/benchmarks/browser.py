@@ -52,15 +52,26 @@ def enlarged(trace, times):
     return replace(trace, kernels=kernels)
 
 
+def opened(browser, path):
+    page = browser.new_page(viewport={"width": 1280, "height": 800})
+    page.add_init_script(path=STOPWATCH)
+    page.goto(path.as_uri())
+    return page
+
+
 def measure(browser, trace, path):
     qdlab.html(trace, path)
     changed = sum(bool(step.changes) for step in trace.worst.steps)
     figures = {"lines": max(sum(map(len, step.parts)) for step in trace.worst.steps), "steps": changed - 1}
+    paints = []
+    for _ in range(5):
+        page = opened(browser, path)
+        paints.append(page.evaluate("stopwatch.firstPaint"))
+        page.close()
+    figures["first paint"] = statistics.median(paints)
     for name, pause in (("step", PAUSE_MS), ("held key", 0)):
-        page = browser.new_page(viewport={"width": 1280, "height": 800})
-        page.add_init_script(path=STOPWATCH)
-        page.goto(path.as_uri())
-        figures.setdefault("first paint", page.evaluate("stopwatch.firstPaint"))
+        page = opened(browser, path)
+        page.evaluate("stopwatch.firstPaint")
         page.keyboard.press("Home")
         page.evaluate("stopwatch.lastKey")
         times = []

@@ -62,6 +62,6 @@ def test_mpm3d_keeps_a_notebook_small(opened):
     (area,) = run_pasted(lab, page, "mpm3d.ipynb", f"%%qdkernel\n{(CASES / 'mpm3d.py').read_text()}")
     expect(area.locator(".qd-badge")).to_contain_text("agrees")
     area.get_by_role("button", name="Results").click()
-    expect(area.locator(".qd-array", has_text="position").first).to_contain_text("a preview")
+    expect(area.locator(".qd-array", has_text="position").locator("canvas")).to_have_count(2)
     lab.save(page)
     assert (lab.root / "mpm3d.ipynb").stat().st_size < 2_500_000

@@ -70,7 +70,7 @@ def test_among_labelled_blocks_a_jump_upwards_is_not_always_a_loop():
     def block(label, *targets):
         return [op(label, "label", role=Role.LABEL, parent=0), op(label + 1, "br", *targets, role=Role.JUMP, parent=0)]
 
-    graph = control_graph(scene([op(0, "define"), *block(1, 5), *block(3), *block(5, 5, 3)]))
+    graph = control_graph(scene([op(9, "module"), op(0, "define", parent=9), *block(1, 5), *block(3), *block(5, 5, 3)]))
     assert edges(graph) == {(0, 5, "flow", ""), (5, 5, "back", "true"), (5, 3, "flow", "false")}
 
 

@@ -72,8 +72,7 @@ export class Rows {
     if (offset !== null) return (index - offset) * this.#rowHeight;
     const at = this.offsetOf(index);
     if (at >= 0 && at <= this.page) return this.#top;
-    const near = at > -2 && at < this.page + 2;
-    return (index - (near ? Math.max(0, Math.min(at, this.page)) : Math.floor(this.page / 3))) * this.#rowHeight;
+    return (index - Math.floor(this.page / 3)) * this.#rowHeight; // a jump, so that the next moves need no scrolling
   }
 
   get #scale() {
