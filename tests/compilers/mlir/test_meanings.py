@@ -221,6 +221,11 @@ def test_a_constant_kept_as_a_resource():
         assert (trace.verdict, trace.stdout) == ("agrees", "[6 10]\n")
 
 
+def test_a_step_that_mlir_itself_could_not_read_back():
+    print_it = "vector.print %a : vector<2xi32>\n%r = vector.extract %a[1] : i32 from vector<2xi32>"
+    assert run("(%a: vector<2xi32>) -> i32", print_it, [3, 4], passes="convert-vector-to-scf") == 4
+
+
 def test_printing():
     trace = qdlab.explore("""
     func.func private @printMemrefF32(memref<*xf32>)

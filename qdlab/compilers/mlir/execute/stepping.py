@@ -20,6 +20,7 @@ from qdlab.ir.model import Listing, Role, at_line
 from qdlab.trace import Step
 
 _RESOURCE: Final = re.compile(r'dense_resource<"?([^">]*)"?>')
+_BARE: Final = re.compile(r" *[\w.]+")
 _names = (f"step{number}" for number in itertools.count())
 
 
@@ -47,7 +48,9 @@ class Stepper:
         return found
 
     def _lower(self, step: Step, request: Request) -> tuple[str, Lowered] | str:
-        text = _RESOURCE.sub(lambda found: self._resources.get(found[1], found[0]), step.text)
+        # A bare `vector.print` would take the next line's result for its operand. A location ends it.
+        lines = [f'{line} loc("-":{at}:1)' if _BARE.fullmatch(line) else line for at, line in enumerate(step.lines, 1)]
+        text = _RESOURCE.sub(lambda found: self._resources.get(found[1], found[0]), "\n".join(lines))
         try:
             return request.name, self._engine.ask("upstream", "lower", text, request)
         except Unsupported as error:
