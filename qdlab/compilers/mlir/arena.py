@@ -26,8 +26,8 @@ class Word(IntEnum):
     RACE = auto()
     FORKS = auto()
     CALLS = auto()
-    GRID = auto()  # twelve words: block, thread, grid size and block size, each as x, y and z
-    SCRATCH = GRID + 12
+    GRID = auto()  # block, thread, grid size and block size, each as x, y and z; then dynamic shared memory
+    SCRATCH = GRID + 14
     CLOCK = SCRATCH + 4  # never reset, so that stamps from earlier runs are simply old
     BASE = auto()  # the arena's address in the process that runs the code
 

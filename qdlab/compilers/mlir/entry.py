@@ -17,7 +17,7 @@ def functions(step: Step) -> dict[str, bool]:
     devices = {op.id for op in step.ops if op.form.kind == "gpu.module"}
     for op in step.ops:
         if op.form.text.endswith("{") and op.parent not in devices and (head := _DEFINITION.match(op.form.text)):
-            found[head[2] or head[3]] = not {"private", "internal"} & set(head[1].split())
+            found[head[2] or head[3]] = not {"private", "nested", "internal"} & set(head[1].split())
     return found
 
 
@@ -28,7 +28,8 @@ def choose(step: Step, text: str, wanted: str | None) -> str | None:
         return wanted.removeprefix("@") if wanted.removeprefix("@") in defined else None
     public = [name for name, is_public in defined.items() if is_public]
     called = set(re.findall(r"(?:call|constant) @([\w$.-]+)", step.text))
-    for candidates in (["main"], public, [source.entry_of_run_line(text)], [n for n in public if n not in called]):
+    uncalled = [name for name in public or defined if name not in called]
+    for candidates in (["main"], public, [source.entry_of_run_line(text)], uncalled):
         if len(candidates) == 1 and candidates[0] in defined:
             return candidates[0]
     return None

@@ -46,6 +46,17 @@ def test_an_odd_width_wraps_and_is_signed():
     assert run("(%a: i5) -> i5", "%r = arith.addi %a, %a : i5", 9) == -14
 
 
+def test_wide_integers():
+    body = """
+      %x = arith.extsi %a : i64 to i128
+      %square = arith.muli %x, %x : i128
+      %f = arith.sitofp %square : i128 to f64
+      %back = arith.fptosi %f : f64 to i128
+      %root = arith.divsi %back, %x : i128
+      %r = arith.trunci %root : i128 to i64"""
+    assert run("(%a: i64) -> i64", body, -3 << 50, passes="canonicalize") == -3 << 50
+
+
 def test_half_floats_round_as_numpy_does():
     every = np.arange(1 << 16, dtype=np.uint16).view(np.float16)
     body = "%r = arith.mulf %a, %b : tensor<?xf16>"
@@ -153,6 +164,53 @@ def test_pad_then_pack():
     expected = np.pad(GRID, ((1, 0), (0, 0)), constant_values=9).reshape(2, 2, 4).transpose(0, 2, 1)
     found = run("(%a: tensor<3x4xi32>) -> tensor<2x4x2xi32>", body, GRID, passes="canonicalize")
     np.testing.assert_array_equal(found, expected)
+
+
+def test_gather_then_scatter():
+    body = """
+      %from = arith.constant dense<[[3], [0]]> : tensor<2x1xindex>
+      %to = arith.constant dense<[[1], [2]]> : tensor<2x1xindex>
+      %g = tensor.gather %a[%from] gather_dims([1]) : (tensor<3x4xi32>, tensor<2x1xindex>) -> tensor<2x3xi32>
+      %r = tensor.scatter %g into %a[%to] scatter_dims([1]) unique
+        : (tensor<2x3xi32>, tensor<3x4xi32>, tensor<2x1xindex>) -> tensor<3x4xi32>"""
+    found = run("(%a: tensor<3x4xi32>) -> tensor<3x4xi32>", body, GRID, passes="canonicalize")
+    np.testing.assert_array_equal(found, GRID[:, [0, 3, 0, 3]])
+
+
+def test_a_kernel_of_ones_own_with_dynamic_shared_memory():
+    trace = qdlab.explore(
+        """module attributes {gpu.container_module} {
+      gpu.module @kernels {
+        gpu.func @reverse(%x: memref<8xi32>) kernel {
+          %c0 = arith.constant 0 : index
+          %c7 = arith.constant 7 : index
+          %bytes = gpu.dynamic_shared_memory : memref<?xi8, #gpu.address_space<workgroup>>
+          %shared = memref.view %bytes[%c0][]
+            : memref<?xi8, #gpu.address_space<workgroup>> to memref<8xi32, #gpu.address_space<workgroup>>
+          %t = gpu.thread_id x
+          %mirror = arith.subi %c7, %t : index
+          %own = memref.load %x[%t] : memref<8xi32>
+          memref.store %own, %shared[%mirror] : memref<8xi32, #gpu.address_space<workgroup>>
+          gpu.barrier
+          %other = memref.load %shared[%t] : memref<8xi32, #gpu.address_space<workgroup>>
+          memref.store %other, %x[%t] : memref<8xi32>
+          gpu.printf "%d;", %other : i32
+          gpu.return
+        }
+      }
+      func.func @host(%x: memref<8xi32>) {
+        %c1 = arith.constant 1 : index
+        %c8 = arith.constant 8 : index
+        %size = arith.constant 32 : i32
+        gpu.launch_func @kernels::@reverse blocks in (%c1, %c1, %c1) threads in (%c8, %c1, %c1)
+          dynamic_shared_memory_size %size args(%x : memref<8xi32>)
+        return
+      }
+    }""",
+        args=[np.arange(8, dtype=np.int32)],
+    )
+    assert (trace.verdict, trace.stdout) == ("agrees", "7;6;5;4;3;2;1;0;\nx = [7 6 5 4 3 2 1 0]\n")
+    assert ".entry reverse" in trace.kernel().steps[-1].text
 
 
 def test_forall_writes_its_slices():

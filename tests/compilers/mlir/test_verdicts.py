@@ -144,6 +144,12 @@ def test_an_error_that_other_sizes_might_avoid_is_undecided():
     assert qdlab.explore(text, passes="cse", args=[np.ones(9, np.float32)]).verdict == "user-error"
 
 
+def test_a_function_that_wants_unequal_sizes_gets_them_and_the_verdict_says_so():
+    trace = qdlab.explore(SHIFTED.replace("%y[%i]", "%y[%n]"), passes="cse")
+    assert trace.verdict == "agrees"
+    assert "left out: with x of shape (131,), y of shape (131,)" in trace.message and "line 14" in trace.message
+
+
 def test_a_pass_that_repacks_the_arguments_is_not_accused():
     text = """func.func @f(%x: memref<4x4xi32, affine_map<(i, j) -> (j, i)>>) -> i32 {
       %v = affine.load %x[0, 1] : memref<4x4xi32, affine_map<(i, j) -> (j, i)>>

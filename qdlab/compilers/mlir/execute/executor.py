@@ -81,8 +81,20 @@ class ModuleExecutor:
         self.invented, self._sets = True, [inputs for inputs, _ in trials]
         self._plain = {(self._first.parts[0], launch): run for launch, (_, run) in enumerate(trials, 1)}
         if left_out:
-            sets = "one made-up set of inputs" if left_out == 1 else f"{left_out} made-up sets of inputs"
-            self.subject.gaps = [f"Left out: {sets} on which the program as written is undefined or too slow."]
+            inputs, run = left_out[0]
+            if run.stopped:
+                fault = self.stepper.fault(self._first, run.stopped, run.details)
+            else:
+                culprit = self.stepper.culprit(self._first, inputs, run, run.undefined[:_MOST_SUSPECTS])
+                fault = self.stepper.undefined_value(self._first, culprit or run.undefined[0])
+            sets = "One more set was" if len(left_out) == 1 else f"{len(left_out)} more sets were"
+            said = f"with {self._described(inputs)}, the program as written {fault.message}"
+            self.subject.gaps = [f"{sets} left out: {said}."]
+
+    def _described(self, inputs: Inputs) -> str:
+        given = zip(self.stepper.signature.parameters, inputs, strict=True)
+        said = [f"{name} of shape {each.shape}" if each.ndim else f"{name} = {each!s}" for name, each in given]
+        return ", ".join(said[:6] + ["…"] * (len(said) > 6))
 
     def _choose_steps(self) -> None:
         every = [step for step in self._kernel.steps[self._first.number :] if step.language == LANGUAGE]
@@ -135,9 +147,7 @@ class ModuleExecutor:
             kernel.verdict = "undecided"
             kernel.message = f"{said} Whether it did so as written is not known: {self._late_start}."
         elif kernel.mismatch and self.invented:
-            given = self.inputs(kernel.mismatch.launch).items()
-            said = [f"{name} of shape {each.shape}" if each.ndim else f"{name} = {each}" for name, each in given]
-            kernel.message += f" The made-up arguments were {', '.join(said[:6])}{', …' * (len(said) > 6)}."
+            kernel.message += f" The made-up arguments were {self._described(self._sets[kernel.mismatch.launch - 1])}."
         elif kernel.verdict != "agrees":
             return
         elif self._late_start and sum(step.executed for step in kernel.steps) < 2:

@@ -27,7 +27,7 @@ class Trial(NamedTuple):
 class Screened(NamedTuple):
     trials: list[Trial]
     """If the program fails on every set, the first of them."""
-    left_out: int = 0
+    left_out: Sequence[Trial] = ()
     doubtful: bool = False
     """Whether that failure may be down to the inputs."""
 
@@ -52,7 +52,7 @@ def screen(stepper: Stepper, step: Step) -> Screened:
         attempt(inventing.unusual(types))
     if kept:
         tame = [trial for trial in kept if not any(map(_is_extreme, trial.run.values.values()))]
-        return Screened(tame or kept, len(failed))
+        return Screened(tame or kept, failed)
     tiny = stepper.run(step, inventing.tiny(types), Variation(most_work=_PATIENCE))
     spared = failed[0].run.stopped is not None and tiny.stopped is None
     return Screened(failed[:1], doubtful=spared or _depends_on_inputs(failed))

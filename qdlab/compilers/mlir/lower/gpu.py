@@ -57,10 +57,16 @@ def _waits(region: Region) -> bool:
     return not names.isdisjoint(_COLLECTIVES)
 
 
-def _launch(t: Translator, kernel: Operation, sizes: Lanes, leading: Callable[[], list[Lanes]], count: int) -> None:
+def _launch(
+    t: Translator, kernel: Operation, groups: list[list[Value]], leading: Callable[[], list[Lanes]], count: int
+) -> None:
     """`leading` gives the first `count` arguments of the kernel's body. The rest are shared, then private, memory."""
     code, region = t.code, kernel.regions[0]
-    sizes = [size.resized("i64").most(0) for size in sizes]  # what an empty loop is mapped to launches nothing
+    if groups[7]:
+        raise Unsupported("a launch in clusters")
+    # What an empty loop is mapped to may have a negative size, and launches nothing.
+    sizes = [t[group[0]][0].resized("i64").most(0) for group in groups[1:7]]
+    extra = t[groups[10][0]][0].resized("i64") if groups[10] else None
     for at, size in enumerate(sizes):
         code.store(size, _register(t, 6 + at))
     buffers = list(region.blocks[0].arguments)[count:]
@@ -72,6 +78,8 @@ def _launch(t: Translator, kernel: Operation, sizes: Lanes, leading: Callable[[]
     with t.loop(sizes[0] * sizes[1] * sizes[2], parallel=True) as block:
         _set_position(t, 0, block, sizes[:3])
         shared = allocated(buffers[:cut])
+        for at, word in enumerate((t.allocate(extra), extra) if extra else (code.constant(0),) * 2):
+            code.store(word, _register(t, 12 + at))
 
         def body() -> None:
             t.evaluate(region, [*leading(), *shared, *allocated(buffers[cut:])])
@@ -181,10 +189,10 @@ def shuffle(t: Translator, op: Operation) -> Results:
     return [[_exchange(t, value, lambda posted: posted(valid.choose(source, threads.number)), warp=True)], [valid]]
 
 
-def _sizes(t: Translator, groups: list[list[Value]]) -> Lanes:
-    if groups[7]:
-        raise Unsupported("a launch in clusters")
-    return t.scalars(group[0] for group in groups[1:7])
+@MEANINGS("gpu.dynamic_shared_memory")
+def dynamic_shared_memory(t: Translator, op: Operation) -> Results:
+    address, size = (t.code.load("i64", _register(t, number)) for number in (12, 13))
+    return [View.at(t, type_of(op.result).element, address, [size]).lanes]
 
 
 @MEANINGS("gpu.launch")
@@ -192,7 +200,7 @@ def launch(t: Translator, op: Operation) -> Results:
     def registers() -> list[Lanes]:
         return [[t.code.load("i64", _register(t, number))] for number in range(12)]
 
-    _launch(t, op, _sizes(t, segments(op)), registers, 12)
+    _launch(t, op, segments(op), registers, 12)
 
 
 @MEANINGS("gpu.launch_func")
@@ -200,7 +208,7 @@ def launch_func(t: Translator, op: Operation) -> Results:
     groups, path = segments(op), symbol(attribute(op, "kernel"))
     if t.lookup(path[:1]).name != "gpu.module" or (kernel := t.lookup(path)).name != "gpu.func":
         raise Unsupported("a kernel that is already device code")
-    _launch(t, kernel, _sizes(t, groups), lambda: [t[value] for value in groups[11]], len(groups[11]))
+    _launch(t, kernel, groups, lambda: [t[value] for value in groups[11]], len(groups[11]))
 
 
 def _read(t: Translator, name: str, axis: int) -> Lane:

@@ -12,6 +12,8 @@ from qdlab.compilers.mlir.types import FLOAT_BITS, Unsupported, bits_of, power_o
 Scalar = Callable[..., Lane | Lanes]
 """Takes the translator and the operands' lanes."""
 Cast = Callable[[Translator, Lane, str], Lane]
+_INLINED: Final = "i256"
+"""LLVM divides and converts integers this wide inline. For 128 bits it calls a library that the process may lack."""
 _PRECISION: Final = {"f16": 10, "bf16": 7, "float": 23, "double": 52}
 
 
@@ -64,6 +66,11 @@ def _shift(opcode: str) -> Scalar:
 
 def _divided(t: Translator, a: Lane, b: Lane, *, signed: bool, quotient: bool = True) -> tuple[Lane, Lane]:
     t.require(~b.equals(0), "divides by zero {at}")
+    if a.bits > 64 and a.kind != _INLINED:
+        if signed and quotient:
+            t.require(~(a.equals(1 << (a.bits - 1)) & b.equals(-1)), "divides the lowest integer by -1 {at}")
+        whole, rest = _divided(t, *(each.resized(_INLINED, signed=signed) for each in (a, b)), signed=signed)
+        return whole.resized(a.kind), rest.resized(a.kind)
     if not signed:
         return a.op("udiv", b), a.op("urem", b)
     overflows = a.equals(1 << (a.bits - 1)) & b.equals(-1)
@@ -387,6 +394,7 @@ def _resize(*, signed: bool) -> Cast:
 
 def _to_float(opcode: str) -> Cast:
     def compute(t: Translator, a: Lane, kind: str) -> Lane:
+        a = a.resized(_INLINED, signed=opcode == "sitofp") if a.bits > 64 else a
         return rounded(t, a.cast(opcode, "float" if kind == "float" else "double"), kind)
 
     return compute
@@ -397,7 +405,10 @@ def _to_integer(opcode: str) -> Cast:
         whole, span = t.code.call("double", "trunc", widened(t, a)), 2.0 ** bits_of(kind)
         low = -span / 2 if opcode == "fptosi" else 0
         fits = whole.test("oge", number(t, low)) & whole.test("olt", number(t, low + span))
-        result = t.code.call(kind, f"llvm.{opcode}.sat.{kind}.f64", whole)
+        if bits_of(kind) > 64:
+            result = fits.choose(whole, 0).cast(opcode, _INLINED).resized(kind)
+        else:
+            result = t.code.call(kind, f"llvm.{opcode}.sat.{kind}.f64", whole)
         return _unless(t, result, ~fits, f"converts a float that does not fit an {kind} {{at}}")
 
     return compute

@@ -9,7 +9,7 @@ from qdlab.compilers.mlir.arena import Owner
 from qdlab.compilers.mlir.bindings import Operation, Value
 from qdlab.compilers.mlir.lower import memrefs
 from qdlab.compilers.mlir.lower.code import Lane, Lanes
-from qdlab.compilers.mlir.lower.reading import attribute, number_of, type_of
+from qdlab.compilers.mlir.lower.reading import attribute, integers, number_of, type_of
 from qdlab.compilers.mlir.lower.translator import Results, Table, Translator, segments
 from qdlab.compilers.mlir.lower.views import View, row_major, sizes_of
 from qdlab.compilers.mlir.types import Type
@@ -87,6 +87,25 @@ def insert_slice(t: Translator, op: Operation) -> Results:
     whole = View.destination(t, target) if op.name == "tensor.insert_slice" else View.of(t, target)
     _slice(t, op, whole, type_of(source)).copy_from(View.of(t, source))
     return [whole.lanes] * len(op.results)
+
+
+@MEANINGS("tensor.gather", "tensor.scatter")
+def gather_or_scatter(t: Translator, op: Operation) -> Results:
+    gathers, coordinates = op.name == "tensor.gather", View.of(t, list(op.operands)[-1])
+    whole = View.of(t, op.operands[0]) if gathers else View.destination(t, op.operands[1])
+    axes, outer = integers(attribute(op, "gather_dims", "scatter_dims")), coordinates.sizes[:-1]
+    keeps_rank = len(type_of(op.result if gathers else op.operands[0]).shape) == len(outer) + len(whole.sizes)
+    inner = [axis for axis in range(len(whole.sizes)) if keeps_rank or axis not in axes]
+    sizes = [*outer, *(whole.offset.like(1) if axis in axes else whole.sizes[axis] for axis in inner)]
+    slices = View.new(t, type_of(op.result), sizes) if gathers else View.of(t, op.operands[0])
+    with t.nest(sizes) as indices:
+        place = dict(zip(inner, indices[len(outer) :], strict=True))
+        for at, axis in enumerate(axes):
+            place[axis] = coordinates.load([*indices[: len(outer)], t.code.constant(at)])[0].resized("i64")
+        ends = [(slices, indices), (whole, [place[axis] for axis in sorted(place)])]
+        (target, written), (source, read) = ends if gathers else ends[::-1]
+        target.move(written, source, read)
+    return [(slices if gathers else whole).lanes]
 
 
 @MEANINGS("tensor.pad")

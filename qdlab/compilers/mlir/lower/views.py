@@ -107,9 +107,9 @@ class View:
 
     def checked(self, indices: Sequence[Lane], verb: str, enabled: Lane | None = None) -> Lane:
         for axis, (index, size) in enumerate(zip(indices, self.sizes, strict=True)):
-            which = f" of axis {axis}" if len(indices) > 1 else ""
+            which = f"axis {axis}, whose size is" if len(indices) > 1 else "an axis of size"
             inside = index.below(size) | ~(enabled or self.t.true)
-            self.t.require(inside, f"{verb} out of bounds {{at}}: index {{0}}{which}, whose size is {{1}}", index, size)
+            self.t.require(inside, f"{verb} out of bounds {{at}}: index {{0}} of {which} {{1}}", index, size)
         return self.address(indices)
 
     def load(self, indices: Sequence[Lane], enabled: Lane | None = None, manner: int = PLAIN) -> Lanes:
