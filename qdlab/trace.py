@@ -1,5 +1,7 @@
 """The one data model. A compiler makes a Trace, the checks add a verdict, and the views draw it."""
 
+from collections import Counter
+from collections.abc import Iterable
 from typing import Final, Literal
 
 import numpy as np
@@ -7,6 +9,7 @@ from msgspec import Struct
 from numpy.typing import NDArray
 
 from qdlab.errors import QdlabError
+from qdlab.ir.diff import Change
 from qdlab.ir.model import Listing, Location, Op, ops_of
 
 Stage = Literal["frontend", "simplify", "offload", "lowering", "validation"]
@@ -100,6 +103,10 @@ class Changes(Struct, frozen=True):
     moved: int = 0
     replaced: int = 0
 
+    @classmethod
+    def of(cls, changes: Iterable[Change]) -> "Changes":
+        return cls(**Counter(change.kind for change in changes))
+
     def __bool__(self) -> bool:
         return bool(self.removed or self.added or self.moved or self.replaced)
 
@@ -187,6 +194,8 @@ class Kernel(Struct):
     workaround: str | None = None
     """A `qd.init` option under which a real run gave the right results."""
     findings: list[Finding] = []
+    opens_at: int | None = None
+    """The step to show first where none is guilty: in a comparison, the first at which the IR parts."""
 
 
 class Failure(Struct):

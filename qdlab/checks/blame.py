@@ -20,14 +20,16 @@ class _Settled(Exception):
 
 
 class Trial:
-    def __init__(self, kernel: Kernel, executor: Executor) -> None:
+    def __init__(self, kernel: Kernel, executor: Executor, *, quick: bool = False) -> None:
+        """If `quick`, it finds the verdict and the pass, and leaves out what only explains them."""
+        self._quick = quick
         self._kernel, self._executor, self._subject = kernel, executor, executor.subject
         steps = [kernel.steps[number] for number in self._subject.steps]
         self._steps = [step for at, step in enumerate(steps) if step.changes or at == 0]
         """The steps that are worth running. Each of the others is the same program as its parent."""
         located = (op.where.file for step in steps[:1] for op in step.ops if op.where)
         self._main = self._subject.main or next(located, "")
-        self._search = Search(self._steps, self._warn)
+        self._search = Search(self._steps, self._warn, sweeps=not quick)
         self._stale: list[static.StaleLoad] = []
         self._reservations: dict[str, None] = {}
         self._compared_with_real = False
@@ -58,7 +60,7 @@ class Trial:
     def _read(self) -> None:
         """The static checks."""
         lasting: tuple[Step, Op] | None = None
-        for step, op in static.misuses(self._steps):
+        for step, op in static.misuses(() if self._quick and self._kernel.verdict != "rejected" else self._steps):
             if op and not lasting:
                 use = f"the `{op.form.kind}`{at_line(op.where, self._main)} using a value before its definition"
                 self._warn(f"{wording.culprit(step)} leaves {use}.", step, (op.id,))
@@ -260,7 +262,7 @@ class Trial:
             kernel.locations = tuple(sorted({op.where for op in (stale.load, stale.outside) if op.where}))
             kernel.findings = [finding for finding in kernel.findings if finding.ops != kernel.evidence]
         else:
-            trace_values = self._subject.diverging
+            trace_values = None if self._quick else self._subject.diverging
             suspects = trace_values(self._steps[self._steps.index(step) - 1], step, launch) if trace_values else ()
             name = differences[0].name if differences else None
             deed, kernel.evidence, kernel.locations = evidence.gather(
@@ -272,7 +274,7 @@ class Trial:
 
     def _workaround(self, reference: Reference, step: Step, verdict: Verdict) -> str | None:
         """An option is named only if the real run is wrong without it and right with it."""
-        if not self._subject.has_real_run or reference.outcome.unrepeatable:
+        if self._quick or not self._subject.has_real_run or reference.outcome.unrepeatable:
             return None
         real = self._executor.real(reference.launch)
         if verdict != "imprecise" and real is not None and not reference.of_real(real).wrong:

@@ -155,6 +155,16 @@ class _Case:
         return op.id not in suspects and heir not in suspects, next((at for at, holds in enumerate(rules) if holds), 9)
 
 
+def lines_behind(kernel: Kernel, step: Step, result: str | None) -> set[Location]:
+    """The source lines that a result depends on, by one step's IR."""
+    case = _Case(kernel, step, step, "")
+    return {
+        where
+        for identity in case.relevant(result, kernel.evidence if result is None else ())
+        if (where := case.new[identity].where)
+    }
+
+
 def gather(
     kernel: Kernel, step: Step, main: str, result: str | None, ops: Sequence[int], diverging: Sequence[int]
 ) -> Evidence:

@@ -14,8 +14,8 @@ _CHEAP_WORK: Final = 3_000_000
 
 
 class Search:
-    def __init__(self, steps: Sequence[Step], warn: Callable[[str, Step], None]) -> None:
-        self._steps, self._warn = steps, warn
+    def __init__(self, steps: Sequence[Step], warn: Callable[[str, Step], None], *, sweeps: bool) -> None:
+        self._steps, self._warn, self._sweeps = steps, warn, sweeps
 
     def check(self, reference: Reference, step: Step) -> Deviation:
         """Run a step, and note the result on it."""
@@ -40,7 +40,7 @@ class Search:
     def sweep(self, reference: Reference) -> bool:
         """Run every step, and warn of faults that a later pass undoes. False if that would cost too much."""
         lines = sum(map(len, {part for step in self._steps for part in step.parts}))
-        if lines > CHEAP_LINES or reference.outcome.work * len(self._steps) > _CHEAP_WORK:
+        if not self._sweeps or lines > CHEAP_LINES or reference.outcome.work * len(self._steps) > _CHEAP_WORK:
             return False
         broke: Step | None = None
         for step in self._steps[1:]:

@@ -13,9 +13,9 @@ from qdlab.trace import WORST_FIRST, Kernel, Trace, Verdict
 _REFUSALS: Final = ("compile-error", "compiler-crash")
 
 
-def judge_kernel(kernel: Kernel, executor: Executor) -> None:
+def judge_kernel(kernel: Kernel, executor: Executor, *, quick: bool = False) -> None:
     try:
-        Trial(kernel, executor).judge()
+        Trial(kernel, executor, quick=quick).judge()
     except Exception as error:  # the user keeps the steps, and the other kernels' verdicts
         reason = f"its check failed with {type(error).__name__} ({str(error)[:200]}), which is a bug in qdlab"
         kernel.verdict, kernel.guilty, kernel.message = "undecided", None, f"qdlab cannot judge it: {reason}."
@@ -37,7 +37,7 @@ def judge_program(trace: Trace, *, checked: bool) -> None:
         stopped: Verdict = "rejected" if refused else "undecided"
         place = f" ({line_name(failure.where, trace.main)})" if failure.where else ""
         reason = f"{failure.message.rstrip('.')}{place}."
-        if WORST_FIRST.index(stopped) <= WORST_FIRST.index(verdict):
+        if WORST_FIRST.index(stopped) <= WORST_FIRST.index(verdict) or (verdict, stopped) == ("rejected", "undecided"):
             verdict, message = stopped, reason
         else:
             message = f"{message} The program did not finish: {reason}"

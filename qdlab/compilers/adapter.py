@@ -28,6 +28,8 @@ class Program:
     """Chooses the compiler."""
     variables: dict[str, Any] | None = None
     """The namespace that arguments are taken from and results go back to."""
+    home: str | None = None
+    """For source with no file, the folder that it imports from. By default, the current one."""
 
 
 Values = dict[str, NDArray[Any]]

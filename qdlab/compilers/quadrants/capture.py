@@ -1,17 +1,15 @@
 """Run a Quadrants program in a worker, and gather its output, steps and launches into a Trace."""
 
 import codecs
-import gc
 import os
 import signal
 import time
 from collections import deque
-from collections.abc import Generator
-from contextlib import closing, contextmanager
+from contextlib import closing
 from typing import Final, Literal
 
 from qdlab.compilers.adapter import Program, Validate
-from qdlab.compilers.quadrants import messages, releases, workers
+from qdlab.compilers.quadrants import messages, overrides, releases, workers
 from qdlab.compilers.quadrants.execute.executor import KernelExecutor
 from qdlab.compilers.quadrants.execute.memory import Recorded, keep_launches
 from qdlab.compilers.quadrants.recording import Record, Recording
@@ -33,24 +31,13 @@ _KEPT_BYTES: Final = 32 << 20
 
 def explore(program: Program, options: Options, observer: Observer, validate: Validate | None) -> Trace:
     release = releases.folder_for(options.quadrants, observer.progress)
+    overrides.parse(getattr(options, "init", None) or "")
     workers.warm(release)
     if validate:
         cpu.warm()
     observer.progress("Starting Quadrants")
-    with closing(workers.Worker(release, stdin=program.reads_stdin)) as worker, _no_collection():
+    with closing(workers.Worker(release, stdin=program.reads_stdin)) as worker:
         return _Capture(program, options, observer, validate, worker, release).run()
-
-
-@contextmanager
-def _no_collection() -> Generator[None]:
-    """Steps are millions of small tuples with no cycles, and collecting among them doubles the time."""
-    enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if enabled:
-            gc.enable()
 
 
 class _Stream:
@@ -103,12 +90,14 @@ class _Capture:
             search_path=workers.search_path(release),
             kernel=options.kernel,
             arch=options.arch,
+            init=getattr(options, "init", None) or "",
+            home=os.path.dirname(os.path.realpath(program.path)) if program.path else program.home or os.getcwd(),
             budget=int(options.budget * (1 << 20)) if validate else 0,
             delivery=program.notebook.deliver(program.source or "") if program.notebook else None,
         )
         texts = dict(self._request.delivery.texts if self._request.delivery else {})
         texts |= {program.name: program.source} if program.source is not None else {}
-        self._sources = Sources(texts, os.path.dirname(program.path) if program.path else os.getcwd())
+        self._sources = Sources(texts, os.path.dirname(program.path) if program.path else self._request.home)
         main = self._sources.include(program.path or program.name) if program.module is None else program.name
         self._trace = Trace("quadrants", worker.version, main, self._sources.texts, [], "cpu")
         self._trace.seconds = {"capture": 0.0, "check": 0.0}
@@ -223,7 +212,7 @@ class _Capture:
             self._trace.notes += dict.fromkeys(
                 f"Quadrants warns about `{recording.kernel.label}`: {self._sources.scrub(warning)}"
                 for warning in recording.dumps.warnings
-                if recording.compiled
+                if recording.compiled and "offloaded_tasks.empty" not in warning
             )
         return False
 

@@ -23,6 +23,10 @@ class Request:
     search_path: list[str]
     kernel: str | None
     arch: str
+    init: str
+    """Keyword arguments, as source, that replace the program's own in each `qd.init`."""
+    home: str
+    """The folder that the program imports from."""
     budget: int
     """Bytes for recorded launches; 0 if nothing will be checked."""
     delivery: Delivery | None

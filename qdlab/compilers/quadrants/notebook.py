@@ -1,6 +1,7 @@
 """The notebook's side of a cell: what the cell may use, and what comes back from it."""
 
 import ast
+import copy
 import linecache
 import sys
 import types
@@ -45,6 +46,8 @@ class Notebook:
         self._texts: dict[str, str] = {}
         self._packer = Packer(self._name_of)
         self._withheld: dict[str, str] = {}
+        self.delivered: Delivery | None = None
+        """What the latest cell was given, as it was before that cell ran."""
 
     def deliver(self, source: str) -> Delivery:
         """Everything from earlier cells that this source can reach."""
@@ -69,7 +72,8 @@ class Notebook:
         for file in self._packer.code_files & linecache.cache.keys():
             texts[file] = "".join(linecache.getlines(file))
         reached = {key: holdings[key] for parcel in parcels for key in parcel.holdings}
-        return Delivery(parcels, reached, texts, _defaults(), self._withheld)
+        self.delivered = copy.deepcopy(Delivery(parcels, reached, texts, _defaults(), self._withheld))
+        return self.delivered
 
     def _parcel(self, name: str) -> Parcel | None:
         value = self._namespace.get(name, _ABSENT)

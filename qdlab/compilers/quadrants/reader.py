@@ -13,7 +13,11 @@ _RETURNED: Final = re.compile(r"(?<=[ ,]tmp)(\d+)")
 _DEFINITION: Final = re.compile(f"(?:<.*?> )?\\${USE} (?:[=:] |(?=continue))")
 # An assertion prints its id with no `$`, and its text unescaped, line breaks and all.
 _ASSERTION: Final = re.compile(r'(\d+) : assert \$(\d+)(, ".*")((?:, \$\d+)*)$', re.DOTALL)
-_LONG_ASSERTION: Final = re.compile(r'^ *\d+ : assert \$\d+, ".*?"(?:, \$\d+)*$', re.DOTALL | re.MULTILINE)
+# The text may quote source that ends in a quotation mark, so it ends only where a statement or a position follows.
+_LONG_ASSERTION: Final = re.compile(
+    r'^ *\d+ : assert \$\d+, ".*?"(?:, \$\d+)*$(?=\n *(?:<|\$\d|\d+ : assert|\}|print |decorate |File "))',
+    re.DOTALL | re.MULTILINE,
+)
 _PARTS: Final = re.compile(f"(?:<(.*?)> )?\\$?{DEF} (?:[=:] )?(.*)", re.DOTALL)
 
 _KINDS: Final = re.compile(

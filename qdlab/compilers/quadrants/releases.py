@@ -1,5 +1,6 @@
 """Other releases of Quadrants, each fetched once into a cache."""
 
+import contextlib
 import importlib.metadata
 import os
 import re
@@ -44,6 +45,42 @@ def folder_for(version: str | None, progress: Callable[[str], None]) -> str | No
         except OSError as error:
             raise QdlabError(f"Cannot write to {folder.parent}: {error.strerror}; set QDLAB_CACHE.") from None
     return str(folder)
+
+
+def number(version: str) -> tuple[int, ...]:
+    return tuple(map(int, re.findall(r"\d+", version)[:3]))
+
+
+def finals(progress: Callable[[str], None]) -> tuple[list[str], bool]:
+    """The final releases that this Python can install, oldest first, and whether the package index was reached.
+
+    uv cannot list versions, so it is asked for the newest below each in turn. That way it uses the user's own index.
+    """
+    import uv
+
+    command = [uv.find_uv_bin(), "pip", "compile", "-", "--quiet", "--no-deps", "--only-binary=:all:", "--no-header"]
+    command += ["--no-annotate", "--prerelease=disallow", "--python", sys.executable]
+    cache = cache_folder() / sys.implementation.cache_tag
+    listed = cache / "releases.txt"
+    known = listed.read_text().split() if listed.exists() else []
+    found: list[str] = []
+    while not found or found[-1] not in known:
+        progress(f"Listing Quadrants' releases: {len(found)} so far")
+        wanted = f"quadrants<{found[-1]}" if found else "quadrants"
+        answer = subprocess.run(command, input=wanted, capture_output=True, text=True, check=False)
+        if not (version := re.search(r"^quadrants==([\d.]+)$", answer.stdout, re.MULTILINE)):
+            if not found or "No solution found" not in answer.stderr or "network" in answer.stderr:
+                fetched = [folder.name.removeprefix("quadrants-") for folder in cache.glob("quadrants-*[0-9]")]
+                here = {importlib.metadata.version("quadrants"), *fetched, *known}
+                return sorted((each for each in here if re.fullmatch(r"[\d.]+", each)), key=number), False
+            break
+        found.append(version[1])
+    everything = sorted({*known, *found}, key=number)
+    with contextlib.suppress(OSError):
+        cache.mkdir(parents=True, exist_ok=True)
+        (draft := cache / f"releases.{os.getpid()}").write_text("\n".join(everything))
+        draft.replace(listed)
+    return everything, True
 
 
 def _fetch(version: str, folder: Path, progress: Callable[[str], None]) -> None:

@@ -1,7 +1,5 @@
 """Turn one kernel's snapshots into steps whose operations keep their identities."""
 
-from collections import Counter
-from collections.abc import Sequence
 from itertools import pairwise
 
 from qdlab.compilers.llvm import reader as llvm
@@ -91,7 +89,7 @@ class Steps:
         return listing
 
     def _record(self, snapshot: Snapshot, language: str, parts: tuple[Listing, ...]) -> None:
-        changes = _size(diff.changes(self._parts, parts))
+        changes = Changes.of(diff.changes(self._parts, parts))
         self._parts = parts
         if snapshot.name or changes:  # a repeat of the same IR, with no pass between, is no step
             self._latest = self._append(snapshot, language, parts, changes)
@@ -102,7 +100,7 @@ class Steps:
         # LLVM IR has no positions. It gets its task's first line.
         where = next((op.where for op in task if op.where and not op.form.role & Role.CONSTANT), None)
         parts = (self._identities.first(draft, [where] * len(draft.forms)),)
-        self._append(snapshot, snapshot.source, parts, _size(diff.changes((), parts)))
+        self._append(snapshot, snapshot.source, parts, Changes.of(diff.changes((), parts)))
 
     def _append(self, snapshot: Snapshot, language: str, parts: tuple[Listing, ...], changes: Changes) -> int:
         step = Step(
@@ -119,10 +117,6 @@ class Steps:
         )
         self.steps.append(step)
         return step.number
-
-
-def _size(changes: Sequence[diff.Change]) -> Changes:
-    return Changes(**Counter(change.kind for change in changes))
 
 
 def _split_tasks(kernel: Listing) -> tuple[Listing, ...]:

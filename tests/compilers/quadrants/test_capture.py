@@ -141,3 +141,26 @@ def test_a_release_that_does_not_exist_or_cannot_be_fetched(tmp_path, monkeypatc
     with pytest.raises(qdlab.QdlabError, match="not in the cache and could not be fetched"):
         explore(SCALE, quadrants="1.2.0")
     assert [name for _, folders, _ in os.walk(tmp_path) for name in folders if "quadrants" in name] == []
+
+
+def test_a_task_that_becomes_empty_loses_no_steps():
+    trace = explore(
+        """
+        marks = qd.field(qd.i32, 3)
+        @qd.kernel
+        def sure():
+            a = 1
+            b = 1
+            a = b = a + b
+            assert a == 2
+            for i in marks:
+                marks[i] = i
+        sure()
+        print(marks)
+        """,
+        "debug=True",
+    )
+    assert (trace.verdict, trace.stdout, trace.notes) == ("agrees", "[0 1 2]\n", [])
+    steps = trace.kernel().steps
+    assert [step.task for step in steps if step.language == "llvm"] == [1]
+    assert {step.task for step in steps if step.phase == "simplify_IV"} == {0, 1}

@@ -284,7 +284,7 @@ def _select(f: Function, condition: Number, a: Number, b: Number) -> Number:
 
 def _each_lane(meaning: Callable[..., Number], f: Function, op: Op, _: str) -> Tensor:
     operands = [f.operand(op, at, Tensor) for at in range(len(op.operands))]
-    if not any([value.shape for value in operands]):
+    if not any(value.shape for value in operands):
         return Tensor((meaning(f, *[value.lanes[0] for value in operands]),))
     shape = max(operands, key=lambda value: (len(value.lanes), len(value.shape))).shape
     columns = [lanes_for(value, Type(U1, shape)) for value in operands]

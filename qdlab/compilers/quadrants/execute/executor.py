@@ -190,7 +190,7 @@ class KernelExecutor:
         self._return_types = self._return_types or [value.dtype.name for value in returns]
         values = Contents(self._compiling, self._recording.records[launch].before, arena.segments()).values()
         outcome = Outcome(
-            values | memory.returned(returns) | arena.printed(),
+            memory.returned(returns) | values | arena.printed(),
             work=(_ALL_FUEL if variation.most_work is None else variation.most_work) - arena["fuel"],
             order_shows=bool(arena["ordered"]),
             zero_sign_is_open=bool(arena["tie"]),
@@ -248,7 +248,7 @@ class KernelExecutor:
             return values
         scalars = {scalar.dtype: scalar for scalar in NUMBERED}
         typed = zip(self._return_types, after.returns, strict=True)
-        return values | memory.returned([scalar_of(scalars[dtype], value) for dtype, value in typed])
+        return memory.returned([scalar_of(scalars[dtype], value) for dtype, value in typed]) | values
 
     def remedies(self, step: Step) -> Sequence[str]:
         return remedies.for_step(step, self._compiling.options)

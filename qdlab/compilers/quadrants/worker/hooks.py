@@ -3,8 +3,7 @@
 import os
 import threading
 import time
-from collections.abc import Callable, Generator
-from contextlib import contextmanager
+from collections.abc import Callable
 from dataclasses import dataclass
 from multiprocessing.connection import Connection
 from pathlib import Path
@@ -22,6 +21,7 @@ from qdlab.compilers.quadrants.messages import (
     Request,
     Settle,
 )
+from qdlab.compilers.quadrants.worker import dumping
 from qdlab.compilers.quadrants.worker.building import Build, Builds
 from qdlab.compilers.quadrants.worker.field_memory import FieldMemory
 from qdlab.compilers.quadrants.worker.fields import Layouts, field_names, note_chunk_sizes
@@ -29,7 +29,6 @@ from qdlab.compilers.quadrants.worker.library import RELEASE, core, flush, impl,
 from qdlab.compilers.quadrants.worker.recorder import Arguments, Recorder
 from qdlab.compilers.quadrants.worker.replay import Replayable, configured, replay
 
-_DUMP_SWITCHES: Final = {"QD_DUMP_IR": "1", "QD_DUMP_SIMPLIFY": "1"}
 _SHOWN_OPTIONS: Final = (
     "arch", "debug", "check_out_of_bound", "default_fp", "default_ip", "fast_math", "opt_level",
     "advanced_optimization", "constant_folding", "cfg_optimization", "flatten_if", "move_loop_invariant_outside_if",
@@ -37,7 +36,6 @@ _SHOWN_OPTIONS: Final = (
     "make_cpu_multithreading_loop", "cpu_max_num_threads", "make_thread_local", "make_block_local",
     "real_matrix_scalarize", "force_scalarize_matrix", "ad_stack_experimental_enabled", "random_seed",
 )  # fmt: skip
-_LOG_LEVELS: Final = ("trace", "debug", "info", "warn", "error", "critical")
 _SUFFIXES: Final = {"reverse": ".grad", "forward": ".forward"}
 
 
@@ -125,16 +123,13 @@ class Hooks:
             _Captured(compiling, Replayable(native, compiling.loops, FieldMemory({}, {}), Arguments()))
         )
         os.mkdir(compiling.folder)
-        with open(os.path.join(compiling.folder, LOG), "ab") as log:
-            self._channel.send(compiling)
-            start = time.perf_counter()
-            # A kernel whose body equals an earlier one's would come from the cache, with no dumps. `random_seed` is
-            # part of the cache's key, and no pass reads it.
-            with (
-                _dumping(compiling.folder, log.fileno()),
-                configured(random_seed=config.random_seed ^ len(self.captured)),
-            ):
-                result = original(program, config, caps, native)
+        Path(compiling.folder, LOG).touch()
+        self._channel.send(compiling)
+        start = time.perf_counter()
+        # A kernel whose body equals an earlier one's would come from the cache, with no dumps. `random_seed` is part
+        # of the cache's key, and no pass reads it.
+        with configured(random_seed=config.random_seed ^ len(self.captured)):
+            result = dumping.compile_into(Path(compiling.folder), lambda: original(program, config, caps, native))
         seconds = time.perf_counter() - start
         if compiling.autodiff != "none":
             dumps = [dump.read_text(errors="replace") for dump in Path(compiling.folder).glob("*_after_offload.ll")]
@@ -227,30 +222,3 @@ class Hooks:
                 except Exception:  # the release lacks the option, or fails under it
                     answer = None
                 self._channel.send(answer)
-
-
-@contextmanager
-def _dumping(folder: str, log: int) -> Generator[None]:
-    """The compiler reads its switches at each compile, so they are on for the user's kernels alone."""
-    level = next((level for level in _LOG_LEVELS if core.logging_effective(level)), "critical")
-    environment = {name: os.environ.get(name) for name in _DUMP_SWITCHES}
-    flush()
-    streams = {descriptor: os.dup(descriptor) for descriptor in (1, 2)}  # the IR goes to one, its headings to the other
-    for descriptor in streams:
-        os.dup2(log, descriptor)
-    os.environ.update(_DUMP_SWITCHES)
-    core.set_logging_level("info")
-    try:
-        with configured(print_ir=True, print_ir_dbg_info=True, debug_dump_path=folder):
-            yield
-    finally:
-        flush()
-        for descriptor, original in streams.items():
-            os.dup2(original, descriptor)
-            os.close(original)
-        core.set_logging_level(level)
-        for name, value in environment.items():
-            if value is None:
-                del os.environ[name]
-            else:
-                os.environ[name] = value

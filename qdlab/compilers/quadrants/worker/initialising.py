@@ -8,30 +8,38 @@ import subprocess
 from collections.abc import Callable
 from typing import Any, Final, cast
 
-from qdlab.compilers.quadrants.messages import Started
-from qdlab.compilers.quadrants.worker.library import impl, misc, qd, wrap
+from qdlab.compilers.quadrants import overrides
+from qdlab.compilers.quadrants.messages import Request, Started
+from qdlab.compilers.quadrants.worker.library import end_at_once_on_crashes, impl, misc, qd, wrap
 
-# A cache hit prints nothing, and compile threads would interleave their prints.
-_NEEDED: Final = {"offline_cache": False, "src_ll_cache": False, "num_compile_threads": 1, "print_ir": False}
+# A cache hit prints nothing, and compile threads would interleave their prints. With none, an error in a task's
+# lowering is an exception, and not the end of the process.
+_NEEDED: Final = {"offline_cache": False, "src_ll_cache": False, "num_compile_threads": 0, "print_ir": False}
 
 
-def install(arch: str, folder: str, before_reset: Callable[[], None], after_init: Callable[[Started], None]) -> None:
+def install(
+    request: Request, folder: str, before_reset: Callable[[], None], after_init: Callable[[Started], None]
+) -> None:
     signature = inspect.signature(qd.init)
 
     def init(original: Callable[..., Any], *arguments: Any, **keywords: Any) -> Any:
         options = dict(signature.bind(*arguments, **keywords).arguments)
         options |= options.pop("kwargs", {})
+        for name, value in overrides.parse(request.init).items():
+            os.environ.pop(f"QD_{name.upper()}", None)
+            options[name] = getattr(qd, value.name) if isinstance(value, overrides.Member) else value
         for name, value in (_NEEDED | {"offline_cache_file_path": os.path.join(folder, "cache")}).items():
             os.environ.pop(f"QD_{name.upper()}", None)
             if name != "src_ll_cache" or name in signature.parameters:
                 options[name] = value
         if from_environment := os.environ.pop("QD_ARCH", None):
             options["arch"] = qd._lib.core.arch_from_name(from_environment)
-        options["arch"], note = _choose({"cpu": qd.cpu, "cuda": qd.cuda}.get(arch, options.get("arch")))
+        options["arch"], note = _choose({"cpu": qd.cpu, "cuda": qd.cuda}.get(request.arch, options.get("arch")))
         with contextlib.redirect_stdout(io.StringIO()):  # its banner; the trace says where the program ran
             result = original(**options)
         if from_environment:
             os.environ["QD_ARCH"] = from_environment
+        end_at_once_on_crashes()
         after_init(Started(_name_of(options["arch"]), note))
         return result
 

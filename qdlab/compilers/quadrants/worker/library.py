@@ -5,6 +5,7 @@ import functools
 import importlib
 import importlib.metadata
 import re
+import signal
 import sys
 from collections.abc import Callable
 from typing import Any, Final
@@ -30,6 +31,12 @@ def wrap(owner: Any, name: str, wrapper: Callable[..., Any]) -> None:
             return wrapper(original, *arguments, **keywords)
 
         setattr(owner, name, wrapped)
+
+
+def end_at_once_on_crashes() -> None:
+    """Quadrants' own handlers call `exit`. From a kernel's thread, with torch loaded, that waits for ever."""
+    for number in (signal.SIGSEGV, signal.SIGABRT, signal.SIGBUS, signal.SIGFPE, signal.SIGILL):
+        _libc.signal(number, None)
 
 
 def flush() -> None:

@@ -48,7 +48,7 @@ class _Run:
         self._path = request.path
         self._hooks = Hooks(request, channel, folder)
         self._unpacking = Unpacking(request.delivery, vars(self._main)) if request.delivery else None
-        initialising.install(request.arch, folder, self._before_reset, self._after_init)
+        initialising.install(request, folder, self._before_reset, self._after_init)
 
     def _before_reset(self) -> None:
         if self._unpacking:
@@ -93,10 +93,7 @@ class _Run:
         )
         for name, text in texts.items():  # Quadrants reads a kernel's source through `inspect`
             linecache.cache[name] = len(text), None, io.StringIO(text).readlines(), name
-        sys.path[:] = [
-            os.path.dirname(os.path.realpath(request.path)) if request.path else request.cwd,
-            *request.search_path,
-        ]
+        sys.path[:] = [request.home, *request.search_path]
         sys.argv = [request.path or request.name, *request.argv]
         if request.module is not None:
             self._init_unless_called(None)

@@ -1,0 +1,38 @@
+"""`--init`: `qd.init` options given from outside the program. They are read, and never evaluated."""
+
+import ast
+from typing import NamedTuple
+
+from qdlab.errors import QdlabError
+
+
+class Member(NamedTuple):
+    """A name in the `quadrants` module, such as `qd.f64`."""
+
+    name: str
+
+
+def keywords(text: str) -> list[ast.keyword]:
+    try:
+        call = ast.parse(f"init({text})", mode="eval").body
+    except (SyntaxError, ValueError):
+        call = None
+    if not isinstance(call, ast.Call) or not isinstance(call.func, ast.Name) or call.args:
+        raise QdlabError(f"--init takes keyword arguments, such as 'fast_math=False, default_fp=qd.f64', not {text!r}.")
+    return call.keywords
+
+
+def parse(text: str) -> dict[str, object]:
+    options: dict[str, object] = {}
+    for keyword in keywords(text):
+        value = keyword.value
+        try:
+            is_member = isinstance(value, ast.Attribute) and isinstance(value.value, ast.Name)
+            options[keyword.arg or ""] = (
+                Member(ast.unparse(value).partition(".")[2]) if is_member else ast.literal_eval(value)
+            )
+        except ValueError:
+            raise QdlabError(
+                f"--init takes plain values and names such as qd.f64, not {ast.unparse(value)!r}."
+            ) from None
+    return options

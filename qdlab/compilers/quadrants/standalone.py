@@ -1,0 +1,125 @@
+"""Make a cell, or a program under qdlab's options, into source that does the same under plain Python."""
+
+import ast
+import base64
+import io
+import pickle
+import types
+import zlib
+from typing import Any, Final
+
+from numpy.typing import NDArray
+
+from qdlab.compilers.quadrants import overrides
+from qdlab.compilers.quadrants.parcels import Delivery, Element, Holding, Parcel
+from qdlab.errors import QdlabError
+
+_LONGEST_LITERAL: Final = 256
+
+
+class _Code(str):
+    """Source that stands for itself in the `repr` of a list or a dict."""
+
+    def __repr__(self) -> str:
+        return str(self)
+
+
+def _array(values: NDArray[Any]) -> str:
+    if values.size > _LONGEST_LITERAL or values.size == 0 or "n" in repr(values.tolist()):  # as in nan and inf
+        packed = base64.b64encode(zlib.compress(values.tobytes())).decode()
+        data = f"__import__('zlib').decompress(__import__('base64').b64decode({packed!r}))"
+        return f"np.frombuffer({data}, '{values.dtype}').reshape({values.shape}).copy()"
+    return f"np.array({values.tolist()}, '{values.dtype}')"
+
+
+def _type(element: Element) -> str:
+    if element.members:
+        return f"qd.types.struct({', '.join(f'{name}={_type(member)}' for name, member in element.members.items())})"
+    kind = ["", "vector", "matrix"][len(element.shape)]
+    return (
+        f"qd.types.{kind}({', '.join(map(str, element.shape))}, qd.{element.dtype})" if kind else f"qd.{element.dtype}"
+    )
+
+
+def _holding(name: str, holding: Holding) -> list[str]:
+    if not holding.needs_runtime:
+        array = _array(holding.contents[""])
+        return [f"{name} = {array}" if holding.kind == "numpy" else f"{name} = __import__('torch').from_numpy({array})"]
+    options = f"shape={holding.shape}" + ", needs_grad=True" * ("grad" in holding.contents)
+    options += f", offset={holding.offset}" * any(holding.offset)
+    element = _type(holding.element)
+    is_compound = holding.kind == "field" and "types" in element
+    made = f"{element}.field({options})" if is_compound else f"qd.{holding.kind}({element}, {options})"
+    fills = [
+        f"{f'{name}.{path}'.rstrip('.')}.from_numpy({_array(values)})" for path, values in holding.contents.items()
+    ]
+    return [f"{name} = {made}", *fills]
+
+
+def _statements(parcel: Parcel, delivery: Delivery, named: dict[str, str]) -> list[str]:
+    """`named` has the variable of each holding that has been written out."""
+    if parcel.statement:
+        return [ast.unparse(ast.parse(delivery.texts[parcel.statement[0]]).body[parcel.statement[1]])]
+    lines: list[str] = []
+
+    class Unpickler(pickle.Unpickler):
+        def persistent_load(self, pid: Any) -> Any:
+            kind, key = pid
+            if kind == "holding" and key not in named:
+                named[key] = parcel.name if len(parcel.holdings) == 1 else f"{parcel.name}_{len(named)}"
+                lines.extend(_holding(named[key], delivery.holdings[key]))
+            return _Code(key if kind == "name" else named[key])
+
+    try:
+        value = Unpickler(io.BytesIO(parcel.pickled)).load()  # the notebook's own values, pickled by this process
+        if isinstance(value, types.ModuleType):
+            return [f"import {value.__name__} as {parcel.name}"]
+        written = f"float('{value}')" if isinstance(value, float) and "n" in repr(value) else repr(value)
+        ast.parse(written)
+    except Exception:
+        raise QdlabError(
+            f"The notebook's `{parcel.name}` cannot be written as source; make it inside the cell."
+        ) from None
+    return lines + [f"{parcel.name} = {written}"] * (written != parcel.name)
+
+
+def _init_calls(tree: ast.AST) -> list[ast.Call]:
+    imports = [alias for node in ast.walk(tree) if isinstance(node, ast.Import) for alias in node.names]
+    spellings = {f"{alias.asname or alias.name}.init" for alias in imports if alias.name == "quadrants"} | {"qd.init"}
+    return [node for node in ast.walk(tree) if isinstance(node, ast.Call) and ast.unparse(node.func) in spellings]
+
+
+def of_cell(source: str, delivery: Delivery | None) -> str:
+    """With what it took from the notebook written out. A cell that took nothing keeps its line numbers."""
+    if delivery is None or not delivery.parcels:
+        return source
+    named: dict[str, str] = {}
+    given = [line for parcel in delivery.parcels for line in _statements(parcel, delivery, named)]
+    imports = dict.fromkeys(
+        ["import numpy as np", "import quadrants as qd", *(g for g in given if g.startswith("import "))]
+    )
+    given = [line for line in given if line not in imports]
+    tree, lines = ast.parse(source), source.splitlines()
+    # Fields need a runtime, so they follow the cell's own `qd.init`.
+    init = next(
+        (statement for statement in tree.body if isinstance(statement, ast.Expr) and _init_calls(statement)), None
+    )
+    if init is None:
+        defaults = "".join(f", {name}=qd.{dtype}" for name, dtype in delivery.defaults.items() if dtype[1:] != "32")
+        return "\n".join([*imports, f"qd.init(qd.cpu{defaults})", *given, *lines, ""])
+    return "\n".join([*imports, *lines[: init.end_lineno], *given, *lines[init.end_lineno :], ""])
+
+
+def with_options(source: str, init: str, arch: str) -> str:
+    """With `--init`, and the device that it ran on, written into its `qd.init`."""
+    tree = ast.parse(source)
+    if not _init_calls(tree):
+        at = sum(isinstance(node, ast.ImportFrom) and node.module == "__future__" for node in tree.body)
+        others = [node for node in tree.body[at:] if ast.unparse(node) != "import quadrants as qd"]
+        tree.body[at:] = [*ast.parse("import quadrants as qd\nqd.init()").body, *others]
+    extra = overrides.keywords(init)
+    for call in _init_calls(tree):
+        replaced = {"arch", *(keyword.arg for keyword in extra)}
+        call.keywords = [*(keyword for keyword in call.keywords if keyword.arg not in replaced), *extra]
+        call.args[:1] = [ast.parse(f"{ast.unparse(call.func).removesuffix('.init')}.{arch}", mode="eval").body]
+    return ast.unparse(tree) + "\n"

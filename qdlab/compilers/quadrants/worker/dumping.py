@@ -1,0 +1,76 @@
+"""Compile with every dump switched on. The compiler reads its switches at each compile, so only this one is dumped."""
+
+import contextlib
+import os
+import re
+from collections.abc import Callable, Generator
+from pathlib import Path
+from typing import Any, Final
+
+from qdlab.compilers.quadrants.messages import LOG
+from qdlab.compilers.quadrants.worker.library import core, flush
+from qdlab.compilers.quadrants.worker.replay import configured
+
+_LOG_LEVELS: Final = ("trace", "debug", "info", "warn", "error", "critical")
+_TASK_START: Final = re.compile(rb"^.*\] Start offload_to_executable:", re.MULTILINE)
+_SIMPLIFIED: Final = re.compile(rb"\] (?:Simplified X|Simplified before lower access|Simplified IV|Scalarized):")
+
+
+def compile_into(folder: Path, compile_kernel: Callable[[], Any]) -> Any:
+    try:
+        with _dumping(folder, {"QD_DUMP_IR": "1", "QD_DUMP_SIMPLIFY": "1"}):
+            return compile_kernel()
+    except RuntimeError as error:
+        if "!offloaded_tasks.empty()" not in str(error):
+            raise
+    # `QD_DUMP_IR` fails an assertion at a task that has become empty (seen in 1.3.0 and 1.3.3). So compile again
+    # without it, and take the later tasks from there. Another switch writes their LLVM IR, into the current folder.
+    (again := folder / "again").mkdir()
+    with contextlib.chdir(again), _dumping(again, {"QD_DUMP_SIMPLIFY": "1"}), configured(print_kernel_llvm_ir=True):
+        result = compile_kernel()
+    _append_later_tasks(folder, again)
+    return result
+
+
+def _append_later_tasks(folder: Path, again: Path) -> None:
+    done = len(_TASK_START.findall((folder / LOG).read_bytes()))
+    log = (again / LOG).read_bytes()
+    starts = [found.start() for found in _TASK_START.finditer(log)]
+    rest = log[starts[done] :] if done < len(starts) else b""
+    calls = {dump: int(found[1]) for dump in again.iterdir() if (found := re.search(r"_call(\d+)_iter", dump.name))}
+    wanted = sorted(set(calls.values()), reverse=True)[: len(_SIMPLIFIED.findall(rest))]
+    for dump in (dump for dump, call in calls.items() if call in wanted):
+        dump.rename(folder / dump.name)
+    for dump in again.glob("*.ll"):
+        task = re.search(r'^define .*@"?(.*?_kernel_(\d+)_[^"(]*)', dump.read_text(errors="replace"), re.MULTILINE)
+        if task and int(task[2]) >= done:
+            dump.rename(folder / f"{task[1]}_llvm.ll")
+    with open(folder / LOG, "ab") as file:  # last, since the reader takes a heading to mean that its files are there
+        file.write(rest)
+
+
+@contextlib.contextmanager
+def _dumping(folder: Path, switches: dict[str, str]) -> Generator[None]:
+    level = next((level for level in _LOG_LEVELS if core.logging_effective(level)), "critical")
+    environment = {name: os.environ.get(name) for name in switches}
+    flush()
+    streams = {descriptor: os.dup(descriptor) for descriptor in (1, 2)}  # the IR goes to one, its headings to the other
+    with open(folder / LOG, "ab") as log:
+        for descriptor in streams:
+            os.dup2(log.fileno(), descriptor)
+    os.environ.update(switches)
+    core.set_logging_level("info")
+    try:
+        with configured(print_ir=True, print_ir_dbg_info=True, debug_dump_path=str(folder)):
+            yield
+    finally:
+        flush()
+        for descriptor, original in streams.items():
+            os.dup2(original, descriptor)
+            os.close(original)
+        core.set_logging_level(level)
+        for name, value in environment.items():
+            if value is None:
+                del os.environ[name]
+            else:
+                os.environ[name] = value
