@@ -244,6 +244,17 @@ def test_markup_in_a_trace_is_text_in_every_view(show):
     assert page.evaluate("window.ran") is None
 
 
+def test_a_narrow_window_gets_the_unified_diff_until_the_reader_chooses(show):
+    page = show(samples.blamed())
+    layout = page.get_by_label("Layout")
+    expect(layout).to_have_value("split")
+    page.set_viewport_size({"width": 700, "height": 700})
+    expect(layout).to_have_value("unified")
+    layout.select_option("Split")
+    page.set_viewport_size({"width": 650, "height": 700})
+    expect(page.locator(".qd-vacant")).to_have_count(1)
+
+
 def test_a_trace_with_no_steps_shows_its_verdict(show):
     trace = trace_of([])
     trace.verdict, trace.message, trace.failure = "rejected", "It does not parse.", Failure("compile-error", "No.")

@@ -15,7 +15,7 @@ export class Listing {
   #rows = new Rows("listing", { tabindex: 0, role: "group", "aria-label": HINT }, 18, (at) => this.#row(at));
   #layouts = h(
     "select",
-    { "aria-label": "Layout", onchange: () => this.#place.set({ layout: this.#layouts.value }) },
+    { "aria-label": "Layout", onchange: () => this.#place.set({ chosenLayout: this.#layouts.value }) },
     Object.entries(LAYOUTS).map(([value, label]) => h("option", { value }, label)),
   );
   #find = h("input.find", { type: "search", placeholder: "Find", "aria-label": "Find in IR" });

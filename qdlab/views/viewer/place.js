@@ -6,7 +6,9 @@ import { baseline, opening, sizeOf } from "./tracefile.js";
 
 export class Place {
   tab = "diff";
-  layout = "split";
+  /** The layout that the reader chose, if any, and whether there is room for two columns. */
+  chosenLayout = null;
+  wide = true;
   whole = false;
   allSteps = false;
   /** Words that a step's name or phase must hold. */
@@ -27,6 +29,10 @@ export class Place {
     const rank = (kernel) => (kernel.steps.length ? [...TONES.keys()].indexOf(kernel.verdict) : TONES.size);
     this.kernel = trace.kernels.reduce((worst, each) => (worst && rank(worst) <= rank(each) ? worst : each), null);
     this.step = this.kernel?.steps[opening(this.kernel)] ?? null;
+  }
+
+  get layout() {
+    return this.chosenLayout ?? (this.wide ? "split" : "unified");
   }
 
   set(changes) {

@@ -14,6 +14,8 @@ import { Verdict } from "./verdict.js";
 
 const TABS = { diff: "IR", tasks: "Tasks", control: "Control", data: "Data", results: "Results", options: "Options" };
 
+const NARROWEST_SPLIT = 960;
+
 export class Stepper {
   #always;
   #withSteps;
@@ -21,6 +23,10 @@ export class Stepper {
   #tabs = choices("View", TABS, (tab) => this.place.set({ tab }));
   #work;
   #preparing = 0;
+  #resizes = new ResizeObserver(([{ contentRect }]) => {
+    const wide = contentRect.width >= NARROWEST_SPLIT;
+    if (contentRect.width && wide !== this.place.wide) this.place.set({ wide });
+  });
 
   /** `changed` is called in place of drawing whenever the place changes; `live` gives the link to a kernel. */
   constructor(trace, graphs, { checking, changed, live }) {
@@ -61,9 +67,11 @@ export class Stepper {
       this.#always.map((each) => each.element),
       this.#work,
     );
+    this.#resizes.observe(this.element);
   }
 
   dispose() {
+    this.#resizes.disconnect();
     clearTimeout(this.#preparing);
     for (const pane of [...this.#withSteps, ...Object.values(this.#panes)]) pane.dispose?.();
     fill(this.element);

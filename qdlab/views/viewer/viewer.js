@@ -37,7 +37,7 @@ export class Viewer {
       fill(this.element, element);
       if (focused) element.focus({ preventScroll: true });
       if (moved) {
-        Object.assign(place, { tab: old.tab, layout: old.layout });
+        Object.assign(place, { tab: old.tab, chosenLayout: old.chosenLayout });
         this.#go({ kernel: old.kernel.label, step: old.step?.number });
         place.select(old.value);
       } else if (this.#link && !earlier) {
