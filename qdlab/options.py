@@ -12,15 +12,17 @@ from qdlab.errors import QdlabError
 
 ARCHES = ("auto", "cuda", "cpu")
 _ONLY_FOR = {
-    "quadrants": "Quadrants",
-    **dict.fromkeys(("passes", "mlir_opt", "entry", "args", "out"), "MLIR"),
+    **dict.fromkeys(("quadrants", "init"), "Quadrants"),
+    **dict.fromkeys(("passes", "mlir_opt", "target", "entry", "args", "out"), "MLIR"),
 }
 
 
 @dataclass(frozen=True)
 class Options:
     quadrants: str | None = None
+    init: str | None = None
     passes: str | None = None
+    target: str | None = None
     mlir_opt: str | os.PathLike[str] | None = None
     entry: str | None = None
     args: str | Sequence[object] | Mapping[str, object] | None = None
@@ -40,7 +42,9 @@ class Options:
         if self.arch not in ARCHES:
             raise QdlabError(f"--arch must be auto, cuda or cpu, not {self.arch!r}.")
         texts: dict[str, object] = {"passes": self.passes, "entry": self.entry, "out": self.out, "kernel": self.kernel}
-        for name, text in texts.items():
+        if self.target not in (None, "gpu", "dataflow"):
+            raise QdlabError(f"--target must be gpu or dataflow, not {self.target!r}.")
+        for name, text in (texts | {"init": self.init}).items():
             if not isinstance(text, str | None):
                 raise QdlabError(f"--{name} must be a string, not {text!r}.")
         amounts: dict[str, object] = {"timeout": self.timeout, "budget": self.budget}
@@ -80,6 +84,8 @@ class Parser(argparse.ArgumentParser):
         super().__init__(prog, allow_abbrev=False, **settings)
         add = self.add_argument
         add("--quadrants", metavar="VERSION", help="use that release of the compiler, fetched once into a cache")
+        add("--init", metavar="'a=1, b=2'", help="qd.init options that replace the program's own")
+        add("--target", metavar="gpu|dataflow", help="MLIR: what the default pipeline lowers to")
         add("--passes", metavar="'a,b,c'", help="MLIR: this pipeline, in mlir-opt's syntax, in place of the default")
         add("--mlir-opt", metavar="PATH", help="MLIR: run the passes with your own mlir-opt-style program")
         add("--entry", metavar="NAME", help="MLIR: the function to run (default: main, else the only public one)")

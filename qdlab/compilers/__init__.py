@@ -1,11 +1,15 @@
 """The adapters of real compilers. Each is the only code that knows its compiler's flags and quirks."""
 
+import gc
 import importlib
 import re
 from typing import TYPE_CHECKING, Final, NamedTuple
 
 if TYPE_CHECKING:
-    from qdlab.compilers.adapter import Explore
+    from qdlab.compilers.adapter import Explore, Program, Validate
+    from qdlab.observer import Observer
+    from qdlab.options import Options
+    from qdlab.trace import Trace
 
 
 class Compiler(NamedTuple):
@@ -31,6 +35,20 @@ SUFFIXES: Final = tuple(BY_SUFFIX)
 _STARTS_AS_MLIR: Final = re.compile(
     r'(?:\s|#.*\n)*+(?://|[%!][\w.]+ *=|module\s*(?:[{@]|attributes\b)|"\w+\.[\w.]+"\(|\w+\.[\w.]+ +(?:\w+ +)?[@"{])'
 )
+
+
+def explore(program: "Program", options: "Options", observer: "Observer", validate: "Validate | None") -> "Trace":
+    """Take a program through the compiler that it is for."""
+    compiler = BY_SUFFIX[program.suffix]
+    options.require_fit(compiler.name)
+    # Steps are millions of small tuples with no cycles, and collecting among them doubles the time.
+    collecting = gc.isenabled()
+    gc.disable()
+    try:
+        return compiler.explorer()(program, options, observer, validate)
+    finally:
+        if collecting:
+            gc.enable()
 
 
 def suffix_for(source: str) -> str:
