@@ -4,6 +4,7 @@
     trace = qdlab.explore("kernel.py")   the same from Python
     qdlab.last(), qdlab.results(trace), qdlab.widget(trace)
     qdlab.load(path), qdlab.save(trace, path), qdlab.html(trace, path)
+    qdlab.compare(), qdlab.bisect(), qdlab.reduce(), qdlab.report()
 
 Names are imported on first use, so that loading the extension is quick and `qdlab.run` stands alone.
 """
@@ -14,10 +15,27 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from qdlab.api import explore, html, last, load, results, save, widget
     from qdlab.errors import QdlabError
+    from qdlab.tools import bisect, compare, reduce, report
     from qdlab.trace import Trace
 
-__all__ = ["QdlabError", "Trace", "explore", "html", "last", "load", "results", "save", "widget"]
-_HOMES = {"QdlabError": "qdlab.errors", "Trace": "qdlab.trace"}
+__all__ = [
+    "QdlabError",
+    "Trace",
+    "bisect",
+    "compare",
+    "explore",
+    "html",
+    "last",
+    "load",
+    "reduce",
+    "report",
+    "results",
+    "save",
+    "widget",
+]
+_HOMES = {"QdlabError": "qdlab.errors", "Trace": "qdlab.trace"} | dict.fromkeys(
+    ("bisect", "compare", "reduce", "report"), "qdlab.tools"
+)
 
 
 def __getattr__(name: str) -> Any:

@@ -1,13 +1,12 @@
 """The Python API. The magic and the command line are thin wrappers of it."""
 
 import builtins
-import gc
 import os
 import sys
-from collections.abc import Generator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from numpy.typing import NDArray
 
@@ -24,8 +23,17 @@ if TYPE_CHECKING:
     from qdlab.views.widget import TraceWidget
 
 PathLike = str | os.PathLike[str]
-_TRACE_SUFFIX = ".qdtrace"
-_last: Trace | None = None
+TRACE_SUFFIX = ".qdtrace"
+
+
+class Latest(NamedTuple):
+    trace: Trace
+    program: Program | None
+    """None for a trace that was loaded."""
+    options: Options
+
+
+_latest: Latest | None = None
 
 
 def explore(source_or_path: PathLike, *, argv: Sequence[str] = (), **options: Any) -> Trace:
@@ -36,19 +44,12 @@ def explore(source_or_path: PathLike, *, argv: Sequence[str] = (), **options: An
     For MLIR, `args` may be the values themselves: `args=[2.0, x, y]`.
     """
     settings = Options.named(options)
-    text = os.fspath(source_or_path)
     caller = sys._getframe(1)  # pyright: ignore[reportPrivateUsage]
     names = caller.f_globals if caller.f_locals is caller.f_globals else {**caller.f_globals, **caller.f_locals}
     variables = names if isinstance(settings.args, str) or settings.out is not None else None
     if settings.out is not None and names is not caller.f_globals:
         raise QdlabError("out cannot set a function's local variables; use qdlab.results(trace).")
-    names_a_file = "\n" not in text and (text.endswith((*compilers.SUFFIXES, _TRACE_SUFFIX)) or os.path.exists(text))
-    if isinstance(source_or_path, str) and not names_a_file:
-        text = text.removeprefix("\ufeff")
-        program = Program("<source>", text, argv=tuple(argv), suffix=compilers.suffix_for(text), variables=variables)
-        trace = run(program, settings, Observer())
-    else:
-        trace = run_file(text, tuple(argv), settings, Observer(), variables=variables)
+    trace = run_or_load(program_of(source_or_path, tuple(argv), variables), settings, Observer())
     if trace.failure and trace.failure.kind == "interrupt":
         raise KeyboardInterrupt
     if (requested := plain.requested_text(trace, settings)) is not None:
@@ -56,13 +57,19 @@ def explore(source_or_path: PathLike, *, argv: Sequence[str] = (), **options: An
     return trace
 
 
+def latest() -> Latest:
+    if _latest is None:
+        raise QdlabError("Nothing has been explored yet; run a %%qdkernel cell or call qdlab.explore first.")
+    return _latest
+
+
+def is_latest(trace: Trace) -> bool:
+    return _latest is not None and _latest.trace is trace
+
+
 def last() -> Trace:
     """The trace of the latest cell or call of `explore`."""
-    if _last is None:
-        raise QdlabError(
-            "Nothing has been explored yet; run a %%qdkernel or %%qdmlir cell or call qdlab.explore first."
-        )
-    return _last
+    return latest().trace
 
 
 def results(trace: Trace | None = None) -> dict[str, NDArray[Any]]:
@@ -97,62 +104,55 @@ def widget(trace: Trace | None = None) -> "TraceWidget":
     return TraceWidget(trace or last())
 
 
-def run_file(
-    path: str,
-    argv: tuple[str, ...],
-    options: Options,
-    observer: Observer,
-    *,
-    stdin: bool = False,
-    variables: dict[str, Any] | None = None,
-) -> Trace:
+def program_of(source_or_path: PathLike, argv: tuple[str, ...], variables: dict[str, Any] | None = None) -> Program:
+    text = os.fspath(source_or_path)
+    names_a_file = "\n" not in text and (text.endswith((*compilers.SUFFIXES, TRACE_SUFFIX)) or os.path.exists(text))
+    if isinstance(source_or_path, str) and not names_a_file:
+        text = text.removeprefix("\ufeff")
+        return Program("<source>", text, argv=argv, suffix=compilers.suffix_for(text), variables=variables)
+    return replace(program_in(text, argv), variables=variables)
+
+
+def program_in(path: str, argv: tuple[str, ...]) -> Program:
     file = Path(path)
-    if file.suffix == _TRACE_SUFFIX:
-        trace = load(path)
-        return _finish(verdict.only(trace, options.kernel) if options.kernel else trace, options)
     try:
         file.open("rb").close()
     except OSError as error:
         raise QdlabError(f"Cannot read {path}: {error.strerror}.") from None
-    if file.suffix and file.suffix.lower() not in compilers.SUFFIXES:
-        raise QdlabError(f"qdlab opens {', '.join(compilers.SUFFIXES)} and {_TRACE_SUFFIX} files, not {file.name}.")
-    for target in filter(None, (options.save, options.html)):
-        if os.path.exists(target) and file.samefile(target):
-            raise QdlabError(f"{target} is the program itself; choose another file to write.")
-    suffix, path = file.suffix.lower() or ".py", os.path.abspath(path)
-    program = Program(file.name, path=path, argv=argv, reads_stdin=stdin, suffix=suffix, variables=variables)
-    return run(program, options, observer)
+    if file.suffix.lower() not in ("", *compilers.SUFFIXES, TRACE_SUFFIX):
+        raise QdlabError(f"qdlab opens {', '.join(compilers.SUFFIXES)} and {TRACE_SUFFIX} files, not {file.name}.")
+    return Program(file.name, path=os.path.abspath(path), argv=argv, suffix=file.suffix.lower() or ".py")
 
 
-def run(program: Program, options: Options, observer: Observer) -> Trace:
+def run_or_load(program: Program, options: Options, observer: Observer) -> Trace:
+    if program.suffix != TRACE_SUFFIX:
+        return run(program, options, observer)
+    trace = load(os.path.relpath(program.path or program.name))
+    return _finish(verdict.only(trace, options.kernel) if options.kernel else trace, None, options)
+
+
+def require_runnable(program: Program, options: Options) -> None:
+    """Found out now, and not after a long run."""
     if sys.platform == "win32":
         raise QdlabError("Running a program needs Linux or macOS; on Windows, use WSL.")
     for target in filter(None, (options.save, options.html)):
-        if not Path(target).parent.is_dir():  # found out now, and not after a long run
+        if not Path(target).parent.is_dir():
             raise QdlabError(f"Cannot write {target}: its folder does not exist.")
-    compiler = compilers.BY_SUFFIX[program.suffix]
-    options.require_fit(compiler.name)
-    with _no_collection():
-        trace = compiler.explorer()(program, options, observer, None if options.no_check else verdict.judge_kernel)
+        if program.path and os.path.exists(target) and os.path.samefile(program.path, target):
+            raise QdlabError(f"{target} is the program itself; choose another file to write.")
+
+
+def run(program: Program, options: Options, observer: Observer) -> Trace:
+    require_runnable(program, options)
+    trace = compilers.explore(program, options, observer, None if options.no_check else verdict.judge_kernel)
     verdict.judge_program(trace, checked=not options.no_check)
-    return _finish(trace, options)
+    return _finish(trace, program, options)
 
 
-@contextmanager
-def _no_collection() -> Generator[None]:
-    """Steps are millions of small tuples with no cycles, and collecting among them doubles the time."""
-    enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if enabled:
-            gc.enable()
-
-
-def _finish(trace: Trace, options: Options) -> Trace:
-    global _last
-    _last = trace = sharing.without_arrays(trace) if options.no_arrays else trace
+def _finish(trace: Trace, program: Program | None, options: Options) -> Trace:
+    global _latest
+    trace = sharing.without_arrays(trace) if options.no_arrays else trace
+    _latest = Latest(trace, program, options)
     if options.save is not None:
         save(trace, options.save)
     if options.html is not None:

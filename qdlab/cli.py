@@ -1,5 +1,6 @@
 """The `qdlab` command."""
 
+import dataclasses
 import importlib.metadata
 import os
 import sys
@@ -11,13 +12,20 @@ from qdlab.errors import QdlabError
 from qdlab.options import Parser
 
 _EXIT_STATUS: Final = {"agrees": 0, "unchecked": 0, "undecided": 3}
+_COMMANDS: Final = ("compare", "bisect", "reduce", "report", "doctor")
 _WRONG_CALL: Final = 2
 _INTERRUPTED: Final = 130
 
 
 def main(words: Sequence[str] | None = None) -> int:
     try:
-        return _run(list(sys.argv[1:] if words is None else words))
+        words = list(sys.argv[1:] if words is None else words)
+        split = words.index("--") if "--" in words else len(words)
+        if words and words[0] in _COMMANDS:
+            from qdlab import commands
+
+            return commands.run(words[0], words[1:split], tuple(words[split + 1 :]))
+        return _run(words[:split], tuple(words[split + 1 :]))
     except QdlabError as error:
         print(f"qdlab: {error}", file=sys.stderr)
         return _WRONG_CALL
@@ -31,7 +39,8 @@ def main(words: Sequence[str] | None = None) -> int:
 def _parser() -> Parser:
     parser = Parser(
         "qdlab",
-        usage="qdlab FILE [options] [-- ARGS]\n       qdlab -m MODULE [options] [-- ARGS]",
+        usage="qdlab FILE [options] [-- ARGS]\n       qdlab -m MODULE [options] [-- ARGS]\n"
+        "       qdlab compare|bisect|reduce|report FILE [options] [-- ARGS]\n       qdlab doctor",
         description="Step a kernel through a real compiler, and name the pass that broke it.",
         epilog="Exit status: 0 agrees or unchecked, 1 a fault, 2 a wrong call, 3 undecided.",
     )
@@ -44,10 +53,8 @@ def _parser() -> Parser:
     return parser
 
 
-def _run(words: list[str]) -> int:
-    split = words.index("--") if "--" in words else len(words)
-    argv = tuple(words[split + 1 :])
-    options, parsed = _parser().read(words[:split])
+def _run(words: list[str], argv: tuple[str, ...]) -> int:
+    options, parsed = _parser().read(words)
     if (parsed.file is None) == (parsed.module is None):
         raise QdlabError("Give one FILE or -m MODULE; see qdlab --help.")
     if parsed.diff is not None and (options.json or options.print is not None):
@@ -64,11 +71,9 @@ def _run(words: list[str]) -> int:
 
     quiet = options.json or options.print is not None or parsed.diff is not None
     with terminal.Live(echo=not quiet) as live:
-        if parsed.module is None:
-            trace = api.run_file(parsed.file, argv, options, live, stdin=True)
-        else:
-            program = Program(parsed.module, module=parsed.module, argv=argv, reads_stdin=True)
-            trace = api.run(program, options, live)
+        module = parsed.module
+        program = api.program_in(parsed.file, argv) if module is None else Program(module, module=module, argv=argv)
+        trace = api.run_or_load(dataclasses.replace(program, reads_stdin=True), options, live)
     if parsed.diff is not None:
         terminal.show_diff(trace, parsed.diff)
     elif (requested := plain.requested_text(trace, options)) is not None:

@@ -31,7 +31,7 @@ _KEPT_BYTES: Final = 32 << 20
 
 def explore(program: Program, options: Options, observer: Observer, validate: Validate | None) -> Trace:
     release = releases.folder_for(options.quadrants, observer.progress)
-    overrides.parse(getattr(options, "init", None) or "")
+    overrides.parse(options.init or "")
     workers.warm(release)
     if validate:
         cpu.warm()
@@ -90,7 +90,7 @@ class _Capture:
             search_path=workers.search_path(release),
             kernel=options.kernel,
             arch=options.arch,
-            init=getattr(options, "init", None) or "",
+            init=options.init or "",
             home=os.path.dirname(os.path.realpath(program.path)) if program.path else program.home or os.getcwd(),
             budget=int(options.budget * (1 << 20)) if validate else 0,
             delivery=program.notebook.deliver(program.source or "") if program.notebook else None,

@@ -47,6 +47,10 @@ def folder_for(version: str | None, progress: Callable[[str], None]) -> str | No
     return str(folder)
 
 
+def cached() -> list[Path]:
+    return list((cache_folder() / sys.implementation.cache_tag).glob("quadrants-*[0-9]"))
+
+
 def number(version: str) -> tuple[int, ...]:
     return tuple(map(int, re.findall(r"\d+", version)[:3]))
 
@@ -70,7 +74,7 @@ def finals(progress: Callable[[str], None]) -> tuple[list[str], bool]:
         answer = subprocess.run(command, input=wanted, capture_output=True, text=True, check=False)
         if not (version := re.search(r"^quadrants==([\d.]+)$", answer.stdout, re.MULTILINE)):
             if not found or "No solution found" not in answer.stderr or "network" in answer.stderr:
-                fetched = [folder.name.removeprefix("quadrants-") for folder in cache.glob("quadrants-*[0-9]")]
+                fetched = [folder.name.removeprefix("quadrants-") for folder in cached()]
                 here = {importlib.metadata.version("quadrants"), *fetched, *known}
                 return sorted((each for each in here if re.fullmatch(r"[\d.]+", each)), key=number), False
             break

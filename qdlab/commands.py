@@ -1,0 +1,80 @@
+"""`qdlab compare`, `bisect`, `reduce`, `report` and `doctor`."""
+
+import argparse
+import json
+import sys
+from dataclasses import fields
+from pathlib import Path
+from typing import Any, Final
+
+from qdlab import api, doctor, tools
+from qdlab.errors import QdlabError
+from qdlab.options import Options, Parser
+from qdlab.views import phrases
+
+_NOTHING_FOUND: Final = 3
+_INTERRUPTED: Final = 130
+_DESCRIPTIONS: Final = {
+    "compare": "Run a program under two settings. Give --quadrants, --init, --arch or --passes twice.",
+    "bisect": "Find the first release of Quadrants that is wrong, and the first that is right again.",
+    "reduce": "Shrink a program while the same pass is blamed, and print it.",
+    "report": "Reduce, bisect, and write a bug report into a new folder.",
+    "doctor": "Say what this installation has, and check one small kernel.",
+}
+
+
+def _pairs(words: list[str]) -> dict[str, tuple[str | None, str]]:
+    """The options that are given twice. If none is, those that are given stand against their defaults."""
+    given: dict[str, list[str]] = {name: [] for name in tools.COMPARABLE}
+    for word, following in zip(words, [*words[1:], ""], strict=True):
+        flag, equals, value = word.partition("=")
+        if flag.startswith("--") and flag[2:] in given:
+            given[flag[2:]].append(value if equals else following)
+    if any(len(values) > 2 for values in given.values()):
+        raise QdlabError("compare takes two values of an option, and no more.")
+    twice = {name: (values[0], values[1]) for name, values in given.items() if len(values) == 2}
+    return {**twice} or {name: (None, values[0]) for name, values in given.items() if values}
+
+
+def _examine(words: list[str]) -> int:
+    parser = argparse.ArgumentParser("qdlab doctor", description=_DESCRIPTIONS["doctor"])
+    parser.add_argument("--json", action="store_true", help="print one JSON object and nothing else")
+    as_json, findings = parser.parse_args(words).json, doctor.examine()
+    print(json.dumps(findings) if as_json else doctor.text(findings))
+    return 0 if findings["ok"] else 1
+
+
+def run(command: str, words: list[str], argv: tuple[str, ...]) -> int:
+    if command == "doctor":
+        return _examine(words)
+    parser = Parser(f"qdlab {command}", description=_DESCRIPTIONS[command])
+    parser.add_argument("file", metavar="FILE")
+    if command == "report":
+        parser.add_argument("--to", metavar="FOLDER", help="where to write it (default: FILE-report)")
+    options, parsed = parser.read(words)
+    if options.print is not None or options.no_check:
+        raise QdlabError(f"--print and --no-check are not for {command}.")
+    given: dict[str, Any] = {
+        each.name: value for each in fields(Options) if (value := getattr(options, each.name)) != each.default
+    }
+    program = api.program_in(parsed.file, argv)
+    if command == "compare":
+        result = tools.compare(program, **given | _pairs(words))
+        found = True
+    elif command == "bisect":
+        result = tools.bisect(program, **given)
+        found = result.first_bad is not None and not result.flaky
+    elif command == "reduce":
+        result = tools.reduce(program, **given)
+        found = result.source is not None
+    else:
+        result = tools.report(program, parsed.to or f"{Path(parsed.file).stem}-report", **given)
+        found = result.folder is not None
+    if options.json:
+        print(json.dumps(result.summary()))
+    elif source := getattr(result, "source", None):  # so that it can be redirected into a file
+        print(source, end="")
+        print(phrases.printable(result.message), file=sys.stderr)
+    else:
+        print(phrases.printable(repr(result)))
+    return _INTERRUPTED if result.interrupted else 0 if found else _NOTHING_FOUND

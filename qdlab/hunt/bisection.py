@@ -1,0 +1,116 @@
+"""Find the releases of Quadrants between which a program is compiled wrongly."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from qdlab.compilers.quadrants import releases
+from qdlab.errors import QdlabError
+from qdlab.hunt.quarry import COMPILERS_FAULTS, Progress, Quarry, accusation, flaky
+from qdlab.trace import Trace
+
+
+@dataclass(repr=False)
+class Bisection:
+    first_bad: str | None = None
+    """The oldest release of the run of wrong ones."""
+    first_good: str | None = None
+    """The first that is right again."""
+    last_good: str | None = None
+    """The right one before `first_bad`. None if no older one can run the program."""
+    newest_bad: str | None = None
+    tried: dict[str, str] = field(default_factory=dict[str, str])
+    skipped: dict[str, str] = field(default_factory=dict[str, str])
+    flaky: bool = False
+    interrupted: bool = False
+    message: str = ""
+
+    def summary(self) -> dict[str, Any]:
+        return dict(vars(self))
+
+    def __repr__(self) -> str:
+        said = self.tried | {release: f"skipped: {why}" for release, why in self.skipped.items()}
+        return "\n".join(
+            [*(f"{release:>8}  {said[release]}" for release in sorted(said, key=releases.number)), self.message]
+        )
+
+
+class _Search:
+    def __init__(self, quarry: Quarry, progress: Progress) -> None:
+        self.result = Bisection()
+        self._quarry, self._progress = quarry, progress
+        self._traces: dict[str, Trace] = {}
+
+    def run(self, release: str | None) -> Trace:
+        self._progress(f"Trying Quadrants {release or 'as installed'}")
+        return self._quarry.under(quadrants=release).run(self._progress, quick=True)
+
+    def note(self, release: str, trace: Trace) -> None:
+        if trace.verdict in (*COMPILERS_FAULTS, "agrees"):
+            self.result.tried[release], self._traces[release] = accusation(trace), trace
+        else:
+            self.result.skipped[release] = trace.message
+
+    def is_wrong(self, release: str) -> bool | None:
+        """None if that release cannot run the program."""
+        if release not in self._traces and release not in self.result.skipped:
+            try:
+                self.note(release, self.run(release))
+            except QdlabError as error:
+                self.result.skipped[release] = str(error)
+        return self._traces[release].verdict != "agrees" if release in self._traces else None
+
+    def edge(self, onwards: list[str], wrong_end: str, right_end: str) -> None:
+        """From a wrong release, stride outwards to a right one and then bisect. Each finding goes into the result."""
+        stride = 1
+        while onwards:
+            at = len(onwards) // 2 if getattr(self.result, right_end) else min(stride, len(onwards)) - 1
+            wrong = self.is_wrong(release := onwards[at])
+            if wrong is not None:
+                setattr(self.result, wrong_end if wrong else right_end, release)
+            onwards = (
+                onwards[:at] + onwards[at + 1 :] if wrong is None else onwards[at + 1 :] if wrong else onwards[:at]
+            )
+            stride *= 2 if wrong else 1
+
+    def find(self) -> str:
+        result = self.result
+        first = self.run(self._quarry.options.quadrants)
+        self.note(start := first.version, first)
+        if first.verdict == "user-error":
+            return f"There is nothing to bisect, because the fault is the program's own. {first.message}"
+        finals, online = releases.finals(self._progress)
+        offline = "" if online else " The package index could not be reached, so only cached releases were tried."
+        ordered = sorted({*finals, start}, key=releases.number)
+        wrong = next((each for each in reversed(ordered[: ordered.index(start) + 1]) if self.is_wrong(each)), None)
+        if wrong is None:
+            return (f"No release up to {start} gets it wrong." if result.tried else "No release can run it.") + offline
+        result.first_bad = result.newest_bad = wrong
+        self.edge(ordered[ordered.index(wrong) + 1 :], "newest_bad", "first_good")
+        self.edge(ordered[: ordered.index(wrong)][::-1], "first_bad", "last_good")
+        for release in dict.fromkeys(
+            filter(None, (result.first_bad, result.newest_bad, result.first_good, result.last_good))
+        ):
+            if said := flaky(self._traces[release], self.run(release)):
+                result.flaky = True
+                return f"{said} That was on {release}, so the range is not to be trusted."
+        since = (
+            f"It broke in {result.first_bad}"
+            if result.last_good
+            else f"It is wrong in {result.first_bad}, the oldest release that runs it"
+        )
+        until = (
+            f"is right again in {result.first_good}" if result.first_good else f"is still wrong in {result.newest_bad}"
+        )
+        return f"{since}, and {until}.{offline}"
+
+
+def bisect(quarry: Quarry, progress: Progress) -> Bisection:
+    if quarry.program.suffix != ".py":
+        raise QdlabError("bisect goes over Quadrants' releases, so it takes a Quadrants program.")
+    search = _Search(quarry, progress)
+    try:
+        search.result.message = search.find()
+    except KeyboardInterrupt:
+        search.result.interrupted = True
+        search.result.message = "Interrupted. The releases named so far are bounds, and may not be the edges."
+    return search.result

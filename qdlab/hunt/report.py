@@ -1,0 +1,131 @@
+"""A bug report for the compiler's tracker: Markdown, with the reduced program, its trace and its page beside it."""
+
+import importlib.metadata
+import os
+import platform
+import re
+import shutil
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from qdlab import tracefile
+from qdlab.errors import QdlabError
+from qdlab.hunt import bisection, reduction
+from qdlab.hunt.bisection import Bisection
+from qdlab.hunt.quarry import Progress, Quarry
+from qdlab.hunt.reduction import Reduction
+from qdlab.trace import Trace
+from qdlab.views import excerpt, page, phrases, sharing
+
+_MOST_CHANGES = 12
+
+
+@dataclass(repr=False)
+class Report:
+    folder: Path | None
+    """None if there was nothing to report."""
+    markdown: str
+    message: str
+    interrupted: bool = False
+
+    def summary(self) -> dict[str, Any]:
+        return vars(self) | {"folder": self.folder and str(self.folder)}
+
+    def __repr__(self) -> str:
+        return self.message
+
+    def _repr_markdown_(self) -> str | None:
+        return f"{_prose(self.message)}\n\n---\n\n{self.markdown}" if self.folder else None
+
+
+def _prose(message: str) -> str:
+    """A message's code stays code, and nothing else in it is read as markup."""
+    pieces = phrases.spans(" ".join(phrases.printable(message).split()))
+    return "".join(
+        f"`{piece}`" if code else re.sub(r"([\\`*_\[\]<>&|$#~@!])", r"\\\1", piece) for piece, code in pieces
+    )
+
+
+def _fenced(text: str, language: str) -> str:
+    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
+    return f"{fence}{language}\n{phrases.printable(text).rstrip()}\n{fence}"
+
+
+def _markdown(reduced: Reduction, releases: Bisection | None, file: str) -> str:
+    trace = reduced.trace
+    kernel = trace.worst or trace.kernel()
+    culprit = f"`{trace.guilty.name}`" if trace.guilty else "Code generation"
+    deed = "changes float results under `fast_math` in" if trace.verdict == "imprecise" else "miscompiles"
+    system = f"Python {platform.python_version()}, {platform.system()} {platform.machine()}"
+    parts = [
+        "# " + _prose(f"{culprit} {deed} `{kernel.name}`"),
+        _prose(trace.message),
+        "## Versions",
+        _prose(f"{phrases.ran_on(trace)} {system}, qdlab {importlib.metadata.version('qdlab')}."),
+        "## Program",
+        _fenced(reduced.source or "", "mlir" if reduced.quarry.is_mlir else "python"),
+    ]
+    if kernel.mismatch:
+        parts += ["## Expected and actual", _prose(phrases.mismatch(kernel.mismatch))]
+        parts += ["The program prints:", _fenced(trace.stdout[-2000:], "text")] * bool(trace.stdout)
+    if trace.guilty and (found := excerpt.of_guilty(trace, kernel, _MOST_CHANGES)):
+        said = f"The IR gives the right results up to {phrases.title(trace.guilty)}, and wrong ones after it."
+        lines = [f"{line.sign} {line.text}" for line in found.lines] + [f"… {found.left_out} more changes"] * bool(
+            found.left_out
+        )
+        parts += ["## The guilty pass", _prose(said), _fenced("\n".join(lines), "diff")]
+    if releases:
+        parts += ["## Releases affected", _prose(releases.message), _fenced(repr(releases).rpartition("\n")[0], "text")]
+    if not reduced.quarry.is_mlir:
+        confirmed = f"A real run with `qd.init({kernel.workaround})` gives the right results."
+        parts += [
+            "## Workaround",
+            _prose(confirmed if kernel.workaround else "No `qd.init` option was found that avoids it."),
+        ]
+    parts += [
+        "## Attached",
+        f"`{file}` is the program. `trace.html` steps through every pass in a browser, and `trace.qdtrace` opens in qdlab.",
+    ]
+    return "\n\n".join(parts) + "\n"
+
+
+def _write(folder: Path, files: dict[str, bytes]) -> None:
+    """All of them or none."""
+    draft = None
+    try:
+        draft = Path(tempfile.mkdtemp(prefix=".qdlab-", dir=folder.parent))
+        (draft / "report").mkdir()
+        for name, data in files.items():
+            (draft / "report" / name).write_bytes(data)
+        os.rename(draft / "report", folder)
+    except OSError as error:
+        raise QdlabError(f"Cannot write {folder}: {error.strerror}.") from None
+    finally:
+        if draft:
+            shutil.rmtree(draft, ignore_errors=True)
+
+
+def report(quarry: Quarry, folder: Path, reduced: Reduction | None, progress: Progress, *, no_arrays: bool) -> Report:
+    """`reduced` is an earlier reduction of this very program, if there is one."""
+    if not folder.parent.is_dir():
+        raise QdlabError(f"Cannot write {folder}: its folder does not exist.")
+    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
+        raise QdlabError(f"{folder} is already there; choose another folder for the report.")
+    reduced = reduced or reduction.reduce(quarry, progress)
+    if reduced.source is None:
+        return Report(None, "", reduced.message.replace("to reduce", "to report"))
+    releases = None if quarry.is_mlir or reduced.interrupted else bisection.bisect(reduced.quarry, progress)
+    file = f"reduced{quarry.program.suffix}"
+    markdown = _markdown(reduced, releases, file)
+    trace: Trace = sharing.without_arrays(reduced.trace) if no_arrays else reduced.trace
+    texts = {"report.md": markdown, file: reduced.source, "trace.html": page.render(trace)}
+    _write(folder, {name: text.encode() for name, text in texts.items()} | {"trace.qdtrace": tracefile.dumps(trace)})
+    interrupted = reduced.interrupted or bool(releases and releases.interrupted)
+    message = (
+        f"The report is in `{folder}`"
+        + (", as far as it got before the interrupt" * interrupted)
+        + ". Nothing was sent."
+    )
+    return Report(folder, markdown, message, interrupted)
