@@ -110,7 +110,7 @@ def _of_step(trace: Trace, at: int, step: Step, values: int) -> list[Saved]:
     kernel = trace.kernels[at]
     scene = _scene(kernel, step)
     wanted: list[tuple[GraphKind, int | None]] = [("control", None)]
-    wanted += [("data", focus) for focus in _telling(kernel, step, scene)[:values]]
+    wanted.extend(("data", focus) for focus in _telling(kernel, step, scene)[:values])
     return [Saved(at, step.number, kind, focus, _draw(trace, kernel, scene, kind, focus)) for kind, focus in wanted]
 
 
