@@ -110,7 +110,10 @@ def _check(trace: Trace) -> None:
         for at, step in enumerate(kernel.steps):
             if step.number != at or not (step.parent is None or 0 <= step.parent < at):
                 raise ValueError("its steps are out of order")
-        if any(step is not None and step not in steps for step in (kernel.guilty, *(f.step for f in kernel.findings))):
+        if any(
+            step is not None and step not in steps
+            for step in (kernel.guilty, kernel.opens_at, *(f.step for f in kernel.findings))
+        ):
             raise ValueError("it names a step that it does not hold")
         if any(not -1 <= loop.parent < at for at, loop in enumerate(kernel.loops)):
             raise ValueError("its loops do not nest")

@@ -10,7 +10,8 @@ from IPython.core.getipython import get_ipython
 
 from qdlab.observer import Observer
 from qdlab.trace import Trace
-from qdlab.views import files, output, terminal
+from qdlab.views import files, output, phrases, terminal
+from qdlab.views.comparison import Table
 from qdlab.views.output import Output
 from qdlab.views.widget import VIEW_MIME_TYPE, Bundle, TraceWidget
 
@@ -21,6 +22,15 @@ _EXTENSION: Final = "qdlab-jupyterlab"
 def bundle(trace: Trace) -> Bundle:
     """How a Trace is displayed."""
     return TraceWidget(trace).bundle() if _watched() else (output.of(trace).bundle(), {})
+
+
+def show_comparison(table: Table, paired: Trace) -> None:
+    if _kernel() is None:
+        print(table.text(), phrases.printable(paired.message), sep="\n")
+        return
+    _Slot().show({"text/html": table.html(), "text/plain": table.text()})
+    with Live(quiet=False) as live:
+        live.finish(paired)
 
 
 def _kernel() -> Any:

@@ -43,9 +43,9 @@ def baseline(kernel: Kernel, step: Step) -> Step | None:
 
 
 def opening(kernel: Kernel) -> int:
-    """The step that a kernel opens on: the guilty one, or the one that shows the user's error."""
+    """The step that a kernel opens on: the guilty one, the one with the user's error, or where two runs part."""
     shown = (step.number for step in kernel.steps if kernel.verdict == "user-error" and step.check == "undefined")
-    return next(shown, 0) if kernel.guilty is None else kernel.guilty
+    return next(shown, kernel.opens_at or 0) if kernel.guilty is None else kernel.guilty
 
 
 def source_lines(trace: Trace) -> dict[str, list[str]]:

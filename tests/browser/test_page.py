@@ -263,3 +263,21 @@ def test_a_trace_with_no_steps_shows_its_verdict(show):
         page = show(trace)
         page.keyboard.press("ArrowRight")
         expect(page.locator(".qd-verdict")).to_contain_text("rejected It does not parse.")
+
+
+def test_many_kernels_start_with_a_table_that_sorts_and_opens_them(show):
+    trace = trace_of([Listing([Op(0, Form("ret", "ret"), (), NOWHERE, 0, None)], [""])])
+    verdicts = ["agrees", "undecided", "agrees", "miscompiled", "agrees"]
+    steps = trace.kernels[0].steps
+    trace.kernels = [
+        Kernel(f"k{at}", f"<i>k{at}", steps, {}, launch_count=at, verdict=verdict)
+        for at, verdict in enumerate(verdicts)
+    ]
+    page = show(trace)
+    names = page.locator(".qd-overview tbody button")
+    expect(names).to_have_text([f"<i>k{at}" for at in (3, 1, 0, 2, 4)])
+    page.get_by_role("button", name="Launches").click()
+    expect(names).to_have_text([f"<i>k{at}" for at in (4, 3, 2, 1, 0)])
+    names.first.click()
+    expect(page.locator(".qd-overview tr[aria-current=true]")).to_contain_text("k4")
+    assert page.get_by_label("Kernel", exact=True).evaluate("select => select.selectedIndex") == 4

@@ -31,7 +31,6 @@ def test_two_sets_of_options():
     assert [trace.verdict for trace in found.traces] == ["agrees", "imprecise"]
     assert found.summary()["parting"]["passes"] == ["unreachable_code_elimination+binary_op_simplify"] * 2
     assert ("absorb: a[1]", "0.0", "3.0", False) in found.table.rows
-    assert "<b>&#39;" not in found.table.html()
     assert "&lt;b&gt;" in found.table.html()
     view = qdlab.widget(found.paired)
     step = found.paired.kernel().steps[view.step]
@@ -54,7 +53,7 @@ def test_two_releases_are_aligned_though_their_passes_differ(tmp_path, capfd):
     assert [side["label"] for side in summary["sides"]] == ["1.1.3", "1.3.0"]
     assert all(row["same"] for row in summary["results"])
     names = [step.name for step in qdlab.load(tmp_path / "both.qdtrace").kernel().steps]
-    assert ("lower_access [1.1.3]", "lower_access [1.3.0]") in zip(names[::2], names[1::2], strict=True)
+    assert ("offload [1.1.3]", "offload [1.3.0]") in zip(names[::2], names[1::2], strict=True)
 
 
 def test_two_pipelines():

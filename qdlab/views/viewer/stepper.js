@@ -6,6 +6,7 @@ import { Heading } from "./heading.js";
 import { Inspector } from "./inspector.js";
 import { Listing } from "./listing.js";
 import { Options } from "./options.js";
+import { Overview } from "./overview.js";
 import { Place } from "./place.js";
 import { Results } from "./results.js";
 import { Source } from "./source.js";
@@ -41,7 +42,7 @@ export class Stepper {
     const graph = new Graph(place, graphs, live);
     const [diff, results, options] = [new Listing(place), new Results(place), new Options(place)];
     this.#panes = { diff, tasks: graph, control: graph, data: graph, results, options };
-    this.#always = place.kernel ? [verdict, heading] : [verdict];
+    this.#always = [verdict, trace.kernels.length > 1 && new Overview(place), place.kernel && heading].filter(Boolean);
     const panes = [diff, graph, results, options];
     this.#work = h(
       "div.work",

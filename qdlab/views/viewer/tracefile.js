@@ -72,10 +72,10 @@ export function baseline(kernel, step) {
   return !parent || (parent.language !== step.language && !step.changes.removed) ? null : parent;
 }
 
-/** The step that a kernel opens on: the guilty one, or the one that shows the user's error. */
+/** The step that a kernel opens on: the guilty one, where two runs part, or the one that shows the user's error. */
 export function opening(kernel) {
   const shown = kernel.verdict === "user-error" && kernel.steps.find((step) => step.check === "undefined");
-  return kernel.guilty ?? (shown ? shown.number : 0);
+  return kernel.guilty ?? kernel.opens_at ?? (shown ? shown.number : 0);
 }
 
 export function sizeOf({ changes }) {

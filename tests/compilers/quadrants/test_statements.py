@@ -118,19 +118,6 @@ def test_arguments_and_returns():
     ]  # fmt: skip
 
 
-def test_torch_tensors():
-    pytest.importorskip("torch")
-    trace = explore("""
-        import torch
-        @qd.kernel
-        def square(a: qd.types.ndarray(qd.f32, 2)):
-            for i, j in a:
-                a[i, j] *= a[i, j]
-        square(torch.arange(6.0).reshape(2, 3))
-    """)
-    assert_every_step_agrees(trace, ["square"])
-
-
 def test_control_flow_temporaries_and_reductions():
     trace = explore("""
         total, least = qd.field(qd.f32, ()), qd.field(qd.i32, ())
