@@ -229,10 +229,14 @@ class Trial:
         step = self._search.locate(reference, lambda found: found.is_wrong)
         found = reference.of_step(step)
         if not found.fault and self._is_relaxed(reference, step):
-            self._imprecise = self._imprecise or (reference, step, found.wrong)
+            self._note_imprecise(reference, step, found.wrong)
             return
         self._excuse(reference)
         self._convict("miscompiled", reference, step, found.wrong)
+
+    def _note_imprecise(self, reference: Reference, step: Step, differences: list[Difference]) -> None:
+        if not self._imprecise and (notable := reference.notable(differences)):
+            self._imprecise = reference, step, notable
 
     def _excuse(self, reference: Reference) -> None:
         """Results differ. No pass is to blame if the program gave the compiler leave."""
@@ -319,7 +323,8 @@ class Trial:
             if strict is None and any(each.expected.dtype.kind == "f" for each in found.wrong):
                 raise CannotRun("the real run's floats differ, and it could not be repeated without `fast_math`")
             if strict is not None and generated and not reference.of_real(strict).wrong:
-                self._imprecise = reference, generated, found.wrong
+                self._compared_with_real = True
+                self._note_imprecise(reference, generated, found.wrong)
                 return
         self._kernel.mismatch = wording.mismatch(found.wrong[0], launch)
         self._kernel.workaround = self._workaround(reference, self._steps[-1], "backend")

@@ -119,8 +119,8 @@ def _largest(values: NDArray[Any]) -> float:
     return float(np.abs(values[np.isfinite(values)]).max(initial=0))
 
 
-def visible(differences: list[Difference], inputs: Callable[[], Values]) -> list[Difference]:
-    """Those that a person would notice: 0.1% of the array's largest value, and more than the inputs' own rounding."""
+def visible(differences: list[Difference], inputs: Callable[[], Values], share: float = _VISIBLE) -> list[Difference]:
+    """Those that a person would notice: a `share` of the array's largest value, and more than the inputs' rounding."""
     if not differences:
         return []
     floats = [value for value in inputs().values() if value.dtype.kind == "f"]
@@ -128,7 +128,7 @@ def visible(differences: list[Difference], inputs: Callable[[], Values]) -> list
     found: list[Difference | None] = []
     for each in differences:
         if each.is_elementwise and each.expected.dtype.kind == "f":
-            scale = max(_VISIBLE, 2 * _ROUNDING[each.expected.itemsize]) * _largest(each.expected)
+            scale = (share and max(share, 2 * _ROUNDING[each.expected.itemsize])) * _largest(each.expected)
             found.append(each.only(_distance(each.expected, each.actual) > max(scale, floor)))
         else:
             found.append(each)

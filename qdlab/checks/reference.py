@@ -88,6 +88,10 @@ class Reference:
             self._steps[step.number] = Deviation(fault) if fault else self._measure(outcome.values, partial=False)
         return self._steps[step.number]
 
+    def notable(self, differences: list[Difference]) -> list[Difference]:
+        """Rearranged arithmetic rounds where the original was exact. That is no news until it passes the inputs' own."""
+        return compare.visible(differences, self._inputs, share=0)
+
     def of_real(self, values: Values) -> Deviation:
         return self._measure(values, partial=True)
 

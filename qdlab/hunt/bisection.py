@@ -1,12 +1,15 @@
 """Find the releases of Quadrants between which a program is compiled wrongly."""
 
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Final
 
 from qdlab.compilers.quadrants import releases
 from qdlab.errors import QdlabError
 from qdlab.hunt.quarry import COMPILERS_FAULTS, Progress, Quarry, accusation, flaky
 from qdlab.trace import Trace
+
+_MOST_UNABLE: Final = 3
+"""After so many releases in a row that cannot run the program, those beyond are not fetched."""
 
 
 @dataclass(repr=False)
@@ -61,16 +64,17 @@ class _Search:
 
     def edge(self, onwards: list[str], wrong_end: str, right_end: str) -> None:
         """From a wrong release, stride outwards to a right one and then bisect. Each finding goes into the result."""
-        stride = 1
-        while onwards:
+        stride, unable = 1, 0
+        while onwards and (unable < _MOST_UNABLE or getattr(self.result, right_end)):
             at = len(onwards) // 2 if getattr(self.result, right_end) else min(stride, len(onwards)) - 1
             wrong = self.is_wrong(release := onwards[at])
             if wrong is not None:
                 setattr(self.result, wrong_end if wrong else right_end, release)
+            stride = 1 if wrong is None else stride
             onwards = (
                 onwards[:at] + onwards[at + 1 :] if wrong is None else onwards[at + 1 :] if wrong else onwards[:at]
             )
-            stride *= 2 if wrong else 1
+            stride, unable = stride * (2 if wrong else 1), unable + 1 if wrong is None and not at else 0
 
     def find(self) -> str:
         result = self.result

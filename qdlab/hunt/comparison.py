@@ -141,15 +141,7 @@ def _paired(first: Kernel, second: Kernel, labels: tuple[str, str]) -> tuple[Ker
             )
         )
         steps.append(
-            replace(
-                b,
-                number=at + 1,
-                name=f"{b.name} [{labels[1]}]",
-                parts=(new,),
-                parent=at,
-                changes=changes,
-                check=b.check,
-            )
+            replace(b, number=at + 1, name=f"{b.name} [{labels[1]}]", parts=(new,), parent=at, changes=changes, **plain)
         )
         if changes and parting is None:
             parting, opens_at = (a, b), at + 1

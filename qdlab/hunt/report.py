@@ -44,7 +44,8 @@ def _prose(message: str) -> str:
     """A message's code stays code, and nothing else in it is read as markup."""
     pieces = phrases.spans(" ".join(phrases.printable(message).split()))
     return "".join(
-        f"`{piece}`" if code else re.sub(r"([\\`*_\[\]<>&|$#~@!])", r"\\\1", piece) for piece, code in pieces
+        f"`{piece}`" if code else re.sub(r"([\\`*<>&|$#~@!]|\b_|_\b|\](?=[(\[:]))", r"\\\1", piece)
+        for piece, code in pieces
     )
 
 
@@ -71,7 +72,7 @@ def _markdown(reduced: Reduction, releases: Bisection | None, file: str) -> str:
         parts += ["## Expected and actual", _prose(phrases.mismatch(kernel.mismatch))]
         parts += ["The program prints:", _fenced(trace.stdout[-2000:], "text")] * bool(trace.stdout)
     if trace.guilty and (found := excerpt.of_guilty(trace, kernel, _MOST_CHANGES)):
-        said = f"The IR gives the right results up to {phrases.title(trace.guilty)}, and wrong ones after it."
+        said = f"The IR gives the right results before {phrases.title(trace.guilty)}, and wrong ones after it."
         lines = [f"{line.sign} {line.text}" for line in found.lines] + [f"… {found.left_out} more changes"] * bool(
             found.left_out
         )

@@ -117,6 +117,10 @@ def innocent():
         def same_array_twice(a: Floats, b: Floats):
             for i in a:
                 a[i] = b[i] + 1
+        @qd.kernel
+        def residual(a: Floats, out: Floats):
+            for i in range(1, 4999):
+                out[i] = 4 * a[i] - a[i - 1] - a[i + 1] - a[i] * 0.5 - a[i] * 1.5
         @qd.real_func
         def called(v: qd.i32) -> qd.i32:
             return v + 1
@@ -127,11 +131,12 @@ def innocent():
             kernel(np.ones(5000, np.int32) * 2)
         floats = np.zeros(5000, np.float32)
         long_sum(floats), cancelling_sum(floats), draws(floats), same_array_twice(floats, floats), calls()
+        residual(np.linspace(1, 2, 5000, dtype=np.float32), floats)
     """)
 
 
 @pytest.mark.parametrize(
-    "kernel", ["prefix_sum", "one_value", "unused_shift", "long_sum", "cancelling_sum", "same_array_twice"]
+    "kernel", ["prefix_sum", "one_value", "unused_shift", "long_sum", "cancelling_sum", "same_array_twice", "residual"]
 )
 def test_no_error_and_the_real_run_is_compared(innocent, kernel):
     assert innocent.kernel(kernel).message == "The first step, the last step and the real run give the same results."
@@ -150,7 +155,7 @@ def test_no_error_and_the_real_run_is_left_out(innocent, kernel, why):
 def test_what_cannot_be_run_is_named_and_hides_no_other_verdict(innocent):
     assert innocent.verdict == "undecided"
     assert "`call" in innocent.message
-    assert "at line 49" in innocent.message
+    assert "at line 53" in innocent.message
     assert [kernel.name for kernel in innocent.kernels if kernel.verdict != "agrees"] == ["calls"]
 
 

@@ -26,7 +26,7 @@ def bisect(verdict_of, start):
         return bisection.bisect(Quarry(Program("k", ""), Options(quadrants=start)), print)
 
 
-@given(st.sets(st.sampled_from(RELEASES), max_size=4), st.integers(0, 13), st.integers(1, 14), st.integers(0, 13))
+@given(st.sets(st.sampled_from(RELEASES), max_size=2), st.integers(0, 13), st.integers(1, 14), st.integers(0, 13))
 def test_the_edges_of_a_run_of_wrong_releases(skipped, broke, length, start):
     wrong = [release for release in RELEASES[broke : broke + length] if release not in skipped]
     found = bisect(

@@ -133,6 +133,8 @@ class Launching:
     arrays: dict[tuple[int, bool], ArrayArgument]
     """By argument index, and whether it is the gradient."""
     segments: list[Segment]
+    addresses: dict[int, int]
+    """Where each child of a root really lies, for `qd.get_addr`."""
 
 
 @dataclass

@@ -70,7 +70,7 @@ LAYOUTS = """
             packed[i][i % 2, k] += 1
             packed[i][1, 0] -= 4
             balls[i].at = packed[i] @ qd.Vector([1.0, apart[i][1]])
-            balls[i].mass = i
+            balls[i].mass = qd.get_addr(tiled, [i, 1]) % 4096
     fill(1)
 """
 

@@ -83,6 +83,8 @@ class Arena:
             self._places.append((end, data.size))
             given |= {("block", node.id): end} if node else {}
             end = _aligned(end + data.size + (node.cell_size if node else 0))
+        for top, address in launch.addresses.items():
+            given["to real", nodes[top].tree] = address - nodes[top].offset - given["tree", nodes[top].tree]
         for (argument, is_gradient), array in launch.arrays.items():
             given["array", argument, is_gradient] = self._places[array.segment][0] + array.offset
             given |= {("shape", argument, axis): extent for axis, extent in enumerate(array.shape)}

@@ -7,9 +7,9 @@ from typing import Final
 
 from qdlab.compilers.adapter import CannotRun
 from qdlab.compilers.quadrants import layout
-from qdlab.compilers.quadrants.execute import datatypes, pointers
+from qdlab.compilers.quadrants.execute import arithmetic, datatypes, pointers
 from qdlab.compilers.quadrants.execute.arithmetic import convert, index_of
-from qdlab.compilers.quadrants.execute.datatypes import I32, I64, U1, Type
+from qdlab.compilers.quadrants.execute.datatypes import I32, I64, U1, U64, Type
 from qdlab.compilers.quadrants.execute.function import Function, Meaning, Number, Tensor
 from qdlab.compilers.quadrants.execute.pointers import Index, Pointer
 from qdlab.compilers.quadrants.execute.runtime import Trap
@@ -261,6 +261,21 @@ def _is_active(f: Function, op: Op, _: str) -> Tensor:
     return Tensor((Number(U1, "1" if active == "true" else active),))
 
 
+def _real_address(f: Function, op: Op, _: str) -> Tensor:
+    target = f.values[op.operands[0]]
+    pointer = pointer_to(f, target, writes=False) if isinstance(target, Element) else f.operand(op, 0, Pointer)
+    node = None if pointer.place is None else f.setting.trees.nodes[pointer.place]
+    if node is None or any(each.kind in layout.INDIRECT for each in f.setting.trees.path(node)):
+        raise CannotRun("only the addresses of dense fields are recorded")
+    return Tensor((Number(U64, f.add(pointer.address, f.given("to real", node.tree))),))
+
+
+def _reinterpret(f: Function, op: Op, text: str) -> object:
+    """`lower_access` turns `get_addr` into a cast of a pointer."""
+    is_number = isinstance(f.values.get(op.operands[0]), Tensor)
+    return (arithmetic.MEANINGS["cast_bits"] if is_number else _real_address)(f, op, text)
+
+
 def component_stride(f: Function, place: int | None) -> tuple[int, int] | None:
     """The bytes from one component of a matrix field to the next, and their number, if `place` is the first."""
     trees = f.setting.trees
@@ -276,6 +291,8 @@ MEANINGS: Final[dict[str, Meaning]] = {
     "get root": lambda f, op, text: root(f, node_named(f, text).tree),
     "lookup": _lookup,
     "get child": _get_child,
+    "get_addr": _real_address,
+    "cast_bits": _reinterpret,
     "is_active": _is_active,
     "activate": lambda f, op, _: _set_active(f, *_container(f, op), active=True),
     "deactivate": _deactivate,

@@ -3,6 +3,7 @@
 import contextlib
 import os
 import re
+import shutil
 from collections.abc import Callable, Generator
 from pathlib import Path
 from typing import Any, Final
@@ -17,6 +18,16 @@ _SIMPLIFIED: Final = re.compile(rb"\] (?:Simplified X|Simplified before lower ac
 
 
 def compile_into(folder: Path, compile_kernel: Callable[[], Any]) -> Any:
+    result = _compile(folder, compile_kernel)
+    if os.environ.get("QD_DUMP_IR") == "1":  # the program asked for these dumps itself
+        with configured() as config:
+            (theirs := Path(config.debug_dump_path)).mkdir(parents=True, exist_ok=True)
+        for dump in folder.glob("*.ll"):
+            shutil.copy(dump, theirs)
+    return result
+
+
+def _compile(folder: Path, compile_kernel: Callable[[], Any]) -> Any:
     try:
         with _dumping(folder, {"QD_DUMP_IR": "1", "QD_DUMP_SIMPLIFY": "1"}):
             return compile_kernel()

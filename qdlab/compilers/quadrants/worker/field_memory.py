@@ -20,6 +20,7 @@ def bytes_at(address: int, size: int) -> memoryview:
 class FieldMemory:
     def __init__(self, nodes: Mapping[int, Node], addresses: Mapping[int, int]) -> None:
         self._trees = trees = Trees(nodes)
+        self.addresses: Final = dict(addresses)
         self._tops = [(nodes[top], address) for top, address in addresses.items()]
         self._indirect = [node for node in nodes.values() if node.kind in INDIRECT]
         self.has_blocks: Final = bool(self._indirect)

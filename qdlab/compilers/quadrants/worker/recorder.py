@@ -127,7 +127,9 @@ class Recorder:
         reach = Reach(regions, fields)
         homes = [(None, False)] * len(regions) + fields.homes
         segments = [Segment(*home, self._store(data)) for home, data in zip(homes, reach.contents(), strict=True)]
-        return Launching(kernel, number, self.arguments.scalars, dict(sorted(arrays.items())), segments), reach
+        return Launching(
+            kernel, number, self.arguments.scalars, dict(sorted(arrays.items())), segments, fields.addresses
+        ), reach
 
     def launch(self, run: Callable[[], None], reach: Reach) -> Launched:
         """Run a launch, and store its memory. The caller adds what it returned."""
