@@ -10,6 +10,7 @@ from msgspec import Struct
 from qdlab.ir.graph_control import control_graph
 from qdlab.ir.graph_data import data_graph
 from qdlab.ir.graph_tasks import task_graph
+from qdlab.ir.graph_tokens import holds_graph, token_graph
 from qdlab.ir.graphs import Edge, Graph, Mark, Scene
 from qdlab.ir.model import Role
 from qdlab.trace import WORST_FIRST, Kernel, Step, Trace
@@ -140,6 +141,8 @@ def _scene(kernel: Kernel, step: Step) -> Scene:
 def _draw(trace: Trace, kernel: Kernel, scene: Scene, kind: GraphKind, focus: int | None) -> Drawing:
     if kind == "tasks":
         return lay_out(task_graph(scene, kernel.loops, kernel.aliases, excerpt.source_lines(trace), focus))
+    if kind == "control" and holds_graph(scene.after):
+        return lay_out(token_graph(scene, kernel.evidence if kernel.verdict == "rejected" else (), focus))
     if kind == "control":
         return lay_out(control_graph(scene, focus))
     return lay_out(Graph() if focus is None else data_graph(scene, focus))

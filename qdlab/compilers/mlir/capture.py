@@ -12,6 +12,8 @@ from qdlab.compilers.adapter import Program, Validate
 from qdlab.compilers.llvm import spelling
 from qdlab.compilers.mlir import engine, entry, source, storage
 from qdlab.compilers.mlir.compiler import Compiler
+from qdlab.compilers.mlir.dataflow import stage
+from qdlab.compilers.mlir.dataflow.executor import GraphExecutor
 from qdlab.compilers.mlir.execute import results
 from qdlab.compilers.mlir.execute.executor import ModuleExecutor
 from qdlab.compilers.mlir.messages import Crashed, Refused
@@ -19,6 +21,8 @@ from qdlab.compilers.mlir.pipeline import Pass
 from qdlab.compilers.mlir.plan import Plan
 from qdlab.compilers.mlir.steps import Module, Steps
 from qdlab.compilers.mlir.types import Unsupported
+from qdlab.dataflow.model import Outside
+from qdlab.errors import QdlabError
 from qdlab.ir.model import Location
 from qdlab.observer import Observer
 from qdlab.options import Options
@@ -49,6 +53,8 @@ class _Capture:
         self._flags = ["--split-input-file"] * (len(self._parts) > 1)
         self._flags += ["--allow-unregistered-dialect"] * bool(re.search(r'"[\w.]+"\(', text))
         self._modules: list[Module] = []
+        self._publications: dict[str, stage.Publication | None] = {}
+        """By label, for each module on its way to a graph. None if it was refused before it became one."""
         self._functions: list[str] = []
         self._doing = "reading the pipeline"
 
@@ -91,8 +97,8 @@ class _Capture:
         steps, options, trace = Steps(self._program.name), self._options, self._trace
         self._doing = "parsing"
         try:
-            printed = self._compiler.open(source.without_locations(text))
-        except (Refused, Crashed) as error:
+            printed = self._compiler.open(stage.readable(source.without_locations(text), options))
+        except (Refused, Crashed, Outside) as error:
             trace.failure = trace.failure or self._failure(error, "")
             return
         steps.add(printed.text, "parse", "frontend", "frontend", self._compiler.command(self._file, (), self._flags))
@@ -107,9 +113,13 @@ class _Capture:
         self._modules.append(module)
         trace.kernels.append(module.kernel)
         started = time.monotonic()
-        self._run_passes(module, Plan(lambda: steps.steps[-1], self._say) if passes is None else passes)
-        if not (module.failure or module.invalid) and engine.is_installed():
-            self._generate(module, expected=passes is None)
+        if stage.is_wanted(text, options):
+            self._run_passes(module, passes or ())
+            self._publish(module)
+        else:
+            self._run_passes(module, Plan(lambda: steps.steps[-1], self._say) if passes is None else passes)
+            if not (module.failure or module.invalid) and engine.is_installed():
+                self._generate(module, expected=passes is None)
         module.kernel.aliases = storage.aliases(steps.steps, text)
         module.kernel.compile_seconds = time.monotonic() - started
 
@@ -137,27 +147,57 @@ class _Capture:
                 module.invalid = printed.invalid
                 return
 
+    def _printing_command(self, module: Module) -> str:
+        """The command that prints the module's next step."""
+        options = self._options
+        chosen = {"--passes": options.passes, "--kernel": module.function if len(self._parts) > 1 else None}
+        chosen |= {"--entry": options.entry, "--target": options.target}
+        chosen["--mlir-opt"] = os.path.basename(options.mlir_opt or "")
+        flags = [f"{flag}={value}" for flag, value in chosen.items() if value]
+        return shlex.join(["qdlab", self._file, *flags, "--no-check", "--print", str(len(module.steps.steps))])
+
+    def _publish(self, module: Module) -> None:
+        """Lower the entry to a token graph, and prove that it completes exactly once."""
+        kernel, trace = module.kernel, self._trace
+        if module.failure or module.invalid or module.function is None:
+            return
+        if not engine.is_installed():
+            raise QdlabError(engine.MISSING)
+
+        def doing(what: str) -> None:
+            self._doing = what
+            self._observer.progress(what[0].upper() + what[1:])
+
+        self._publications[kernel.label] = None
+        try:
+            published = stage.publish(module, self._compiler, doing, lambda: self._printing_command(module))
+        except Unsupported as error:
+            module.failure = Failure("compile-error", f"The dataflow lowering cannot read {error.args[0]}")
+        except (Refused, Crashed, Outside) as error:
+            module.failure = self._failure(error, "")
+        else:
+            self._publications[kernel.label], kernel.opens_at = published, len(kernel.steps) - 1
+            trace.seconds["one_shot"] = trace.seconds.get("one_shot", 0.0) + published.seconds
+            if published.fault:
+                module.failure = self._failure(Outside(published.objection, published.fault.node.line), "")
+                kernel.evidence = (kernel.steps[-1].ops[published.fault.node.row - 1].id,)
+        trace.failure = trace.failure or module.failure
+
     def _generate(self, module: Module, *, expected: bool) -> None:
         """Add LLVM IR and PTX. If they cannot be had, the MLIR steps are still judged."""
         steps, ask, wanted = module.steps, self._compiler.engine.ask, "LLVM IR"
         if not any(op.form.kind == "llvm.func" for op in steps.steps[-1].ops):
             return
 
-        def command() -> str:
-            chosen = {"--passes": self._options.passes, "--kernel": module.function if len(self._parts) > 1 else None}
-            chosen["--mlir-opt"] = os.path.basename(self._options.mlir_opt or "")
-            flags = [f"{flag}={value}" for flag, value in chosen.items() if value]
-            return shlex.join(["qdlab", self._file, *flags, "--no-check", "--print", str(len(steps.steps))])
-
         self._doing = "generating code"
         try:
             text, with_lines = ask("upstream", "translate", steps.located_text)
-            steps.add_generated(text, "mlir-to-llvmir", "llvm", command(), with_lines)
+            steps.add_generated(text, "mlir-to-llvmir", "llvm", self._printing_command(module), with_lines)
             wanted = "PTX"
             ptx, reason = ask("ptx", "compile_or_explain", spelling.for_llvm_22(text))
             if ptx is None:
                 raise Unsupported(reason)
-            steps.add_generated(ptx, "nvptx", "ptx", command())
+            steps.add_generated(ptx, "nvptx", "ptx", self._printing_command(module))
         except TimeoutError:
             self._say(f"`{module.kernel.label}` has no {wanted}: the time limit (--timeout) ran out.")
         except (Unsupported, Refused, Crashed) as error:
@@ -168,7 +208,12 @@ class _Capture:
     def _scrub(self, text: str) -> str:
         return _PATH.sub("", text)
 
-    def _failure(self, error: Refused | Crashed, name: str) -> Failure:
+    def _failure(self, error: Refused | Crashed | Outside, name: str) -> Failure:
+        if isinstance(error, Outside):
+            code = "".join(self._text.split("\n")[error.line - 1 : error.line])
+            details = source.with_caret(self._text, error.line, len(code) - len(code.lstrip()) + 1)
+            where = Location(self._program.name, error.line) if error.line else None
+            return Failure("compile-error", error.reason, where, details)
         if isinstance(error, Crashed):
             how, said = error.args
             words = "\n".join(line[:300] for line in self._scrub(said).partition("PLEASE submit")[0].splitlines()[:12])
@@ -186,7 +231,13 @@ class _Capture:
     def _execute(self, module: Module, validate: Validate | None) -> None:
         kernel, options = module.kernel, self._options
         self._observer.progress(f"Checking `{kernel.label}`")
-        with closing(ModuleExecutor(module, self._compiler.engine, self._program.name)) as executor:
+        process, main, published = self._compiler.engine, self._program.name, self._publications.get(kernel.label)
+        if module.failure and kernel.label in self._publications:
+            if validate:
+                self._reject(module, module.failure, published)
+            return
+        made = GraphExecutor(module, process, main, published) if published else ModuleExecutor(module, process, main)
+        with closing(made) as executor:
             executor.prepare(options.args, self._program.variables)
             executed = [kernel.steps[number] for number in executor.subject.steps if executor.subject.launches]
             if any(op.form.kind.startswith("gpu.launch") for step in executed for op in step.parts[0].ops):
@@ -201,3 +252,11 @@ class _Capture:
                 self._observer.output(output, "stdout")
         if module.failure and validate and kernel.verdict in ("agrees", "undecided"):
             kernel.verdict, kernel.message = "rejected", f"{module.failure.message.rstrip('.')}."
+
+    def _reject(self, module: Module, failure: Failure, published: stage.Publication | None) -> None:
+        """No graph was published, so there is nothing to compare. An input may show why."""
+        if published:
+            with closing(GraphExecutor(module, self._compiler.engine, self._program.name, published)) as executor:
+                if shown := executor.counterexample(self._options.args, self._program.variables):
+                    failure.message += f". {shown}"
+        module.kernel.verdict, module.kernel.message = "rejected", f"{failure.message.rstrip('.')}."

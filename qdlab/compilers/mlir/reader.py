@@ -17,6 +17,7 @@ _ROLES: Final = [
     (r"(scf|affine)\.(for|forall|parallel|while)", Role.LOOP),
     (r"(scf|affine)\.if|scf\.index_switch", Role.BRANCH),
     (r"gpu\.(launch|func)", Role.TASK),
+    (r"graph", Role.LABEL),  # as with basic blocks, a use may stand before its definition
     (r"(func\.|gpu\.|llvm\.)?return", Role.RETURN),
     (r"(cf|llvm)\.(br|cond_br|switch)", Role.JUMP),
     (r"(memref|affine|vector)\.(vector_|masked)?load|vector\.transfer_read", Role.READS),
@@ -112,7 +113,7 @@ class Reader:
             return _Line(pieces, names, "arguments" if entry else "label", 0 if entry else Role.LABEL, 0, False)
         if head is None:
             return _Line(pieces, names, "decor", 0 if names else Role.DECOR, 0, opens)
-        kind = {"call": "func.call", "vector.print": "print"}.get(head[2], head[2])
+        kind = {"call": "func.call", "vector.print": "print", "dataflow.graph": "graph"}.get(head[2], head[2])
         buffers = (
             body if not body[: head.start(2)].endswith('"') and kind.startswith(("func.", "gpu.", "memref.")) else ""
         )

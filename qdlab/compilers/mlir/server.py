@@ -6,6 +6,7 @@ import gc
 import importlib
 import os
 import signal
+import sys
 from multiprocessing.connection import Connection
 from typing import Any
 
@@ -32,6 +33,7 @@ def _part(name: str) -> Any:
 
 def serve(descriptor: int) -> None:
     gc.set_threshold(100_000)  # lowering makes a great many small objects
+    sys.setrecursionlimit(10_000)  # and takes several frames for each region around an operation
     _end_with_parent(descriptor)
     channel = Connection(descriptor)
     os.set_inheritable(descriptor, False)

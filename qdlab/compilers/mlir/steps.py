@@ -2,7 +2,8 @@
 
 import re
 from collections import Counter
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 
 from qdlab.compilers.llvm import reader as llvm
 from qdlab.compilers.mlir.messages import Diagnostic
@@ -42,6 +43,16 @@ class Steps:
             for op, at in zip(listing.ops, places, strict=True)
         ]
         return Listing(ops, listing.names)
+
+    def add_remarks(self, remarks: Mapping[int, str], name: str, phase: str, command: str) -> None:
+        """The latest step again, with a comment on each of these lines."""
+        before = self.steps[-1].parts
+        ops = [
+            op._replace(form=replace(op.form, text=f"{op.form.text}  // {remarks[row]}")) if row in remarks else op
+            for row, op in enumerate(before[0].ops, 1)
+        ]
+        parts = (Listing(ops, before[0].names),)
+        self._append(Step(0, "lowering", phase, name, LANGUAGE, parts, None, _size(before, parts), command=command))
 
     def add_generated(self, text: str, name: str, language: str, command: str, with_lines: str = "") -> None:
         """`with_lines` is the same LLVM IR with debug information."""

@@ -8,11 +8,13 @@ from typing import Any
 
 from qdlab.compilers.mlir.arena import Lowered, Request
 from qdlab.compilers.mlir.bindings import Operation, ir, llvm, passmanager
-from qdlab.compilers.mlir.lower.module import lower
+from qdlab.compilers.mlir.dataflow import rows
+from qdlab.compilers.mlir.lower import functions
+from qdlab.compilers.mlir.lower.module import find_function, lower
 from qdlab.compilers.mlir.lower.reading import attribute, read_type
 from qdlab.compilers.mlir.lower.translator import body_of
 from qdlab.compilers.mlir.messages import Diagnostic, Printed, Refused
-from qdlab.compilers.mlir.types import Unsupported
+from qdlab.compilers.mlir.types import Type, Unsupported
 
 
 def _diagnostic(given: Any) -> Diagnostic:
@@ -116,6 +118,15 @@ class Upstream:
             return lower(module.operation, text, request)
         except ir.MLIRError as error:
             raise _refusal(error) from None
+
+    def flatten(self, text: str, function: str) -> tuple[list[rows.Row], list[str]]:
+        module = self._parse(text)
+        return rows.flatten(find_function(module.operation, function))
+
+    def signature(self, text: str, function: str) -> tuple[list[Type], list[Type]]:
+        module = self._parse(text)
+        found = find_function(module.operation, function)
+        return functions.parameter_types(found), functions.result_types(found)
 
     def translate(self, text: str) -> tuple[str, str]:
         """LLVM IR for the module's kernels, or else for all of it; and the same again with source lines."""

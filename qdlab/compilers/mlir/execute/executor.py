@@ -49,7 +49,7 @@ class ModuleExecutor:
         try:
             if function is None or not engine.is_installed():
                 raise CannotRun(engine.MISSING if function else entry.why_none(self._first))
-            self.stepper.signature = signature = _signature(self._find_first(), self._module.text, function)
+            self.stepper.signature = signature = signature_of(self._find_first(), self._module.text, function)
             if given is not None:
                 self._sets = [arguments.read(given, variables, function, signature.parameters)]
             elif signature.parameters:
@@ -227,7 +227,7 @@ class ModuleExecutor:
         return {}
 
 
-def _signature(code: Lowered, text: str, function: str) -> Signature:
+def signature_of(code: Lowered, text: str, function: str) -> Signature:
     for shaped in (*code.parameters, *code.results):
         if not numbers.is_exchangeable(shaped):
             raise CannotRun(f"`@{function}` takes or returns a `{shaped.text}`, which NumPy cannot hold")

@@ -93,6 +93,12 @@ def region(t: Translator, op: Operation) -> Results:
     return t.evaluate(op.regions[0])
 
 
+@MEANINGS("loom.spatial_region")
+def spatial_region(t: Translator, op: Operation) -> Results:
+    terminator = t.inline(body_of(op), t.handed_over(op, op.operands))
+    return t.handed_over(terminator, terminator.operands)
+
+
 @MEANINGS("scf.parallel")
 def parallel(t: Translator, op: Operation) -> Results:
     lowers, uppers, steps, initial = segments(op)

@@ -55,12 +55,12 @@ def lower(module: Operation, text: str, request: Request) -> Lowered:
             passmanager.PassManager.parse(f"builtin.module({pipeline})").run(module)
     t = Translator(module, _MEANINGS, request)
     try:
-        return _lower(t, _find(module, request.entry), request.name)
+        return _lower(t, find_function(module, request.entry), request.name)
     except Unsupported as error:
         raise Unsupported(error.args[0], t.line) from None
 
 
-def _find(module: Operation, entry: str) -> Operation:
+def find_function(module: Operation, entry: str) -> Operation:
     inner: list[Operation] = []
     for op in body_of(module).operations:
         name = attribute(op, "sym_name")
@@ -69,7 +69,7 @@ def _find(module: Operation, entry: str) -> Operation:
         inner += [op] * (op.name == "builtin.module")
     for op in inner:
         try:
-            return _find(op, entry)
+            return find_function(op, entry)
         except Unsupported:
             continue
     raise Unsupported(f"a module that has no function `@{entry}`")

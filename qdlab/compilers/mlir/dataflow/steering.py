@@ -1,0 +1,63 @@
+"""Small inputs that steer a graph down other paths. They are drawn from around the constants that it compares with."""
+
+import math
+from collections.abc import Iterator, Sequence
+from typing import Any, Final
+
+import numpy as np
+from numpy.typing import NDArray
+
+from qdlab.compilers.mlir.execute import numbers
+from qdlab.compilers.mlir.execute.arguments import Inputs
+from qdlab.compilers.mlir.types import Type
+from qdlab.dataflow import contract, scalars
+from qdlab.dataflow.model import Graph
+
+_MOST_SETS: Final = 400
+_SIZES: Final = (4, 7, 2, 16)
+
+
+def _landmarks(graph: Graph) -> list[scalars.Scalar]:
+    found: set[scalars.Scalar] = {0}
+    for node in graph.nodes:
+        if node.kind.endswith(".constant") and not contract.malformed(node):
+            shaped = node.results[0].type
+            value = scalars.literal(node.attributes["value"], shaped)
+            found.add(value if isinstance(value, float) else scalars.signed(value, scalars.width(shaped)))
+    return sorted(each for each in found if isinstance(each, int) or math.isfinite(each))
+
+
+def _drawn(rng: np.random.Generator, shaped: Type, size: int, landmarks: Sequence[scalars.Scalar]) -> NDArray[Any]:
+    shape = tuple(size if each is None else each for each in shaped.shape)
+    dtype, lane = numbers.dtype_of(shaped), shaped.element.lanes[0]
+
+    def landmark() -> scalars.Scalar:
+        return landmarks[int(rng.integers(len(landmarks)))]
+
+    def near() -> scalars.Scalar:
+        a, b, small = landmark(), landmark(), int(rng.integers(0, 4))
+        return (a, a, a, a + 1, a - 1, a - b, a + b, a // (b or 1), small, small, int(rng.integers(-40, 41)))[
+            rng.integers(11)
+        ]
+
+    pool = [near() for _ in range(1 if not shape or rng.random() < 0.3 else 6)]
+    if dtype.kind == "f":
+        with np.errstate(over="ignore"):
+            drawn = np.array([max(min(each, 1e300), -1e300) for each in pool], "f8").astype(dtype)
+        return numbers.decode(numbers.encode(rng.choice(drawn, shape), lane), lane, dtype)
+    bits = np.array([int(each) % (1 << 64) if abs(each) < 1e30 else 0 for each in pool], "u8")
+    return numbers.decode(np.asarray(rng.choice(bits, shape)), lane, dtype)
+
+
+def candidates(graph: Graph, types: Sequence[Type], promising: list[Inputs]) -> Iterator[Inputs]:
+    """Seeded. The caller adds to `promising` the sets that went somewhere new, and half of the rest vary those."""
+    rng, landmarks = np.random.default_rng(0), _landmarks(graph)
+    for turn in range(_MOST_SETS if types else 1):
+        if not promising or turn % 2:
+            size = _SIZES[rng.integers(len(_SIZES))]
+            yield [_drawn(rng, shaped, size, landmarks) for shaped in types]
+            continue
+        inputs, at = list(promising[rng.integers(len(promising))]), int(rng.integers(len(types)))
+        size = next((n for n, given in zip(inputs[at].shape, types[at].shape, strict=True) if given is None), 0)
+        inputs[at] = _drawn(rng, types[at], size, landmarks)
+        yield inputs
