@@ -79,6 +79,29 @@ def _is_hollow(statement: ast.stmt) -> bool:
     return isinstance(statement, ast.Expr) and isinstance(statement.value, ast.Constant)
 
 
+def idle_loops(source: str) -> int:
+    """How many `while` loops do nothing about their condition. Trying one that an edit made costs a whole time limit."""
+
+    def changes(node: ast.AST) -> list[ast.AST]:
+        if isinstance(node, ast.Name | ast.Subscript) and isinstance(node.ctx, ast.Store):
+            return [node]
+        return [*node.args] if isinstance(node, ast.Call) and "atomic" in ast.unparse(node.func) else []
+
+    def is_idle(loop: ast.While) -> bool:
+        inside = [node for statement in loop.body for node in ast.walk(statement)]
+        changed = {
+            each.id
+            for node in inside
+            for part in changes(node)
+            for each in ast.walk(part)
+            if isinstance(each, ast.Name)
+        }
+        tested = {node.id for node in ast.walk(loop.test) if isinstance(node, ast.Name)}
+        return changed.isdisjoint(tested) and not any(isinstance(node, ast.Break) for node in inside)
+
+    return sum(isinstance(node, ast.While) and is_idle(node) for node in ast.walk(ast.parse(source)))
+
+
 def unused(source: str) -> list[int]:
     """The lines of assignments, definitions and imports whose names nothing reads."""
     everything = _all(ast.parse(source))

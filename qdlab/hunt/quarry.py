@@ -4,32 +4,35 @@ import os
 import tokenize
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import Any, Final
 
 from qdlab import compilers
 from qdlab.checks import verdict
-from qdlab.compilers.adapter import Program
+from qdlab.compilers.adapter import Executor, Program
 from qdlab.compilers.mlir import source as mlir_source
 from qdlab.compilers.quadrants import standalone
 from qdlab.errors import QdlabError
 from qdlab.observer import Observer
 from qdlab.options import Options
-from qdlab.trace import Trace
+from qdlab.trace import Kernel, Trace
 
 Progress = Callable[[str], None]
 COMPILERS_FAULTS: Final = ("miscompiled", "backend", "imprecise")
 
 
-class _Fetching(Observer):
+class _Watcher(Observer):
     """Of all that a run says, only a download is slow enough to pass on."""
 
     def __init__(self, progress: Progress) -> None:
+        self.failed = False
         self._progress = progress
 
     def progress(self, text: str) -> None:
         if text.startswith("Fetching"):
             self._progress(text)
+
+    def steps(self, trace: Trace) -> None:
+        self.failed = trace.failure is not None
 
 
 @dataclass(frozen=True)
@@ -75,11 +78,15 @@ class Quarry:
             program=replace(program, name=name if self.is_mlir else "<reduced>", source=source, path=None, home=home),
         )
 
-    def run(self, progress: Progress, *, quick: bool = False) -> Trace:
-        """Raises KeyboardInterrupt, and does not report it in the trace."""
-        trace = compilers.explore(
-            self.program, self.options, _Fetching(progress), partial(verdict.judge_kernel, quick=quick)
-        )
+    def run(self, progress: Progress, *, quick: bool = False, must_end: bool = False) -> Trace:
+        """If it `must_end` and does not, it is not checked. Raises KeyboardInterrupt, which is not put in the trace."""
+        watcher = _Watcher(progress)
+
+        def validate(kernel: Kernel, executor: Executor) -> None:
+            if not (must_end and watcher.failed):
+                verdict.judge_kernel(kernel, executor, quick=quick)
+
+        trace = compilers.explore(self.program, self.options, watcher, validate)
         if trace.failure and trace.failure.kind == "interrupt":
             raise KeyboardInterrupt
         verdict.judge_program(trace, checked=True)

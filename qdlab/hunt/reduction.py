@@ -10,7 +10,7 @@ from qdlab.trace import Trace
 from qdlab.views import plain
 
 T = TypeVar("T")
-_SPARE_SECONDS: Final = 5.0
+_SPARE_SECONDS: Final = 1.0
 
 
 @dataclass(repr=False)
@@ -60,7 +60,6 @@ class Shrinker:
         self.keeps_result = False
         """Whether the same array must still come out wrong, since the final program will print it."""
         self._progress, self._goal = progress, self._fault(trace)
-        self._limit = min(quarry.options.timeout, _SPARE_SECONDS + 3 * sum(trace.seconds.values()))
         self._tried: set[tuple[str, str | None]] = set()
 
     @property
@@ -77,8 +76,12 @@ class Shrinker:
 
     def trial(self, quarry: Quarry, *, quick: bool = True) -> Trace | None:
         """Its trace, if it has the same fault and is otherwise well defined."""
+        # An edit can make a loop endless. The limit follows the latest run, which is the most like this one.
+        limit = _SPARE_SECONDS + 2 * max(self.trace.seconds.values()) if quick else quarry.options.timeout
         try:
-            trace = quarry.under(timeout=self._limit).run(self._progress, quick=quick)
+            trace = quarry.under(timeout=min(limit, quarry.options.timeout)).run(
+                self._progress, quick=quick, must_end=not self.trace.failure
+            )
         except QdlabError:
             return None
         sound = all(kernel.verdict not in ("user-error", "undecided") for kernel in trace.kernels)
@@ -135,8 +138,10 @@ def reduce(quarry: Quarry, progress: Progress) -> Reduction:
         return Reduction(None, f"There is nothing to reduce: {why}. {trace.message}", trace, quarry)
     shrinker = Shrinker(quarry, trace, progress)
     try:
-        if said := flaky(trace, quarry.run(progress)):
+        shrinker.trace = quarry.run(progress, quick=True)
+        if said := flaky(trace, shrinker.trace) and flaky(trace, quarry.run(progress)):
             return Reduction(None, f"{said} It cannot be reduced.", trace, quarry, flaky=True)
+        shrinker.trace = shrinker.trace if accusation(shrinker.trace) == accusation(trace) else trace
         language.shrink(shrinker)
         # The trials took short cuts, so the answer is the smallest program that also passes the whole check.
         for best in reversed(shrinker.history):

@@ -30,8 +30,12 @@ def shrink(shrinker: Shrinker) -> None:
 
     def without(lines: Sequence[int]) -> bool:
         smaller = edits.without(shrinker.source, lines) if lines else None
-        kernel = name.partition(".")[0]
-        return smaller is not None and bool(edits.launches(ast.parse(smaller), kernel)) and shrinker.attempt(smaller)
+        if smaller is None or edits.idle_loops(smaller) > edits.idle_loops(shrinker.source):
+            return False
+        tree = ast.parse(smaller)
+        return bool(edits.launches(tree, name) or edits.launches(tree, name.partition(".")[0])) and shrinker.attempt(
+            smaller
+        )
 
     def tidy() -> None:
         smaller = shrinker.source

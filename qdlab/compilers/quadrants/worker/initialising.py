@@ -34,7 +34,11 @@ def install(
                 options[name] = value
         if from_environment := os.environ.pop("QD_ARCH", None):
             options["arch"] = qd._lib.core.arch_from_name(from_environment)
-        options["arch"], note = _choose({"cpu": qd.cpu, "cuda": qd.cuda}.get(request.arch, options.get("arch")))
+        insists = options.get("enable_fallback") is False and request.arch == "auto"
+        if insists and options.get("arch") not in (None, qd.cuda) and not isinstance(options["arch"], list | tuple):
+            note = None  # Quadrants' own refusal stands
+        else:
+            options["arch"], note = _choose({"cpu": qd.cpu, "cuda": qd.cuda}.get(request.arch, options.get("arch")))
         with contextlib.redirect_stdout(io.StringIO()):  # its banner; the trace says where the program ran
             result = original(**options)
         if from_environment:
