@@ -32,6 +32,7 @@ def register(shell: Any) -> None:
     magics = _Magics(shell)
     shell.register_magic_function(magics.qdkernel, "cell", "qdkernel")
     shell.register_magic_function(magics.qdmlir, "cell", "qdmlir")
+    shell.register_magic_function(magics.qdllvm, "cell", "qdllvm")
     shell.display_formatter.mimebundle_formatter.for_type_by_name("qdlab.trace", "Trace", _bundle)
     if sys.platform != "win32":
         for compiler in compilers.BY_SUFFIX.values():
@@ -61,7 +62,7 @@ class _Magics:
         self._notebook: Notebook | None = None
 
     def qdkernel(self, line: str, cell: str) -> None:
-        """Run a Quadrants program, step through what the compiler did to each kernel, and check every pass.
+        """Run a Quadrants or `@gpu.kernel` program, step through what the compiler did, and check every pass.
 
         For the options, run `%%qdkernel --help` over any line of code. The trace is `qdlab.last()`.
         """
@@ -89,6 +90,18 @@ class _Magics:
 
     # IPython would take a pass's `{options}` for Python, so `_options` does the expanding.
     qdmlir._ipython_magic_no_var_expand = True  # pyright: ignore[reportFunctionMemberAccess]
+
+    def qdllvm(self, line: str, cell: str) -> None:
+        """Take an LLVM IR module through real passes, down to PTX, and check every pass by running the IR.
+
+        For the options, run `%%qdllvm --help` over any line of code. The trace is `qdlab.last()`.
+        """
+        if (options := self._options("%%qdllvm", line)) is None:
+            return
+
+        from qdlab.compilers.adapter import Program
+
+        _explore(Program("<cell>", f"; %%qdllvm\n{cell}", suffix=".ll", variables=self._shell.user_ns), options)
 
     def _options(self, magic: str, line: str) -> Options | None:
         """None after `--help`."""

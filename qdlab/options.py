@@ -11,9 +11,12 @@ from typing import Any, NoReturn
 from qdlab.errors import QdlabError
 
 ARCHES = ("auto", "cuda", "cpu")
-_ONLY_FOR = {
-    **dict.fromkeys(("quadrants", "init"), "Quadrants"),
-    **dict.fromkeys(("passes", "mlir_opt", "target", "entry", "args", "out"), "MLIR"),
+FOLD_LEVELS = ("none", "literals", "casts", "all")
+_ONLY_FOR: dict[str, tuple[str, ...]] = {
+    **dict.fromkeys(("quadrants", "init"), ("Quadrants",)),
+    **dict.fromkeys(("mlir_opt", "target"), ("MLIR",)),
+    **dict.fromkeys(("passes", "entry", "args", "out"), ("MLIR", "LLVM")),
+    **dict.fromkeys(("fold_globals", "grid", "block", "ptx"), ("LLVM",)),
 }
 
 
@@ -27,6 +30,10 @@ class Options:
     entry: str | None = None
     args: str | Sequence[object] | Mapping[str, object] | None = None
     out: str | None = None
+    fold_globals: str | None = None
+    grid: int | str | Sequence[int] | None = None
+    block: int | str | Sequence[int] | None = None
+    ptx: str | os.PathLike[str] | None = None
     kernel: str | None = None
     arch: str = "auto"
     no_check: bool = False
@@ -44,6 +51,11 @@ class Options:
         texts: dict[str, object] = {"passes": self.passes, "entry": self.entry, "out": self.out, "kernel": self.kernel}
         if self.target not in (None, "gpu", "dataflow"):
             raise QdlabError(f"--target must be gpu or dataflow, not {self.target!r}.")
+        if self.fold_globals not in (None, *FOLD_LEVELS):
+            raise QdlabError(f"--fold-globals must be none, literals, casts or all, not {self.fold_globals!r}.")
+        self.shape("grid")
+        if math.prod(self.shape("block")) > 1024:
+            raise QdlabError(f"--block must come to at most 1024 threads, not {self.block!r}.")
         for name, text in (texts | {"init": self.init}).items():
             if not isinstance(text, str | None):
                 raise QdlabError(f"--{name} must be a string, not {text!r}.")
@@ -56,10 +68,20 @@ class Options:
         if self.print is not None and self.json:
             raise QdlabError("--print and --json each take all of the output; give one of them.")
 
+    def shape(self, name: str) -> tuple[int, int, int]:
+        """The x, y and z of `grid` or `block`."""
+        given = getattr(self, name)
+        sizes = [size.strip() for size in str(1 if given is None else given).strip("()[],").split(",")]
+        if len(sizes) > 3 or not all(size.isdecimal() and 0 < int(size[:12]) < 1 << 31 for size in sizes):
+            raise QdlabError(f"--{name} must be one to three positive integers, as in 4 or 4,2, not {given!r}.")
+        x, y, z = map(int, [*sizes, "1", "1"][:3])
+        return x, y, z
+
     def require_fit(self, compiler: str) -> None:
         """An option for another compiler is refused, since ignoring it would answer another question."""
-        for name, owner in _ONLY_FOR.items():
-            if owner != compiler and getattr(self, name) is not None:
+        for name, owners in _ONLY_FOR.items():
+            if compiler not in owners and getattr(self, name) is not None:
+                owner = " and ".join(owners)
                 raise QdlabError(f"--{name.replace('_', '-')} is for {owner} programs, and this is {compiler}.")
 
     @classmethod
@@ -86,11 +108,15 @@ class Parser(argparse.ArgumentParser):
         add("--quadrants", metavar="VERSION", help="use that release of the compiler, fetched once into a cache")
         add("--init", metavar="'a=1, b=2'", help="qd.init options that replace the program's own")
         add("--target", metavar="gpu|dataflow", help="MLIR: what the default pipeline lowers to")
-        add("--passes", metavar="'a,b,c'", help="MLIR: this pipeline, in mlir-opt's syntax, in place of the default")
+        add("--passes", metavar="'a,b,c'", help="MLIR, LLVM: this pipeline in place of the default")
         add("--mlir-opt", metavar="PATH", help="MLIR: run the passes with your own mlir-opt-style program")
-        add("--entry", metavar="NAME", help="MLIR: the function to run (default: main, else the only public one)")
-        add("--args", metavar="a,x,y", help="MLIR: its arguments: notebook variables, numbers, lists or .npy files")
-        add("--out", metavar="r,s", help="MLIR: the notebook variables that receive its results")
+        add("--entry", metavar="NAME", help="MLIR, LLVM: the function to run (default: main, else the public one)")
+        add("--args", metavar="a,x,y", help="MLIR, LLVM: its arguments: variables, numbers, lists or .npy files")
+        add("--out", metavar="r,s", help="MLIR, LLVM: the notebook variables that receive its results")
+        add("--fold-globals", metavar="|".join(FOLD_LEVELS), help="LLVM: which host globals reach device code (all)")
+        add("--grid", metavar="X,Y,Z", help="LLVM: the blocks to launch, if the entry is a kernel")
+        add("--block", metavar="X,Y,Z", help="LLVM: the threads in each of them")
+        add("--ptx", metavar="FILE", help="LLVM: check the globals against the PTX that another compiler made")
         add("--kernel", metavar="NAME", help="only this kernel (default: every kernel that the program launches)")
         add("--arch", metavar="auto|cuda|cpu", help="where to run (default: what the program asks for, if present)")
         add("--no-check", action="store_true", help="explore without validating")

@@ -1,7 +1,9 @@
 """The adapters of real compilers. Each is the only code that knows its compiler's flags and quirks."""
 
+import contextlib
 import gc
 import importlib
+import os
 import re
 from typing import TYPE_CHECKING, Final, NamedTuple
 
@@ -30,16 +32,33 @@ class Compiler(NamedTuple):
 BY_SUFFIX: Final = {
     ".py": Compiler("Quadrants", "qdlab.compilers.quadrants.capture", "qdlab.compilers.quadrants.workers"),
     ".mlir": Compiler("MLIR", "qdlab.compilers.mlir.capture", "qdlab.compilers.mlir.engine"),
+    ".ll": Compiler("LLVM", "qdlab.compilers.llvm.capture", "qdlab.compilers.llvm.engine"),
 }
 SUFFIXES: Final = tuple(BY_SUFFIX)
 _STARTS_AS_MLIR: Final = re.compile(
     r'(?:\s|#.*\n)*+(?://|[%!][\w.]+ *=|module\s*(?:[{@]|attributes\b)|"\w+\.[\w.]+"\(|\w+\.[\w.]+ +(?:\w+ +)?[@"{])'
 )
+_STARTS_AS_LLVM: Final = re.compile(
+    r'\s*(?:;|(?:define|declare) .*@|target (?:triple|datalayout)\b|source_filename = ".*"\s+(?:target|define|declare)'
+    r'|@[-\w.$"]+ = |%[-\w.$":]+ = type\b)'
+)
+_GPU_KERNEL: Final = re.compile(r"^[ \t]*@gpu\.kernel\b", re.MULTILINE)
+_QUADRANTS: Final = re.compile(r"^[ \t]*(?:(?:import|from) quadrants\b|@qd\.)", re.MULTILINE)
+
+
+def compiler_for(program: "Program") -> Compiler:
+    """A `@gpu.kernel` program looks like Python, and goes to LLVM through qdlab's own front end."""
+    source = program.source or ""
+    if program.suffix == ".py" and program.source is None and program.path and os.path.isfile(program.path):
+        with contextlib.suppress(OSError), open(program.path, encoding="utf-8", errors="replace") as file:
+            source = file.read()
+    is_ours = program.suffix == ".py" and _GPU_KERNEL.search(source) and not _QUADRANTS.search(source)
+    return BY_SUFFIX[".ll" if is_ours else program.suffix]
 
 
 def explore(program: "Program", options: "Options", observer: "Observer", validate: "Validate | None") -> "Trace":
     """Take a program through the compiler that it is for."""
-    compiler = BY_SUFFIX[program.suffix]
+    compiler = compiler_for(program)
     options.require_fit(compiler.name)
     # Steps are millions of small tuples with no cycles, and collecting among them doubles the time.
     collecting = gc.isenabled()
@@ -53,4 +72,4 @@ def explore(program: "Program", options: "Options", observer: "Observer", valida
 
 def suffix_for(source: str) -> str:
     """Tell the language of source that comes with no file name. None of these beginnings is Python."""
-    return ".mlir" if _STARTS_AS_MLIR.match(source) else ".py"
+    return ".ll" if _STARTS_AS_LLVM.match(source) else ".mlir" if _STARTS_AS_MLIR.match(source) else ".py"

@@ -1,0 +1,69 @@
+"""Run a kernel's threads on the CPU, one at a time and in a chosen order, so that every run can be repeated."""
+
+import ctypes
+import itertools
+import random
+import threading
+from collections.abc import Callable
+from typing import Any, Final
+
+Shape = tuple[int, int, int]
+_THREAD_STACK: Final = 1 << 20
+
+
+def _places(shape: Shape, order: int) -> list[Shape]:
+    places = [(x, y, z) for z, y, x in itertools.product(*map(range, reversed(shape)))]
+    if order > 1:
+        random.Random(order).shuffle(places)
+    return places[::-1] if order == 1 else places
+
+
+class Grid:
+    def __init__(self, symbol: Callable[[str], int], order: int, *, has_barriers: bool) -> None:
+        self._order, self._has_barriers = order, has_barriers
+        self._registers: Any = (ctypes.c_int32 * 12).from_address(symbol("qd.registers"))
+        self._stack = [ctypes.c_int64.from_address(symbol(name)) for name in ("qd.top", "qd.depth")]
+        self._threads = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_int64)(symbol("qd.threads"))
+        self._paused = threading.Semaphore(0)
+        self._turn: threading.Semaphore | None = None
+        self._waiting: list[threading.Semaphore] = []
+
+    def launch(self, thread: int, grid: Shape, block: Shape, new_block: Callable[[], None]) -> None:
+        places = _places(block, self._order)
+        table = (ctypes.c_int32 * (3 * len(places)))(*itertools.chain(*places))
+        for place in _places(grid, self._order):
+            self._registers[3:12] = (*block, *place, *grid)
+            new_block()
+            if self._has_barriers:
+                self._in_turns(thread, ctypes.addressof(table), len(places))
+            else:
+                self._threads(thread, table, len(places))
+
+    def _in_turns(self, thread: int, table: int, count: int) -> None:
+        """Each thread needs a stack of its own to wait on. One that has ended holds no other up, as on a GPU."""
+
+        def run(at: int) -> None:
+            self._turn = threading.Semaphore(0)
+            self._threads(thread, table + 12 * at, 1)
+            self._paused.release()
+
+        host = [each.value for each in self._stack]
+        threading.stack_size(_THREAD_STACK)
+        for at in range(count):
+            threading.Thread(target=run, args=(at,)).start()
+            self._paused.acquire()
+        while self._waiting:
+            self._waiting.pop(0).release()
+            self._paused.acquire()
+        self._turn = None
+        self._stack[0].value, self._stack[1].value = host
+
+    def barrier(self) -> None:
+        if (turn := self._turn) is None:
+            return
+        place, stack = self._registers[:3], [each.value for each in self._stack]
+        self._waiting.append(turn)
+        self._paused.release()
+        turn.acquire()
+        self._turn, self._registers[:3] = turn, place
+        self._stack[0].value, self._stack[1].value = stack
