@@ -64,7 +64,7 @@ def summary(trace: Trace) -> dict[str, Any]:
         ],
         "notes": trace.notes,
         "version": trace.version,
-        "seconds": {name: round(seconds, 3) for name, seconds in trace.seconds.items()},
+        "seconds": {name: round(seconds, 6) for name, seconds in trace.seconds.items()},
     }  # fmt: skip
 
 

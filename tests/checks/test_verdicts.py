@@ -1,7 +1,9 @@
 """What is the user's error, what is nobody's, and what qdlab cannot say. Each program holds several kernels."""
 
 import pytest
-from programs import explore, need_release
+from programs import explore, need_release, program
+
+import qdlab
 
 
 @pytest.fixture(scope="module")
@@ -249,3 +251,20 @@ def test_a_stale_load_is_explained_and_warned_of_even_when_the_inputs_hide_it():
     trace = explore(STALE.replace("GROWTH", "marks[3]"), quadrants="1.3.0")
     assert trace.verdict == "agrees"
     assert [finding.message.endswith(STALE_DEED) for finding in trace.kernel().findings] == [True]
+
+
+def test_the_loop_that_svd_serializes_is_no_race_and_shifts_no_other():
+    trace = qdlab.explore(
+        program("""
+            stretch, sums = qd.Matrix.field(3, 3, qd.f32, ()), qd.field(qd.f32, 4)
+            @qd.kernel
+            def decompose():
+                sums[0] = qd.svd(stretch[None])[1][0, 0]
+                qd.loop_config(serialize=True)
+                for i in range(1, 4):
+                    sums[i] = sums[i - 1] * 2
+            stretch[None] = [[2, 1, 0], [0, 3, 1], [1, 0, 5]]
+            decompose()
+        """)
+    )
+    assert (trace.verdict, trace.kernel().findings) == ("agrees", [])

@@ -16,7 +16,6 @@ class Build:
     serial_loops: list[int] = field(default_factory=list[int])
     never_activated: list[int] = field(default_factory=list[int])
     stops_gradients: bool = False
-    loops: int = 0
     number: int | None = None
     """Its place among the captured kernels, once it is one."""
 
@@ -33,8 +32,8 @@ class Builds:
         wrap(core.ASTBuilder, "strictly_serialize", self._serialize)
         wrap(core.KernelCxx, "no_activate", self._no_activate)
         wrap(core.ASTBuilder, "stop_grad", self._stop_gradient)
-        for loop in ("range_for", "struct_for_on_snode", "struct_for_on_external_tensor", "mesh_for"):
-            wrap(core.ASTBuilder, f"begin_frontend_{loop}", self._loop)
+        for bits in (32, 64):  # `qd.svd` of a 3x3 matrix builds one serialized loop, from C++
+            wrap(core.ASTBuilder, f"sifakis_svd_f{bits}", self._serialize)
 
     def of(self, native_kernel: object) -> Build:
         return self._by_kernel.setdefault(id(native_kernel), Build())
@@ -71,10 +70,12 @@ class Builds:
         self._current.level_marks.append((len(re.findall(r"^ +[^ }]", so_far, re.MULTILINE)), level))
         return original(builder, level)
 
-    def _serialize(self, original: Callable[..., Any], builder: Any) -> Any:
+    def _serialize(self, original: Callable[..., Any], *arguments: Any) -> Any:
+        """It applies to the next loop."""
         if self._in_kernel():
-            self._current.serial_loops.append(self._current.loops)
-        return original(builder)
+            so_far = impl.get_runtime().compiling_callable.to_string()
+            self._current.serial_loops.append(len(re.findall(r"^ +\$\d+ : for ", so_far, re.MULTILINE)))
+        return original(*arguments)
 
     def _no_activate(self, original: Callable[..., Any], kernel: Any, node: Any) -> Any:
         self._current.never_activated.append(node.id)
@@ -82,8 +83,4 @@ class Builds:
 
     def _stop_gradient(self, original: Callable[..., Any], *arguments: Any) -> Any:
         self._current.stops_gradients = True
-        return original(*arguments)
-
-    def _loop(self, original: Callable[..., Any], *arguments: Any) -> Any:
-        self._current.loops += self._in_kernel()
         return original(*arguments)
