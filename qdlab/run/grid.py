@@ -1,9 +1,9 @@
 """Run a kernel's threads on the CPU, one at a time and in a chosen order, so that every run can be repeated."""
 
+import _thread
 import ctypes
 import itertools
 import random
-import threading
 from collections.abc import Callable
 from typing import Any, Final
 
@@ -18,43 +18,57 @@ def _places(shape: Shape, order: int) -> list[Shape]:
     return places[::-1] if order == 1 else places
 
 
+def _held() -> _thread.LockType:
+    """A signal from one thread to another. Those of `threading` cost several more switches."""
+    lock = _thread.allocate_lock()
+    lock.acquire()
+    return lock
+
+
 class Grid:
     def __init__(self, symbol: Callable[[str], int], order: int, *, has_barriers: bool) -> None:
         self._order, self._has_barriers = order, has_barriers
         self._registers: Any = (ctypes.c_int32 * 12).from_address(symbol("qd.registers"))
         self._stack = [ctypes.c_int64.from_address(symbol(name)) for name in ("qd.top", "qd.depth")]
         self._threads = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_int64)(symbol("qd.threads"))
-        self._paused = threading.Semaphore(0)
-        self._turn: threading.Semaphore | None = None
-        self._waiting: list[threading.Semaphore] = []
+        self._times: Any = (ctypes.c_int64 * 4).from_address(symbol("qd.times"))
+        self._paused = _held()
+        self._turn: _thread.LockType | None = None
+        self._waiting: list[_thread.LockType] = []
 
     def launch(self, thread: int, grid: Shape, block: Shape, new_block: Callable[[], None]) -> None:
         places = _places(block, self._order)
         table = (ctypes.c_int32 * (3 * len(places)))(*itertools.chain(*places))
+        self._times[1] = self._times[0] + 1
         for place in _places(grid, self._order):
             self._registers[3:12] = (*block, *place, *grid)
+            self._times[2:] = [self._times[0] + 1] * 2
             new_block()
             if self._has_barriers:
                 self._in_turns(thread, ctypes.addressof(table), len(places))
             else:
                 self._threads(thread, table, len(places))
+        self._times[1] = 0
 
     def _in_turns(self, thread: int, table: int, count: int) -> None:
         """Each thread needs a stack of its own to wait on. One that has ended holds no other up, as on a GPU."""
 
         def run(at: int) -> None:
-            self._turn = threading.Semaphore(0)
+            self._turn = _held()
             self._threads(thread, table + 12 * at, 1)
             self._paused.release()
 
         host = [each.value for each in self._stack]
-        threading.stack_size(_THREAD_STACK)
+        _thread.stack_size(_THREAD_STACK)
         for at in range(count):
-            threading.Thread(target=run, args=(at,)).start()
+            _thread.start_new_thread(run, (at,))
             self._paused.acquire()
         while self._waiting:
-            self._waiting.pop(0).release()
-            self._paused.acquire()
+            waiting, self._waiting, self._times[3] = self._waiting, [], self._times[0] + 1
+            for turn in waiting:
+                self._times[0] += 1
+                turn.release()
+                self._paused.acquire()
         self._turn = None
         self._stack[0].value, self._stack[1].value = host
 

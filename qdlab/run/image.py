@@ -95,6 +95,8 @@ class Request(NamedTuple):
     """The one site whose undefined values are junk. -1 for all."""
     jitter: int = 0
     seed: int = 0
+    watches_races: bool = False
+    """Stop at an update that a GPU could lose. Atomic instructions would look like such updates."""
 
 
 class Snapshot(NamedTuple):

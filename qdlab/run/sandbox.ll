@@ -17,13 +17,18 @@
 @qd.registers = global [12 x i32] zeroinitializer
 @qd.words = global [256 x i64] zeroinitializer
 @qd.python = global ptr null
+@qd.writes = global ptr null
+; The clock advances whenever another thread takes over. Then its values when the launch, the block and the stretch
+; between two barriers began. Host code runs with a launch of 0.
+@qd.times = global [4 x i64] zeroinitializer
 
 declare ptr @calloc(i64, i64)
 declare void @free(ptr)
 declare void @llvm.memset.p0.i64(ptr, i8, i64, i1)
 declare void @llvm.memmove.p0.p0.i64(ptr, ptr, i64, i1)
 
-; Reasons: 0 a service, 1 the site's own, 2 a bad access, 3 out of fuel, 4 too deep, 5 out of memory, 6 a bad free.
+; Reasons: 0 a service, 1 the site's own, 2 a bad access, 3 out of fuel, 4 too deep, 5 out of memory, 6 a bad free,
+; 7 a race.
 define internal i64 @ask(i64 %reason, i64 %site, i64 %pointer, i64 %size) noinline {
   %python = load ptr, ptr @qd.python
   %answer = call i64 %python(i64 %reason, i64 %site, i64 %pointer, i64 %size)
@@ -303,8 +308,58 @@ define internal { ptr, ptr } @find(ptr %pointer, i64 %count, i64 %modes, i64 %si
   ret { ptr, ptr } %both
 }
 
+; A table, by pointer, of when each was last written, and when a thread read that with no barrier between.
+define internal void @watch(ptr %pointer, i1 %writes, i64 %site) alwaysinline {
+  %table = load ptr, ptr @qd.writes
+  %times = load [4 x i64], ptr @qd.times
+  %now = extractvalue [4 x i64] %times, 0
+  %launch = extractvalue [4 x i64] %times, 1
+  %off = icmp eq ptr %table, null
+  %on_host = icmp eq i64 %launch, 0
+  %skip = or i1 %off, %on_host
+  br i1 %skip, label %end, label %look
+look:
+  %address = ptrtoint ptr %pointer to i64
+  %mixed = mul i64 %address, 6364136223846793005
+  %index = lshr i64 %mixed, 44
+  %row = getelementptr [3 x i64], ptr %table, i64 %index
+  %when_field = getelementptr i64, ptr %row, i64 1
+  %seen_field = getelementptr i64, ptr %row, i64 2
+  %held = load i64, ptr %row
+  %same = icmp eq i64 %held, %address
+  %seen = load i64, ptr %seen_field
+  br i1 %writes, label %write, label %read
+write:
+  %by_us = icmp eq i64 %seen, %now
+  %lost = and i1 %same, %by_us
+  call void @stop_if(i1 %lost, i64 7, i64 %site, i64 0, i64 0)
+  store i64 %address, ptr %row
+  store i64 %now, ptr %when_field
+  store i64 0, ptr %seen_field
+  br label %end
+read:
+  %when = load i64, ptr %when_field
+  %block = extractvalue [4 x i64] %times, 2
+  %stretch = extractvalue [4 x i64] %times, 3
+  %this_launch = icmp uge i64 %when, %launch
+  %earlier_block = icmp ult i64 %when, %block
+  %no_barrier = icmp uge i64 %when, %stretch
+  %unordered = or i1 %earlier_block, %no_barrier
+  %other = icmp ne i64 %when, %now
+  %foreign = and i1 %same, %other
+  %concurrent = and i1 %this_launch, %unordered
+  %racy = and i1 %foreign, %concurrent
+  %noted = select i1 %racy, i64 %now, i64 %seen
+  store i64 %noted, ptr %seen_field
+  br label %end
+end:
+  ret void
+}
+
 define ptr @qd.read(ptr %pointer, i64 %count, i64 %site) {
 entry:
+  %is_fresh = alloca i1
+  store i1 false, ptr %is_fresh
   %both = call { ptr, ptr } @find(ptr %pointer, i64 %count, i64 3, i64 %site)
   %real = extractvalue { ptr, ptr } %both, 0
   %marks = extractvalue { ptr, ptr } %both, 1
@@ -324,8 +379,15 @@ spoil:
   %byte = trunc i64 %junk to i8
   %target = getelementptr i8, ptr %real, i64 %at
   store i8 %byte, ptr %target
+  store i1 true, ptr %is_fresh
   br label %test
 end:
+  %fresh = load i1, ptr %is_fresh
+  br i1 %fresh, label %leave, label %shared
+shared:
+  call void @watch(ptr %pointer, i1 false, i64 %site)
+  br label %leave
+leave:
   ret ptr %real
 }
 
@@ -334,6 +396,7 @@ define ptr @qd.write(ptr %pointer, i64 %count, i64 %site) {
   %real = extractvalue { ptr, ptr } %both, 0
   %marks = extractvalue { ptr, ptr } %both, 1
   call void @llvm.memset.p0.i64(ptr %marks, i8 0, i64 %count, i1 false)
+  call void @watch(ptr %pointer, i1 true, i64 %site)
   ret ptr %real
 }
 
@@ -380,6 +443,7 @@ run:
   %at = phi i64 [ 0, %entry ], [ %next, %run ]
   %place = getelementptr [3 x i32], ptr %places, i64 %at
   call void @llvm.memmove.p0.p0.i64(ptr @qd.registers, ptr %place, i64 12, i1 false)
+  call i64 @add_to(ptr @qd.times, i64 1)
   call void %thread()
   %next = add i64 %at, 1
   %done = icmp eq i64 %next, %count

@@ -26,6 +26,7 @@ _LIMITS: Final = {
     4: ("endless", "recurses more than 100,000 calls deep{at}"),
     5: ("unknown", "allocates more than 2 GB, or a million objects,{at}"),
     6: ("undefined", "frees{at} what `malloc` did not give, or frees it twice"),
+    7: ("race", "has a data race{at}: a thread reads and then writes what another thread has written"),
 }
 _STACK: Final = 256 << 20
 _MOST_PRINTED: Final = 4 << 20
@@ -101,6 +102,7 @@ class _Run:
         calloc = ctypes.CDLL(None).calloc
         calloc.restype, calloc.argtypes = ctypes.c_void_p, [ctypes.c_size_t] * 2
         self._objects: Any = (_WORD * 6 * image.MOST_OBJECTS).from_address(calloc(image.MOST_OBJECTS, 48))
+        self._writes = _WORD.from_address(calloc(1 << 20, 24))
         self._noted = ctypes.create_string_buffer(len(made.sites))
         self._words: Any = (_WORD * image.MOST_ARGUMENTS).from_address(symbol("qd.words"))
         self._callback = _FOUR_WORDS(self._answer)
@@ -123,6 +125,7 @@ class _Run:
         settings = {"objects": ctypes.addressof(self._objects), "noted": ctypes.addressof(self._noted)}
         settings |= {"fuel": request.most_work, "junk": _JUNK[request.junk], "only": request.only}
         settings |= {"units": request.jitter, "random": request.seed}
+        settings["writes"] = ctypes.addressof(self._writes) if request.watches_races else 0
         settings["python"] = ctypes.cast(self._callback, ctypes.c_void_p).value or 0
         for name, value in settings.items():
             _WORD.from_address(self._symbol(f"qd.{name}")).value = value
@@ -168,12 +171,12 @@ class _Run:
             if reason == 0:
                 return getattr(self, f"_serve_{site.kind}")(site) or 0
             if reason == 2:
-                self._refuse(site, pointer, size)
+                return self._refuse(site, pointer, size)
         except Exception as error:  # ctypes would swallow it, and the program would run on
             what = f"prints with `{error}`" if isinstance(error, printf.Unprintable) else f"meets {error!r}"
             self._finish(Site(site.line, "unknown", what + "{at}"))
         kind, text = _LIMITS.get(reason, site[1:])
-        self._finish(Site(site.line, kind, text.replace("{work:,}", f"{self._request.most_work:,}")))
+        return self._finish(Site(site.line, kind, text.replace("{work:,}", f"{self._request.most_work:,}")))
 
     def _refuse(self, site: Site, pointer: int, count: int) -> NoReturn:
         number, offset = image.located(pointer)
@@ -251,7 +254,7 @@ class _Run:
         self._grid.barrier()
 
     def _serve_input(self, _: Site) -> int:
-        at = self._words[0]
+        at: int = self._words[0]
         word = self._request.words[at]
         return image.address(self._buffers[word]) if at in self._request.pointers else word
 
@@ -311,5 +314,5 @@ class _Run:
             number = next((found for word in words if (found := image.located(word)[0])), number)
         row = self._objects[number]
         if row[_MODE] and 1 not in ctypes.string_at(row[_DATA] + row[_SIZE], row[_SIZE]):
-            kind = self._image.sites[row[_WRITER]].text
+            kind = self._image.sites[int(row[_WRITER])].text
             self._report.snapshots.append(Snapshot(self._report.launches, kernel, argument, kind, self._read(number)))

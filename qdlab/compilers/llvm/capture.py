@@ -43,7 +43,7 @@ def _foreign_ptx(options: Options) -> Ptx | None:
         raise QdlabError(f"Cannot read {path}: {error.strerror}.") from None
     if not re.search(r"\.entry\s", text):
         raise QdlabError(f"{path.name} is not PTX with a kernel: it has no `.entry`.")
-    return Ptx(path.name, text, is_foreign=True)
+    return Ptx(path.name, re.sub(r'(\.file\s+\d+\s+")/[^"]*/', r"\1", text), is_foreign=True)
 
 
 class _Capture:
@@ -76,6 +76,13 @@ class _Capture:
                 self._judge(kernel, entry, validate)
         except KeyboardInterrupt:
             trace.failure = Failure("interrupt", f"Interrupted while {self._doing}")
+        except QdlabError:
+            raise
+        except Exception as error:  # the user keeps the steps that there are
+            reason = f"{type(error).__name__} ({str(error)[:200]})"
+            trace.failure = Failure("crash", f"qdlab failed with {reason} while {self._doing}, which is a bug in qdlab")
+            if self._steps.steps and not trace.kernels:
+                trace.kernels.append(Kernel("module", "module", self._steps.steps, {}))
         trace.seconds["check"] = time.monotonic() - started - trace.seconds["capture"]
         return trace
 
@@ -169,8 +176,9 @@ class _Capture:
         if not self._steps.steps:
             return
         module = self._steps.modules(0)[0]
-        if not module.defined:
-            self._trace.failure = self._trace.failure or Failure("no-launch", "The module defines no function")
+        if not (module.kernels if self._is_python else module.defined):
+            reason = "The program launches no kernel" if self._is_python else "The module defines no function"
+            self._trace.failure = self._trace.failure or Failure("no-launch", reason)
             return
         for entry in self._entries or ["@module"]:
             is_launcher = entry == harness.MAIN and len(module.kernels) == 1
@@ -184,7 +192,7 @@ class _Capture:
         if entry is None or (self._ptx and self._ptx.is_foreign):
             reason = "choose the function to run with --entry"
             if self._ptx and self._ptx.is_foreign:
-                reason = f"{self._ptx.name} was not executed. The check for globals, which only reads it, convicts none"
+                reason = f"{self._ptx.name} was not executed, and the check for globals proves no fault"
             if validate:
                 kernel.verdict, kernel.message = "undecided", f"qdlab cannot judge it: {reason}."
         else:

@@ -104,6 +104,7 @@ class ModuleExecutor:
         request = Request(*results.packed(self.parameters, self.sets[launch - 1]), variation.most_work or _MOST_WORK)
         request = request._replace(kernel=kernel, grid=self._shape[0], block=self._shape[1], order=variation.order)
         request = request._replace(junk=variation.poison, only=only, jitter=variation.jitter, seed=variation.seed)
+        request = request._replace(watches_races=modules[0] is self._module and not self._has_atomics)
         try:
             self._engine.revive()
             if key not in self._engine.loaded:
@@ -140,7 +141,7 @@ class ModuleExecutor:
         message = text.replace("{at}", at_line(op and op.where, self._main))
         if site.kind == "unknown":
             raise CannotRun(f"the program {message}")
-        kind = site.kind if site.kind in ("assertion", "endless") else "undefined"
+        kind = site.kind if site.kind in ("assertion", "endless", "race") else "undefined"
         return Fault(kind, message, (op.id,) if op else ())
 
     def undefined_sites(self, launch: int) -> list[Site]:

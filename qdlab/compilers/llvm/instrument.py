@@ -137,11 +137,11 @@ class Writer:
         return self._copies.get(value) or self._renamed(value)
 
     def _undef(self, each: Instruction, kind: str) -> str:
-        if not self._strict or each.opcode == "shufflevector" or library.HINT.fullmatch(each.callee):
+        if not self._strict or not 0 < bits(kind) <= 64 or library.HINT.fullmatch(each.callee):
             return "zeroinitializer"
         body, self.out = self.out, self._prologue  # a phi can have nothing before it
         junk = self.emit(f"call i64 @qd.poison(i1 true, i64 {self.site(each.line, 'undefined', UNDEF)})")
-        value = self.from_word(junk, kind) if 0 < bits(kind) <= 64 else "zeroinitializer"
+        value = self.from_word(junk, kind)
         self.out = body
         return value
 
@@ -199,6 +199,11 @@ class Writer:
         self._define(each, text if value == result else f"bitcast {kind} {value} to {kind}")
 
     def _inexact(self, each: Instruction, text: str, is_open: bool) -> None:
+        name = library.math_name(each.callee)
+        is_computed = each.opcode in syntax.BINARY or (name and not name.startswith(library.BITWISE))
+        if is_computed and each.type in syntax.FLOATS:  # the sign of a NaN would depend on who folds it
+            value = Operand(each.type, self.emit(text))
+            text = f"select i1 {self.emit(f'fcmp uno {value}, 0.0')}, {each.type} 0x7FF8000000000000, {value}"
         if self._strict and is_open and each.type in ("float", "double"):
             text = f"call {each.type} @qd.jitter.{each.type}({each.type} {self.emit(text)})"
         self._define(each, text)

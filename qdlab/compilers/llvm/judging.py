@@ -22,7 +22,7 @@ _UNCHECKED_PROMISES: Final = re.compile(
     r"| (?:noalias|nonnull|noundef|returned|readonly|readnone|writeonly|nocapture|willreturn|mustprogress|noreturn"
     r"|speculatable|norecurse|dead_on_unwind|writable|nnan|ninf|\w+cc)(?= )"
     r"| (?:memory|range|captures|nofpclass|dereferenceable\w*)\([^()]*\)|^\s*(?:tail )?call void @llvm\.lifetime.*"
-    r"|(?<=, align )\d+|(?<=i1 )true(?=\))",
+    r"|(?<=, align )\d+",
     re.MULTILINE,
 )
 _MOST_NAMED: Final = 3
@@ -154,11 +154,12 @@ def _is_right_without_promises(executor: ModuleExecutor, engine: Engine, guilty:
     """Run the same passes on the program with the promises taken out that the sandbox does not check."""
 
     def weakened(found: re.Match[str]) -> str:
-        return found[1] or ("1" if found[0].isdecimal() else "false" if found[0] == "true" else "")
+        return found[1] or "1" * found[0].isdecimal()
 
     steps, original = executor.steps, executor.steps.texts[0][0]
     text = re.sub(r"^(attributes #\d+ = \{)", r"\1 nounwind", original, flags=re.MULTILINE)
-    if (weak := _UNCHECKED_PROMISES.sub(weakened, text)) == text:
+    weak = re.sub(r"(@llvm\.(?:abs|ctlz|cttz)\..*, i1 )true", r"\1false", _UNCHECKED_PROMISES.sub(weakened, text))
+    if weak == text:
         return False
     with contextlib.suppress(Refused, Crashed, CannotRun, TimeoutError):
         for step in steps.steps[1 : guilty + 1]:

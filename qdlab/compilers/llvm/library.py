@@ -7,6 +7,8 @@ _MATH: Final = re.compile(
     r"@(?:llvm\.|__nv_)?(a?(?:sin|cos|tan)h?|atan2|cbrt|erfc?|exp2?|expm1|log(?:2|10|1p)?|pow|sqrt|fabs|floor|ceil"
     r"|trunc|round|rint|nearbyint|fma|fmod|fmin|fmax|hypot|copysign|[lt]gamma)(f|\.f32|\.f64)?"
 )
+BITWISE: Final = ("fabs", "copysign")
+"""The math functions that only change a sign, even of a NaN."""
 ALLOCATORS: Final = frozenset({"@malloc", "@calloc", "@realloc"})
 PRINTERS: Final = frozenset({"@printf", "@vprintf", "@puts", "@putchar"})
 COPY: Final = re.compile(r"@(?:llvm\.)?mem(?:cpy|move)(?:\..*)?")

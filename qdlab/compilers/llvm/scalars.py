@@ -73,13 +73,13 @@ _INTEGER: Final[dict[str, Callable[[int, int], int]]] = {
     "add": operator.add,
     "sub": operator.sub,
     "mul": operator.mul,
-    "and": operator.and_,
-    "or": operator.or_,
-    "xor": operator.xor,
-    "shl": operator.lshift,
-    "lshr": operator.rshift,
-    "ashr": operator.rshift,
-    "udiv": operator.floordiv,
+    "and": int.__and__,
+    "or": int.__or__,
+    "xor": int.__xor__,
+    "shl": int.__lshift__,
+    "lshr": int.__rshift__,
+    "ashr": int.__rshift__,
+    "udiv": int.__floordiv__,
     "urem": operator.mod,
     "sdiv": _quotient,
     "srem": lambda a, b: a - b * _quotient(a, b),
@@ -88,7 +88,7 @@ _FLOAT: Final[dict[str, Callable[..., Any]]] = {
     "fadd": operator.add,
     "fsub": operator.sub,
     "fmul": operator.mul,
-    "fdiv": operator.truediv,
+    "fdiv": np.divide,
     "frem": np.fmod,
 }
 _EXTREMES: Final = {"smax": max, "smin": min, "umax": max, "umin": min}
@@ -106,8 +106,13 @@ def _integer(each: Instruction, a: int, b: int) -> int | None:
     return None if wraps else word
 
 
+def _settled(real: Any, kind: str) -> int:
+    """LLVM leaves the sign of a computed NaN open. Its own folder, the sandbox and this all choose the positive one."""
+    return _word(math.nan if math.isnan(real) else real, kind)
+
+
 def _float(each: Instruction, *words: int) -> int:
-    return _word(_FLOAT[each.opcode](*(_real(word, each.type) for word in words)), each.type)
+    return _settled(_FLOAT[each.opcode](*(_real(word, each.type) for word in words)), each.type)
 
 
 def _icmp(each: Instruction, a: int, b: int) -> int:
@@ -148,7 +153,8 @@ def _call(each: Instruction, *words: int) -> int | None:
     """The C library is the one that the host code calls, so the bits are the same."""
     name, kind = library.math_name(each.callee), each.type
     if name and kind in ("float", "double") and all(one.type == kind for one in each.operands):
-        return _word(_c_function(name, len(words), kind)(*(float(_real(word, kind)) for word in words)), kind)
+        real = _c_function(name, len(words), kind)(*(float(_real(word, kind)) for word in words))
+        return _word(real, kind) if name.startswith(library.BITWISE) else _settled(real, kind)
     intrinsic = each.callee.removeprefix("@llvm.").partition(".")[0]
     if intrinsic in _EXTREMES:
         return _EXTREMES[intrinsic](words, key=lambda word: signed(word, bits(kind)) if intrinsic[0] == "s" else word)

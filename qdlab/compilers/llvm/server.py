@@ -39,7 +39,7 @@ class _Compiler:
             triple = re.search(r'^\s*target\s+triple\s*=\s*"([^"]*)"', text, re.MULTILINE)
             layout = self._machine(triple[1] if triple else "").target_data
             text = f'target datalayout = "{layout}" ' + re.sub(r'target\s+datalayout\s*=\s*""', "", text)
-        self._open(text)
+        self._open(text.replace(", inrange i32 ", ", i32 "))  # a hint in the vtables of clang 18 and older
         self._module.verify()
         self._module.name = name
         self._text = str(self._module).replace('source_filename = "<string>"\n', "")

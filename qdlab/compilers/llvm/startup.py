@@ -76,7 +76,7 @@ _Values = dict[str, Known | None]
 class Startup:
     def __init__(self, module: Module, pointers: Pointers, wanted: Iterable[str]) -> None:
         self._module, self._pointers, self._layout, self._wanted = module, pointers, module.layout, set(wanted)
-        self._steps = self._effects = self._depth = 0
+        self._steps = self._observed = self._effects = self._depth = 0
         self._globals: dict[str, Storage] = {}
         self._live: defaultdict[str, list[Storage]] = defaultdict(list)
         self._seen: dict[str, Constant | None] = {}
@@ -104,12 +104,15 @@ class Startup:
                 self._seen[name] = now if self._seen.get(name, now) == now else None
 
     def _constant(self, storage: Storage, offset: int, kind: str) -> Constant | None:
+        self._observed += 1
+        if self._observed > BUDGET:
+            return None
         if scalars.is_scalar(kind) or kind == "ptr":
             value = storage.load(offset, self._layout.stored_size(kind))
             if value is None or value.storage or (kind == "ptr" and value.word):
                 return None
             return Constant("null" if kind == "ptr" else scalars.spelled(kind, value.word), value.rank, not value.word)
-        if bits(kind) or storage.size > 8 * BUDGET or kind.endswith(" x i1>"):
+        if bits(kind) or kind.endswith(" x i1>"):
             return None
         parts: list[tuple[str, Constant]] = []
         for at, member in self._layout.members(kind):

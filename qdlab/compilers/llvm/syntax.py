@@ -108,7 +108,7 @@ def instruction(line: int, printed: str) -> Instruction:
         others = tuple(map(operand, split(_ORDERING.sub("", head[3]))[1:]))
         return made._replace(flags=tuple(flags[:-1]), type=flags[-1], operands=others)
     if opcode in ("call", "invoke"):
-        callee, arguments = next((parts for word in words[start:] if (parts := call_parts(word))[0]), ("", []))
+        callee, arguments = next((parts for word in words[start:] if (parts := call_parts(word))[0]), call_parts(""))
         labels = tuple(_LABEL.findall(rest)) if opcode == "invoke" else ()
         return made._replace(opcode="call", operands=tuple(map(operand, arguments)), callee=callee, labels=labels)
     if opcode in BINARY or opcode in ("icmp", "fcmp"):

@@ -8,7 +8,11 @@ from typing import Final, NamedTuple
 INT, FLOAT, BOOL, NONE = "int", "float", "bool", "None"
 SCALARS: Final = {
     **{f"{sign}{width}": f"i{width}" for sign in "iu" for width in (8, 16, 32)},
-    INT: "i64", "u64": "i64", FLOAT: "double", "float32": "float", BOOL: "i1",
+    INT: "i64",
+    "u64": "i64",
+    FLOAT: "double",
+    "float32": "float",
+    BOOL: "i1",
 }
 SPELLINGS: Final = {name: name for name in SCALARS} | {"i64": INT, "f64": FLOAT, "float64": FLOAT, "f32": "float32"}
 

@@ -102,6 +102,8 @@ class Expressions:
         return numbers.fit(self.code, self.value(node), kind) if kind else self.value(node)
 
     def truth(self, node: ast.expr) -> Value:
+        if isinstance(node, ast.BoolOp):  # its operands may be of unlike types
+            return self._of_boolop(node, 0, self.truth)
         return numbers.cast(self.code, self.value(node), BOOL)
 
     def integer(self, node: ast.expr) -> Value:
@@ -169,11 +171,11 @@ class Expressions:
     def _of_ifexp(self, node: ast.IfExp) -> Value:
         return self._either(self.truth(node.test), lambda: self.value(node.body), lambda: self.value(node.orelse))
 
-    def _of_boolop(self, node: ast.BoolOp, start: int = 0) -> Value:
-        first = self.value(node.values[start])
+    def _of_boolop(self, node: ast.BoolOp, start: int = 0, read: Callable[[ast.expr], Value] | None = None) -> Value:
+        first = (read or self.value)(node.values[start])
         if start == len(node.values) - 1:
             return first
-        branches = [lambda: first, lambda: self._of_boolop(node, start + 1)]
+        branches = [lambda: first, lambda: self._of_boolop(node, start + 1, read)]
         yes, no = branches if isinstance(node.op, ast.Or) else reversed(branches)
         return self._either(numbers.cast(self.code, first, BOOL), yes, no)
 

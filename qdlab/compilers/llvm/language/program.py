@@ -66,9 +66,7 @@ class Unit:
                 value = code.get(FLOAT, f"call double {function}()")
             wide, narrow = self.variable(name, FLOAT, line), self.variable(f"{name}32", "float32", line)
             code.do(f"store {value}, ptr {wide.text}")
-            code.do(
-                f"store {numbers.cast(code, code.get(FLOAT, f'load double, ptr {wide.text}'), 'float32')}, ptr {narrow.text}"
-            )
+            body.store(narrow, numbers.cast(code, body.load(wide), "float32"))
             self.math |= {name: wide, f"{name}32": narrow}
         body.finish([], line)
         return body.symbol
