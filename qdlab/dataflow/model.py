@@ -27,6 +27,9 @@ class Outside(Exception):
 class Value:
     type: str
     name: str = ""
+    """In the text that it was read from."""
+    spelled: str = ""
+    """For a parameter, its name in the user's source."""
     standing: bool = False
     """A memref parameter. Accesses name it without taking a token."""
 

@@ -200,9 +200,7 @@ class Proof:
 
     def _placed(self, value: Value) -> str:
         node = self._maker.get(value)
-        return (
-            f"the `{node.kind}` of line {node.line}" if node else f"parameter {self.graph.parameters.index(value) + 1}"
-        )
+        return f"the `{node.kind}` of line {node.line}" if node else f"`{value.spelled or value.name}`"
 
     def _mismatch(self, node: Node, at: int, wanted: Count, found: Count) -> str:
         role = counts.ROLES[node.kind][at] if node.kind in counts.ROLES else f"operand {at + 1}"

@@ -58,14 +58,22 @@ def rounded(value: float, shaped: str) -> float:
 def _bits(value: Scalar, shaped: str) -> int:
     if shaped not in FLOATS:
         return int(value)
-    return int.from_bytes(struct.pack(f"<{FLOATS[shaped]}", value), "little") >> 16 * (shaped == "bf16")
+    if math.isnan(value):  # converting it would lose or change its payload
+        wide, size, fraction = int.from_bytes(struct.pack(">d", value)), width(shaped), _PRECISION[shaped] - 1
+        payload = (wide & (1 << 52) - 1) >> 52 - fraction or 1 << fraction - 1
+        return wide >> 63 << size - 1 | _bits(math.inf, shaped) | payload
+    return int.from_bytes(struct.pack(f">{FLOATS[shaped]}", value)) >> 16 * (shaped == "bf16")
 
 
 def _from_bits(bits: int, shaped: str) -> Scalar:
     if shaped not in FLOATS:
         return bits
-    form = f"<{FLOATS[shaped]}"
-    return struct.unpack(form, (bits << 16 * (shaped == "bf16")).to_bytes(struct.calcsize(form), "little"))[0]
+    form, fraction = f">{FLOATS[shaped]}", _PRECISION[shaped] - 1
+    value = struct.unpack(form, (bits << 16 * (shaped == "bf16")).to_bytes(struct.calcsize(form)))[0]
+    if math.isnan(value):
+        wide = bits >> width(shaped) - 1 << 63 | 0x7FF << 52 | (bits & (1 << fraction) - 1) << 52 - fraction
+        return struct.unpack(">d", wide.to_bytes(8))[0]
+    return value
 
 
 def literal(attribute: str, shaped: str) -> Scalar:

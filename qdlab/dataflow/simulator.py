@@ -152,14 +152,15 @@ class _Net:
         nets: dict[Region, _Net] = {}
 
         def compute(*tokens: Any) -> tuple[Any, ...]:
-            given = dict(zip(taken, tokens, strict=True))
+            given, lent = dict(zip(taken, tokens, strict=True)), dict[Value, Any]()
 
             def activate(region: Region, arguments: Sequence[Any]) -> list[Any]:
                 if region not in nets:
                     nets[region] = _Net(self._machine, region.nodes[:-1], region.nodes[-1])
                 self._machine.tick(node)
-                nets[region].run(given | dict(zip(region.arguments, arguments, strict=True)))
-                given.update((value, queue.pop()) for value, queue in nets[region].lent.items() if queue)
+                around = given if region in node.regions else given | lent
+                nets[region].run(around | dict(zip(region.arguments, arguments, strict=True)))
+                lent.update((value, queue.pop()) for value, queue in nets[region].lent.items() if queue)
                 return [queue.popleft() for queue in nets[region].ends]
 
             return tuple(nested.MEANINGS[node.kind](node, [given[value] for value in node.operands], activate))

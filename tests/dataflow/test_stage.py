@@ -44,6 +44,7 @@ def test_a_thread_takes_the_pipeline_and_its_rare_branch_is_found(capsys):
     assert "both ways" not in trace.message
     keys = [int(launch.values[1].before.numpy()) for launch in trace.kernel().launches]
     assert 123456 in keys
+    assert [value.name for value in trace.kernel().launches[0].values] == ["out", "key"]
     assert [op.where.line for op in trace.kernel().steps[-1].ops if op.form.kind == "dataflow.store"] == [9]
 
 
@@ -116,6 +117,24 @@ def test_a_wide_parallel_loop_becomes_a_stream():
         args=[np.zeros((40, 30), "i4"), 5],
     )
     assert (trace.verdict, trace.kernel().steps[-1].text.count('"dataflow.stream"')) == ("agrees", 2)
+
+
+def test_a_reduction_may_use_its_lane_and_hold_constants():
+    body = [
+        "%r = scf.parallel (%i) = (%c0) to (%c4) step (%c1) init (%x) -> i32 {",
+        "%v = memref.load %m[%i] : memref<64xi32> scf.reduce(%v : i32) { ^bb0(%a: i32, %b: i32):",
+        "%k = arith.constant 2 : i32 %s = arith.muli %v, %k : i32 %t = arith.addi %a, %s : i32",
+        "scf.reduce.return %t : i32 } } memref.store %r, %m[%c4] : memref<64xi32>",
+    ]
+    trace = lowered(function(*body), args=[array := np.arange(64, dtype="i4"), 100, 0])
+    assert (trace.verdict, trace.kernel().findings, array[4]) == ("agrees", [], 112)
+
+
+@pytest.mark.parametrize(("whole", "real", "bits"), [("i32", "f32", 0x7F800001), ("i16", "f16", 0xFC55)])
+def test_a_nan_keeps_its_bits(whole, real, bits):
+    casts = f"%f = arith.bitcast %a : {whole} to {real} %b = arith.bitcast %f : {real} to {whole}"
+    text = f"func.func @f(%a: {whole}) -> {whole} {{ {casts}\nreturn %b : {whole} }}"
+    assert lowered(text, args=[bits]).verdict == "agrees"
 
 
 def test_lanes_that_race_are_the_programs_fault():

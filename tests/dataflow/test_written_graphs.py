@@ -33,6 +33,10 @@ def loop(name, first, following=None):
     ]
 
 
+def line_of(trace):
+    return (trace.failure.where if trace.failure else trace.kernel().locations[0]).line
+
+
 def rejections(text):
     return {n: (fault.node.kind, fault.node.line) for n, fault in Proof(trials.graph(text, "f")).rejections().items()}
 
@@ -46,13 +50,18 @@ def test_a_graph_in_any_order_of_lines_is_published():
 
 def test_a_swapped_selector_is_rejected_with_its_operation_and_an_input():
     trace = qdlab.explore(program(op("%no, %yes", "demux", "%p", "%x"), op("%y", "mux", "%q", "%no", "%yes")))
-    assert (trace.verdict, trace.failure.where.line) == ("rejected", 7)
+    assert (trace.verdict, line_of(trace)) == ("rejected", 7)
     assert "witness #1" in trace.message
-    assert "`dataflow.mux` needs its false arm" in trace.message
+    assert "`dataflow.mux` at line 7 needs its false arm whenever `%q` is false" in trace.message
     assert "p = True, q = False" in trace.message or "p = False, q = True" in trace.message
     assert "never fires" in trace.message
     (picture,) = [each.drawing for each in drawing.saved(trace) if each.kind == "control"]
     assert ["dataflow.mux" in box.lines[0] for box in picture.boxes if box.mark] == [True]
+
+
+def test_a_rejected_graph_is_not_published_with_validation_off():
+    trace = qdlab.explore(program(op("%y", "gate", "%p", "%x")), no_check=True)
+    assert (trace.verdict, trace.failure.kind) == ("rejected", "compile-error")
 
 
 def test_a_witness_inside_a_loop_is_shown_to_fire_many_times():
@@ -109,7 +118,7 @@ def test_the_derivation_holds_what_the_witness_depends_on_and_no_more():
 def test_a_missing_gate_is_shown_by_the_token_that_it_leaves():
     adding = [op("%held", "invariant", "%more", "%x"), "%sum = arith.addi %y.in, %held : i32"]
     trace = qdlab.explore(program(STREAM, *loop("y", "%x", "%sum"), *adding))
-    assert (trace.verdict, trace.failure.where.line) == ("rejected", 10)
+    assert (trace.verdict, line_of(trace)) == ("rejected", 10)
     assert "leaves a token over in the `arith.addi` at line 10" in trace.message
 
 
@@ -151,5 +160,5 @@ def test_the_simulator_finds_what_no_witness_shows(lines, done, said):
 )
 def test_a_malformed_operation_is_rejected_at_its_line(line, said):
     trace = qdlab.explore(program(line))
-    assert (trace.verdict, trace.failure.where.line) == ("rejected", 6)
+    assert (trace.verdict, line_of(trace)) == ("rejected", 6)
     assert said in trace.message

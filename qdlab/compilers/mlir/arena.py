@@ -64,8 +64,8 @@ class Owner(IntEnum):
 
 JUMP_BUFFER: Final = 1 << 10
 FORK_STACK: Final = 2 << 10
-MOST_FORKS: Final = 128
-TOUCHED_SITES: Final = 4 << 10
+MOST_FORKS: Final = 384
+TOUCHED_SITES: Final = 8 << 10
 """A byte for each site, set when it gave an undefined value."""
 MOST_SITES: Final = 1 << 18
 LANES: Final = TOUCHED_SITES + MOST_SITES

@@ -179,8 +179,11 @@ class _Capture:
             self._publications[kernel.label], kernel.opens_at = published, len(kernel.steps) - 1
             trace.seconds["one_shot"] = trace.seconds.get("one_shot", 0.0) + published.seconds
             if published.fault:
-                module.failure = self._failure(Outside(published.objection, published.fault.node.line), "")
-                kernel.evidence = (kernel.steps[-1].ops[published.fault.node.row - 1].id,)
+                op = kernel.steps[-1].ops[published.fault.node.row - 1]
+                kernel.evidence, kernel.locations = (op.id,), (op.where,) if op.where else ()
+                module.failure = Failure("compile-error", published.objection)
+                if not self._options.no_check:
+                    return  # it is the kernel's verdict, and no reason to stop a notebook
         trace.failure = trace.failure or module.failure
 
     def _generate(self, module: Module, *, expected: bool) -> None:

@@ -62,7 +62,7 @@ def without_locations(text: str) -> str:
 
 
 def parameter_names(text: str, function: str, count: int) -> list[str]:
-    head = re.search(rf'func\s+(?:\w+\s+)*@"?{re.escape(function)}"?\s*\(', text)
+    head = re.search(rf'(?:func|thread)\s+(?:\w+\s+)*@"?{re.escape(function)}"?\s*(?:\(|domain\b)', text)
     declared = _PARAMETER.finditer(text, head.end() if head else len(text))
     names = list(islice((found[1] for found in declared if found[1]), count))
     return names if len(set(names)) == count else [f"arg{at}" for at in range(count)]

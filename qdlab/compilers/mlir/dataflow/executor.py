@@ -53,7 +53,7 @@ class GraphExecutor(ModuleExecutor):
                 kept.append((inputs, run))
                 seen, spent = seen | outcome.choices, spent + outcome.firings
         kept.sort(key=lambda trial: [inputs is trial[0] for inputs in self._sets].index(True))
-        kept += self._search(seen, is_needed=not kept)
+        kept += self._search(seen, is_needed=len(kept) < max(min(len(defined), 3), 1))
         if not defined and kept:
             inputs, run = screened[0]
             fault = self.stepper.fault(self._first, run.stopped, run.details).message if run.stopped else "is undefined"

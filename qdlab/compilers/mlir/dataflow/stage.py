@@ -6,6 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Final
 
+from qdlab.compilers.mlir import source
 from qdlab.compilers.mlir.compiler import Compiler
 from qdlab.compilers.mlir.dataflow import reading
 from qdlab.compilers.mlir.steps import Module
@@ -47,6 +48,7 @@ def readable(text: str, options: Options) -> str:
 class Publication:
     proof: Proof
     seconds: float
+    """Of CPU time, so that other work on the machine does not count."""
     witness: int | None
     """The first that is rejected."""
     fault: Fault | None
@@ -54,7 +56,7 @@ class Publication:
     @property
     def objection(self) -> str:
         assert self.fault
-        said = f"the `{self.fault.node.kind}` {self.fault.reason}"
+        said = f"the `{self.fault.node.kind}` at line {self.fault.node.line} {self.fault.reason}"
         if self.witness is None:
             return f"The graph is not published: {said}"
         is_last = self.witness == len(self.proof.graph.complete.operands)
@@ -75,10 +77,14 @@ def publish(
     doing("proving that the graph is one-shot")
     graph = graph_of(reading.function_of(compiler.engine, steps.steps[-1], name) if steps.steps[before:] else function)
     assert graph
-    started = time.perf_counter()
+    for value, spelled in zip(
+        graph.parameters, source.parameter_names(module.text, name, len(graph.parameters)), strict=True
+    ):
+        value.spelled = f"%{spelled}"
+    started = time.thread_time()
     proof = Proof(graph)
     witness, fault = next(iter(proof.rejections().items()), (None, proof.malformed()))
-    publication = Publication(proof, time.perf_counter() - started, witness, fault)
+    publication = Publication(proof, time.thread_time() - started, witness, fault)
     remarks = {node.row: proof.conclusion(node) for node in graph.nodes}
     numbers = range(1, len(graph.complete.operands) + 1)
     verdicts = (f"#{number} {'rejected' if proof.rejection(number) else 'one-shot'}" for number in numbers)

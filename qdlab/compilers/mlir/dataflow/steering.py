@@ -1,7 +1,7 @@
 """Small inputs that steer a graph down other paths. They are drawn from around the constants that it compares with."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, Final
 
 import numpy as np
@@ -11,15 +11,15 @@ from qdlab.compilers.mlir.execute import numbers
 from qdlab.compilers.mlir.execute.arguments import Inputs
 from qdlab.compilers.mlir.types import Type
 from qdlab.dataflow import contract, scalars
-from qdlab.dataflow.model import Graph
+from qdlab.dataflow.model import Graph, Node
 
 _MOST_SETS: Final = 400
 _SIZES: Final = (4, 7, 2, 16)
 
 
-def _landmarks(graph: Graph) -> list[scalars.Scalar]:
-    found: set[scalars.Scalar] = {0}
-    for node in graph.nodes:
+def _constants(nodes: Iterable[Node]) -> list[scalars.Scalar]:
+    found: set[scalars.Scalar] = set()
+    for node in nodes:
         if node.kind.endswith(".constant") and not contract.malformed(node):
             shaped = node.results[0].type
             value = scalars.literal(node.attributes["value"], shaped)
@@ -27,20 +27,16 @@ def _landmarks(graph: Graph) -> list[scalars.Scalar]:
     return sorted(each for each in found if isinstance(each, int) or math.isfinite(each))
 
 
-def _drawn(rng: np.random.Generator, shaped: Type, size: int, landmarks: Sequence[scalars.Scalar]) -> NDArray[Any]:
+def _near(rng: np.random.Generator, landmarks: Sequence[scalars.Scalar]) -> scalars.Scalar:
+    a, b = (landmarks[int(rng.integers(len(landmarks)))] for _ in range(2))
+    small = int(rng.integers(0, 4))
+    choices = [a, a, a, a + 1, a - 1, a - b, a + b, a // (b or 1), small, small, int(rng.integers(-40, 41))]
+    return choices[int(rng.integers(len(choices)))]
+
+
+def _filled(rng: np.random.Generator, shaped: Type, size: int, pool: Sequence[scalars.Scalar]) -> NDArray[Any]:
     shape = tuple(size if each is None else each for each in shaped.shape)
     dtype, lane = numbers.dtype_of(shaped), shaped.element.lanes[0]
-
-    def landmark() -> scalars.Scalar:
-        return landmarks[int(rng.integers(len(landmarks)))]
-
-    def near() -> scalars.Scalar:
-        a, b, small = landmark(), landmark(), int(rng.integers(0, 4))
-        return (a, a, a, a + 1, a - 1, a - b, a + b, a // (b or 1), small, small, int(rng.integers(-40, 41)))[
-            rng.integers(11)
-        ]
-
-    pool = [near() for _ in range(1 if not shape or rng.random() < 0.3 else 6)]
     if dtype.kind == "f":
         with np.errstate(over="ignore"):
             drawn = np.array([max(min(each, 1e300), -1e300) for each in pool], "f8").astype(dtype)
@@ -49,9 +45,17 @@ def _drawn(rng: np.random.Generator, shaped: Type, size: int, landmarks: Sequenc
     return numbers.decode(np.asarray(rng.choice(bits, shape)), lane, dtype)
 
 
+def _drawn(rng: np.random.Generator, shaped: Type, size: int, landmarks: Sequence[scalars.Scalar]) -> NDArray[Any]:
+    count = 6 if shaped.shape and rng.random() < 0.7 else 1
+    return _filled(rng, shaped, size, [_near(rng, landmarks) for _ in range(count)])
+
+
 def candidates(graph: Graph, types: Sequence[Type], promising: list[Inputs]) -> Iterator[Inputs]:
     """Seeded. The caller adds to `promising` the sets that went somewhere new, and half of the rest vary those."""
-    rng, landmarks = np.random.default_rng(0), _landmarks(graph)
+    rng, landmarks = np.random.default_rng(0), [0, *_constants(graph.nodes)]
+    compared = {value for node in graph.nodes if node.kind.startswith("arith.cmp") for value in node.operands}
+    for constant in _constants(node for node in graph.nodes if not compared.isdisjoint(node.results))[:8]:
+        yield [_filled(rng, shaped, _SIZES[0], [constant]) for shaped in types]
     for turn in range(_MOST_SETS if types else 1):
         if not promising or turn % 2:
             size = _SIZES[rng.integers(len(_SIZES))]

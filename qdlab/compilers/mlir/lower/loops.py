@@ -95,8 +95,7 @@ def region(t: Translator, op: Operation) -> Results:
 
 @MEANINGS("loom.spatial_region")
 def spatial_region(t: Translator, op: Operation) -> Results:
-    terminator = t.inline(body_of(op), t.handed_over(op, op.operands))
-    return t.handed_over(terminator, terminator.operands)
+    return t.evaluate(op.regions[0], t.handed_over(op, op.operands))
 
 
 @MEANINGS("scf.parallel")

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 Results = Sequence[Lanes] | None
 Meaning = Callable[["Translator", Operation], Results]
 _MOST_INSTRUCTIONS: Final = 1_500_000
-_EXITS: Final = frozenset({"return", "yield", "terminator", "atomic_yield"})
+_EXITS: Final = frozenset({"return", "yield", "spatial_yield", "terminator", "atomic_yield"})
 PLAIN, ATOMIC, LENIENT = range(3)
 """The manners of `runtime.read`."""
 
