@@ -1,6 +1,7 @@
 """Seeded properties of the lowering, the simulator and the proof together."""
 
 import functools
+import gc
 import random
 
 import pytest
@@ -9,13 +10,23 @@ from dataflow import nests, trials
 from qdlab.dataflow.one_shot import Proof
 
 
+@pytest.fixture(autouse=True)
+def _no_collection():
+    """As in `qdlab.explore`: collecting among so many small objects is slow."""
+    gc.disable()
+    yield
+    gc.enable()
+
+
 @functools.cache
 def published(seed):
     return trials.graph(nests.nest(seed), "nest")
 
 
 def test_300_nests_are_accepted_and_simulate_equal_to_the_source():
-    assert {seed: said for seed in range(300) if (said := trials.disagreement(nests.nest(seed), seed))} == {}
+    for seed in range(300):
+        opposite = seed % 2, 3 - seed % 2  # two sets of inputs, between which both shared predicates flip
+        assert trials.disagreement(nests.nest(seed), seed, opposite) is None, seed
 
 
 @pytest.mark.parametrize("breakage", nests.BREAKAGES, ids=lambda each: each.__name__)

@@ -63,7 +63,7 @@ def tokens_for_nest(inputs):
     return [*buffers, *(int(each) % (1 << 32) for each in inputs[2:])]
 
 
-def disagreement(text, seed):
+def disagreement(text, seed, turns=range(4)):
     """What, if anything, is wrong with a nest's graph. The source is run as compiled code, by other means."""
     with _parsed(text) as (process, step), contextlib.closing(Stepper(process, step, text, "nest", "")) as stepper:
         lowered = _lowered(process, step, "nest")
@@ -72,7 +72,7 @@ def disagreement(text, seed):
         if any(node.kind.startswith("scf.") or node.regions for node in lowered.nodes):
             return "scf is left"
         stepper.signature = signature_of(stepper.lowered(step), text, "nest")
-        for turn, inputs in enumerate(inputs_for_nest(seed)):
+        for turn, inputs in (each for each in enumerate(inputs_for_nest(seed)) if each[0] in turns):
             source, order = stepper.run(step, inputs, Variation()), turn if turn < 3 else seed + turn
             tokens = tokens_for_nest(inputs)
             outcome = simulate(lowered, tokens, order, 1_000_000)
