@@ -36,14 +36,14 @@ class Grid:
         self._turn: _thread.LockType | None = None
         self._waiting: list[_thread.LockType] = []
 
-    def launch(self, thread: int, grid: Shape, block: Shape, new_block: Callable[[], None]) -> None:
+    def launch(self, thread: int, grid: Shape, block: Shape, new_block: Callable[[int], None]) -> None:
         places = _places(block, self._order)
         table = (ctypes.c_int32 * (3 * len(places)))(*itertools.chain(*places))
         self._times[1] = self._times[0] + 1
         for place in _places(grid, self._order):
             self._registers[3:12] = (*block, *place, *grid)
             self._times[2:] = [self._times[0] + 1] * 2
-            new_block()
+            new_block(self._times[2])
             if self._has_barriers:
                 self._in_turns(thread, ctypes.addressof(table), len(places))
             else:

@@ -1,7 +1,8 @@
 ; The native half of sandbox.py: checked memory, a count of work, and the threads of one block.
 
-; An object is six words: data, size, mode (0 dead, 1 variable, 2 constant, 3 heap), the one below it on the stack,
-; the last site to write it and the last to read it. After the data comes a mark for each byte: 1 until it is written.
+; An object is seven words: data, size, mode (0 dead, 1 variable, 2 constant, 3 heap), the one below it on the stack,
+; the last site to write it, the last to read it, and the clock when it was made. After the data comes a mark for each
+; byte, which is 1 until that is written.
 
 @qd.objects = global ptr null
 @qd.newest = global i64 0
@@ -53,7 +54,7 @@ define internal i64 @add_to(ptr %counter, i64 %amount) alwaysinline {
 
 define internal ptr @field(i64 %number, i64 %index) alwaysinline {
   %table = load ptr, ptr @qd.objects
-  %field = getelementptr [6 x i64], ptr %table, i64 %number, i64 %index
+  %field = getelementptr [7 x i64], ptr %table, i64 %number, i64 %index
   ret ptr %field
 }
 
@@ -188,6 +189,8 @@ found:
   call void @set(i64 %number, i64 1, i64 %size)
   call void @set(i64 %number, i64 2, i64 %mode)
   call void @set(i64 %number, i64 4, i64 %site)
+  %now = load i64, ptr @qd.times
+  call void @set(i64 %number, i64 6, i64 %now)
   ret i64 %number
 }
 
@@ -341,7 +344,10 @@ read:
   %when = load i64, ptr %when_field
   %block = extractvalue [4 x i64] %times, 2
   %stretch = extractvalue [4 x i64] %times, 3
-  %this_launch = icmp uge i64 %when, %launch
+  %number = call i64 @number_of(i64 %address)
+  %born = call i64 @get(i64 %number, i64 6)
+  %since = call i64 @llvm.umax.i64(i64 %born, i64 %launch)
+  %this_launch = icmp uge i64 %when, %since
   %earlier_block = icmp ult i64 %when, %block
   %no_barrier = icmp uge i64 %when, %stretch
   %unordered = or i1 %earlier_block, %no_barrier

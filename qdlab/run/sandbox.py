@@ -19,7 +19,7 @@ from qdlab.run.image import Image, Report, Request, Site, Snapshot
 
 _WORD: Final = ctypes.c_uint64
 _FOUR_WORDS: Final = ctypes.CFUNCTYPE(_WORD, _WORD, _WORD, _WORD, _WORD)
-_DATA, _SIZE, _MODE, _, _WRITER, _READER = range(6)
+_DATA, _SIZE, _MODE, _, _WRITER, _READER, _BORN = range(7)
 _JUNK: Final = (0, (1 << 64) - 1, 0x5555555555555555)
 _LIMITS: Final = {
     3: ("endless", "is still running{at} after {work:,} loop iterations and calls"),
@@ -101,7 +101,7 @@ class _Run:
         self._printed_size = 0
         calloc = ctypes.CDLL(None).calloc
         calloc.restype, calloc.argtypes = ctypes.c_void_p, [ctypes.c_size_t] * 2
-        self._objects: Any = (_WORD * 6 * image.MOST_OBJECTS).from_address(calloc(image.MOST_OBJECTS, 48))
+        self._objects: Any = (_WORD * 7 * image.MOST_OBJECTS).from_address(calloc(image.MOST_OBJECTS, 56))
         self._writes = _WORD.from_address(calloc(1 << 20, 24))
         self._noted = ctypes.create_string_buffer(len(made.sites))
         self._words: Any = (_WORD * image.MOST_ARGUMENTS).from_address(symbol("qd.words"))
@@ -300,10 +300,11 @@ class _Run:
             if values[0] != values[1] and self._objects[device][_READER]:
                 self._report.stale.setdefault(variable.name, values)
 
-    def _new_block(self) -> None:
+    def _new_block(self, now: int) -> None:
         for number in self._shared:
             data, size = self._objects[number][:2]
             ctypes.memset(data + size, 1, size)
+            self._objects[number][_BORN] = now
 
     def _snapshot(self, kernel: str, argument: int, pointer: int) -> None:
         """A small object that holds a pointer is taken for the header of a list, and that pointer is followed."""

@@ -219,7 +219,7 @@ class _Capture:
             kernel.verdict, kernel.message = "undecided", f"{self._trace.failure.message}."
 
     def _record(self, kernel: Kernel, executor: ModuleExecutor) -> dict[str, tuple[bytes, bytes]] | None:
-        """The last executable step stands for the real run. Gives the stale globals that it read, if it could be run."""
+        """The last executable step stands for the real run. Gives the stale globals that it read, if it ran."""
         trace, module, options = self._trace, self._steps.modules(0)[0], self._options
         last, launches = executor.subject.steps[-2 if self._steps.invalid else -1], executor.subject.launches
         if not launches:

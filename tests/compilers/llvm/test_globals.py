@@ -61,6 +61,16 @@ store i32 %theirs, ptr addrspace(1) %cell\nret void\n}"""
     assert qdlab.explore(racy, args=[rows], grid="1,3", block=2, passes="").verdict == "user-error"
 
 
+def test_each_block_has_shared_memory_of_its_own():
+    text = """@count = addrspace(3) global i32 undef\n@one = constant i32 1
+define ptx_kernel void @k(ptr %out) {
+call void @llvm.memcpy.p3.p0.i64(ptr addrspace(3) @count, ptr @one, i64 4, i1 false)
+%old = load i32, ptr addrspace(3) @count\n%new = add i32 %old, 1\nstore i32 %new, ptr addrspace(3) @count
+store i32 %new, ptr %out\nret void\n}"""
+    trace = qdlab.explore(text, args=[[0]], grid=3, passes="")
+    assert (trace.verdict, trace.stdout) == ("agrees", "out = [2]\n")
+
+
 def test_a_module_that_cannot_run_is_still_checked():
     text = SCALED.replace("entry:", "entry:\n  call void @runtime()") + "declare void @runtime()"
     trace = qdlab.explore(text, fold_globals="none", passes="")
