@@ -59,7 +59,8 @@ def run(command: str, words: list[str], argv: tuple[str, ...]) -> int:
     }
     program = api.program_in(parsed.file, argv)
     if command == "compare":
-        result = tools.compare(program, **given | _pairs(words))
+        given |= _pairs(words)
+        result = tools.compare(program, **given)
         found = True
     elif command == "bisect":
         result = tools.bisect(program, **given)

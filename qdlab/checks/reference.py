@@ -89,7 +89,7 @@ class Reference:
         return self._steps[step.number]
 
     def notable(self, differences: list[Difference]) -> list[Difference]:
-        """Rearranged arithmetic rounds where the original was exact. That is no news until it passes the inputs' own."""
+        """Rearranged arithmetic rounds where the original was exact. That counts only past the inputs' rounding."""
         return compare.visible(differences, self._inputs, share=0)
 
     def of_real(self, values: Values) -> Deviation:

@@ -79,6 +79,8 @@ class _Search:
     def find(self) -> str:
         result = self.result
         first = self.run(self._quarry.options.quadrants)
+        if first.compiler != "quadrants":
+            raise QdlabError("bisect goes over Quadrants' releases, so it takes a Quadrants program.")
         self.note(start := first.version, first)
         if first.verdict == "user-error":
             return f"There is nothing to bisect, because the fault is the program's own. {first.message}"
@@ -109,8 +111,6 @@ class _Search:
 
 
 def bisect(quarry: Quarry, progress: Progress) -> Bisection:
-    if quarry.program.suffix != ".py":
-        raise QdlabError("bisect goes over Quadrants' releases, so it takes a Quadrants program.")
     search = _Search(quarry, progress)
     try:
         search.result.message = search.find()

@@ -80,7 +80,7 @@ def _is_hollow(statement: ast.stmt) -> bool:
 
 
 def idle_loops(source: str) -> int:
-    """How many `while` loops do nothing about their condition. Trying one that an edit made costs a whole time limit."""
+    """How many `while` loops do nothing about their condition. Trying a new one would cost a whole time limit."""
 
     def changes(node: ast.AST) -> list[ast.AST]:
         if isinstance(node, ast.Name | ast.Subscript) and isinstance(node.ctx, ast.Store):
@@ -206,11 +206,13 @@ def fewer_parameters(source: str) -> Iterator[str]:
 def smaller_sizes(source: str) -> Iterator[str]:
     """All the places of one whole number get a smaller one together, as a size and its loop's bound must."""
     tree = ast.parse(source)
-    numbers = {node.value for node in ast.walk(tree) if isinstance(node, ast.Constant) and type(node.value) is int}
+    numbers: set[int] = {
+        node.value for node in ast.walk(tree) if isinstance(node, ast.Constant) and type(node.value) is int
+    }
     for number in sorted((number for number in numbers if number >= _SMALLEST_SIZE), reverse=True):
         for smaller in dict.fromkeys((1, 2, *([number // 4] if number > 16 else []))):
             changed = copy.deepcopy(tree)
             for node in ast.walk(changed):
-                if isinstance(node, ast.Constant) and type(node.value) is int and node.value == number:
+                if isinstance(node, ast.Constant) and repr(node.value) == repr(number):
                     node.value = smaller
             yield ast.unparse(changed) + "\n"

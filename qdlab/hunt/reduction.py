@@ -130,13 +130,14 @@ def reduce(quarry: Quarry, progress: Progress) -> Reduction:
     from qdlab.hunt import shrink_mlir, shrink_python
 
     language = shrink_mlir if quarry.is_mlir else shrink_python
-    lines = count_lines(quarry.source)
     progress("Running the program as it is")
     trace = quarry.run(progress)
+    if trace.compiler not in ("quadrants", "mlir"):
+        raise QdlabError("reduce takes a Quadrants program or an MLIR module.")
     if trace.verdict not in COMPILERS_FAULTS:
         why = "every step agrees" if trace.verdict == "agrees" else f"the verdict is {trace.verdict}"
         return Reduction(None, f"There is nothing to reduce: {why}. {trace.message}", trace, quarry)
-    shrinker = Shrinker(quarry, trace, progress)
+    shrinker, lines = Shrinker(quarry, trace, progress), count_lines(quarry.source)
     try:
         shrinker.trace = quarry.run(progress, quick=True)
         if said := flaky(trace, shrinker.trace) and flaky(trace, quarry.run(progress)):

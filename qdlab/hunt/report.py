@@ -87,7 +87,7 @@ def _markdown(reduced: Reduction, releases: Bisection | None, file: str) -> str:
         ]
     parts += [
         "## Attached",
-        f"`{file}` is the program. `trace.html` steps through every pass in a browser, and `trace.qdtrace` opens in qdlab.",
+        f"`{file}` is the program. `trace.html` steps through every pass, and so does `trace.qdtrace` in qdlab.",
     ]
     return "\n\n".join(parts) + "\n"
 

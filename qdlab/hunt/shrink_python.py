@@ -175,7 +175,8 @@ def _looks_like(printed: str, value: str) -> bool:
 def finished(shrinker: Shrinker, quarry: Quarry) -> Iterator[str]:
     trace = shrinker.trace
     culprit = f", by the pass {trace.guilty.name}" if trace.guilty else ""
-    heading = f"# Quadrants {trace.version}: {_kernel(trace).name} is {trace.verdict.replace('backend', 'miscompiled after the IR passes')}{culprit}.\n"
+    fault = trace.verdict.replace("backend", "miscompiled after the IR passes")
+    heading = f"# Quadrants {trace.version}: {_kernel(trace).name} is {fault}{culprit}.\n"
     if shrinker.keeps_result and (shown := _showing(shrinker, quarry)):
         yield heading + shown
     elif not shrinker.keeps_result or quarry is shrinker.history[0]:

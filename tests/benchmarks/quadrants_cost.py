@@ -95,9 +95,8 @@ def program_cost(name, folder, repeats):
         base, ours = map(statistics.median, zip(*pairs, strict=True))
         size = (folder / "saved.qdtrace").stat().st_size
         what = "steps only" if options else "with verdict"
-        print(
-            f"{name}, {what}: {ours / base:.2f}x ({ours:.2f} s / {base:.2f} s), {peak[0] / 1e6:.0f} MB, saved {size / 1e3:.0f} kB"
-        )
+        sizes = f"{peak[0] / 1e6:.0f} MB, saved {size / 1e3:.0f} kB"
+        print(f"{name}, {what}: {ours / base:.2f}x ({ours:.2f} s / {base:.2f} s), {sizes}")
 
 
 def main():

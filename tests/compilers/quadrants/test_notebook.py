@@ -100,3 +100,24 @@ def test_errors_name_the_line_in_the_margin_and_the_next_cell_works(cell):
 def test_a_name_that_cannot_travel_is_explained(cell):
     cell("import threading; lock = threading.Lock()")
     assert "`lock` could not be passed to the cell" in cell("%%qdkernel\nlock.acquire()", fails=True)
+
+
+def test_the_tools_rerun_a_cell_on_what_it_was_given_and_write_nothing_back(cell):
+    cell("""
+        qd.init(qd.cpu)
+        tally, weights, BIG = np.float32([3]), qd.Vector.field(2, qd.f32, 1), 1e8
+        weights[0] = [1, 2]
+        @qd.func
+        def absorbed(v):
+            return (v + BIG) - BIG
+    """)
+    cell("""
+        %%qdkernel
+        @qd.kernel
+        def add(a: qd.types.ndarray()):
+            a[0] = absorbed(a[0]) + weights[0][1]
+        add(tally)
+        print(tally)
+    """)
+    said = cell("print(qdlab.compare(init=(None, 'fast_math=False')).table.rows[2][1:3], tally)")
+    assert said == "('[5.]\\n', '[2.]\\n') [5.]\n"

@@ -106,7 +106,7 @@ class _Run:
             namespace["__file__"] = request.path
             with open(request.path, "rb") as file:
                 source = file.read()
-        tree = ast.parse(source, request.path or request.name)
+        tree: Any = compile(source, request.path or request.name, "exec", ast.PyCF_ONLY_AST, dont_inherit=True)
         code = compile(tree, request.path or request.name, "exec", dont_inherit=True)
         if self._unpacking:
             self._unpacking.set_out(with_runtime=False)
