@@ -1,6 +1,6 @@
 """Step a kernel through a real compiler, and name the pass that broke it.
 
-    %load_ext qdlab                      the magics, `%%qdkernel` and `%%qdmlir`
+    %load_ext qdlab                      the magics: `%%qdkernel`, `%%qdmlir` and `%%qdllvm`
     trace = qdlab.explore("kernel.py")   the same from Python
     qdlab.last(), qdlab.results(trace), qdlab.widget(trace)
     qdlab.load(path), qdlab.save(trace, path), qdlab.html(trace, path)

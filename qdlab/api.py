@@ -37,7 +37,7 @@ _latest: Latest | None = None
 
 
 def explore(source_or_path: PathLike, *, argv: Sequence[str] = (), **options: Any) -> Trace:
-    """Run a Quadrants program or an MLIR module through its compiler, and check every kernel.
+    """Run a Quadrants program, or an MLIR or LLVM module, through its compiler, and check every kernel.
 
     A string of one line that names a file is a path, and any other string is source. `argv` are the program's own
     arguments. The options are the command line's, with `_` for `-`: `quadrants="1.3.0"`, `no_check=True`.
