@@ -210,7 +210,7 @@ def smaller_sizes(source: str) -> Iterator[str]:
         node.value for node in ast.walk(tree) if isinstance(node, ast.Constant) and type(node.value) is int
     }
     for number in sorted((number for number in numbers if number >= _SMALLEST_SIZE), reverse=True):
-        for smaller in dict.fromkeys((1, 2, *([number // 4] if number > 16 else []))):
+        for smaller in (1, 2, number // 4) if number > 16 else (1, 2):
             changed = copy.deepcopy(tree)
             for node in ast.walk(changed):
                 if isinstance(node, ast.Constant) and repr(node.value) == repr(number):
