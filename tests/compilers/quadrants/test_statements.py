@@ -218,4 +218,17 @@ def test_other_pipelines(init):
 
 @pytest.mark.parametrize("seeds", [range(4), range(4, 8)], ids=str)
 def test_random_kernels(seeds):
-    assert_every_step_agrees(explore(random_kernels.program_body(seeds)), [f"random_{seed}" for seed in seeds])
+    """Some meet real bugs. Then the real run gives what the last step does, and a workaround what the first does."""
+    trace = explore(random_kernels.program_body(seeds))
+    assert (trace.failure, len(trace.kernels)) == (None, len(seeds))
+    for kernel in trace.kernels:
+        checks = [step.check for step in kernel.steps if step.language == "quadrants"][1:]
+        if kernel.verdict == "agrees":
+            assert (set(checks), kernel.findings) == ({"same"}, [])
+            assert "the real run give" in kernel.message
+        else:
+            assert (kernel.verdict, set(checks)) == ("miscompiled", {"same", "differs"}), kernel.message
+            assert kernel.workaround
+            real = next(value.after for value in kernel.launches[0].values if value.name == kernel.mismatch.name)
+            assert real.blob.data == kernel.mismatch.actual_array.blob.data
+    assert sum(kernel.verdict == "agrees" for kernel in trace.kernels) > len(seeds) // 2
