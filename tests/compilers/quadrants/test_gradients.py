@@ -81,3 +81,21 @@ def test_kinks_broken_rules_and_stopped_gradients_blame_no_pass():
     assert "kink at line 8" in trace.kernel("kinked.grad").message
     assert "overwrites an element that it has already used" in trace.kernel("in_place.grad").message
     assert "`qd.stop_grad`" in trace.kernel("stopped.grad").message
+
+
+def test_the_checks_that_a_validating_tape_adds_are_no_miscompilation():
+    trace = explore(
+        """
+        x, loss = qd.field(qd.f32, 3, needs_grad=True), qd.field(qd.f32, (), needs_grad=True)
+        @qd.kernel
+        def energy():
+            for i in x:
+                loss[None] += x[i] * x[i]
+        x.fill(2)
+        with qd.ad.Tape(loss, validation=True):
+            energy()
+        """,
+        "debug=True",
+    )
+    assert any("differentiation_validation_check" in step.name for step in trace.kernel().steps)
+    assert [kernel.verdict for kernel in trace.kernels] == ["agrees", "agrees"]
