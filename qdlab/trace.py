@@ -94,6 +94,11 @@ class Mismatch(Struct):
     expected_array: Array | None = None
     actual_array: Array | None = None
 
+    @property
+    def subscript(self) -> str:
+        """The index as it follows the name: `[3, 1]`, or nothing for a scalar."""
+        return f"[{', '.join(map(str, self.index))}]" if self.index else ""
+
 
 class Changes(Struct, frozen=True):
     """The size of a step's diff, in operations."""

@@ -40,7 +40,9 @@ class Reference:
         self._executor, self._first = executor, first
         self._rule = Rule(executor.subject.fast_math, zero_sign_counts=not self.outcome.zero_sign_is_open)
         self._bounded = Variation(most_work=_WORK_FACTOR * self.outcome.work + _SPARE_WORK)
-        self._noise = Noise(self.outcome.values, self._probes())
+        # Reordering shows the noise of a reduction, but would scramble draws, appends and races.
+        reorders = not (self.outcome.unrepeatable or self.outcome.overlap)
+        self._noise = Noise(self.outcome.values, self._probes(reorders=reorders))
         self._inputs = cache(lambda: executor.inputs(launch))
         self._steps: dict[int, Deviation] = {first.number: Deviation()}
         self.poison_shows: Final = not self.outcome.fault and self._poison_shows(first, self.outcome)
@@ -49,11 +51,10 @@ class Reference:
     def _vary(self, step: Step, **changes: int) -> Outcome:
         return self._executor.run(step, self.launch, replace(self._bounded, **changes))
 
-    def _probes(self) -> Iterator[Values]:
-        # Reordering shows the noise of a reduction, but would scramble draws, appends and races.
-        reorders = not (self.outcome.unrepeatable or self.outcome.overlap)
+    def _probes(self, *, reorders: bool = False, own_streams: bool = False) -> Iterator[Values]:
         for seed in range(_PROBES):
-            probe = self._vary(self._first, jitter=_JITTERS[seed % 3], seed=seed + 1, order=reorders * (seed % 4))
+            jitter, order = _JITTERS[seed % 3], reorders * (seed % 4)
+            probe = self._vary(self._first, jitter=jitter, seed=seed + 1, order=order, own_streams=own_streams)
             if not probe.fault:
                 yield probe.values
 
@@ -66,11 +67,7 @@ class Reference:
     def order_matters(self) -> bool:
         """Whether running parallel iterations in another order changes the results by more than rounding."""
         plain = self._vary(self._first, own_streams=True)
-        rounding = (
-            self._vary(self._first, own_streams=True, jitter=_JITTERS[seed % 3], seed=seed + 1)
-            for seed in range(_PROBES)
-        )
-        noise = Noise(plain.values, (probe.values for probe in rounding if not probe.fault))
+        noise = Noise(plain.values, self._probes(own_streams=True))
         kept = self._inputs().keys() | {name for name in plain.values if not name.startswith("printed")}
         for other in (self._vary(self._first, own_streams=True, order=order) for order in _ORDERS):
             results = {name: value for name, value in other.values.items() if name in kept}

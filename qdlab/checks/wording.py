@@ -1,10 +1,9 @@
 """The phrases that verdicts are made of."""
 
 from collections.abc import Sequence
-from typing import Any, Final
+from typing import Final
 
 import numpy as np
-from numpy.typing import NDArray
 
 from qdlab.checks.compare import Difference
 from qdlab.checks.static import StaleLoad
@@ -18,14 +17,10 @@ def culprit(step: Step) -> str:
     return f"`{step.name}` ({step.place})"
 
 
-def _number(value: NDArray[Any], index: tuple[int, ...]) -> str:
-    return str(value[index])
-
-
 def mismatch(difference: Difference, launch: int) -> Mismatch:
     expected, actual, index = difference.expected, difference.actual, difference.index
     texts = (
-        [_number(each, index) for each in (expected, actual)]
+        [str(each[index]) for each in (expected, actual)]
         if difference.is_elementwise
         else [f"{each.size} values" for each in (expected, actual)]
     )
@@ -38,7 +33,7 @@ def mismatch(difference: Difference, launch: int) -> Mismatch:
 
 def contrast(found: Mismatch, first: str, second: str) -> str:
     """As in `out[3]: 1 before, 0 after`."""
-    element = found.name + (f"[{', '.join(map(str, found.index))}]" if found.index else "")
+    element = found.name + found.subscript
     launch = f" in launch {found.launch}" if found.launch > 1 else ""
     return f"{element}{launch}: {found.expected} {first}, {found.actual} {second}."
 

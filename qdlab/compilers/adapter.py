@@ -135,7 +135,7 @@ class Subject:
 
 
 class Executor(Protocol):
-    """Runs the steps of one kernel on its recorded launches."""
+    """Runs the steps of one kernel on its recorded launches. The defaults suit a compiler with no real run."""
 
     subject: Subject
 
@@ -145,15 +145,15 @@ class Executor(Protocol):
 
     def real(self, launch: int) -> Values | None:
         """What the real run gave, or None if it never ended."""
-        ...
+        return None
 
     def remedies(self, step: Step) -> Sequence[str]:
         """Options that might avoid a fault in this step, the narrowest first."""
-        ...
+        return ()
 
     def replay(self, launch: int, option: str) -> Values | None:
         """Compile for real with one option changed, and launch on the same inputs. None if that is not possible."""
-        ...
+        return None
 
     def explain(self, step: Step, launch: int, fault: Fault) -> Fault:
         """The same fault with the details that cost a second run, such as the index and the shape."""
@@ -161,7 +161,7 @@ class Executor(Protocol):
 
     def levels(self, step: Step) -> Mapping[int, int]:
         """The innermost host loop around each operation that is in one."""
-        ...
+        return {}
 
 
 Validate = Callable[[Kernel, Executor], None]

@@ -68,13 +68,12 @@ class _Search:
         while onwards and (unable < _MOST_UNABLE or getattr(self.result, right_end)):
             at = len(onwards) // 2 if getattr(self.result, right_end) else min(stride, len(onwards)) - 1
             wrong = self.is_wrong(release := onwards[at])
-            if wrong is not None:
+            if wrong is None:
+                onwards, stride = onwards[:at] + onwards[at + 1 :], 1
+            else:
                 setattr(self.result, wrong_end if wrong else right_end, release)
-            stride = 1 if wrong is None else stride
-            onwards = (
-                onwards[:at] + onwards[at + 1 :] if wrong is None else onwards[at + 1 :] if wrong else onwards[:at]
-            )
-            stride, unable = stride * (2 if wrong else 1), unable + 1 if wrong is None and not at else 0
+                onwards, stride = (onwards[at + 1 :], 2 * stride) if wrong else (onwards[:at], stride)
+            unable = unable + 1 if wrong is None and not at else 0
 
     def find(self) -> str:
         result = self.result

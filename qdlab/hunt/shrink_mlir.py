@@ -122,7 +122,7 @@ def finished(shrinker: Shrinker, quarry: Quarry) -> Iterator[str]:
             else []
         )
         if found := trace.worst.mismatch:
-            element = found.name + (str(list(found.index)) if found.index else "")
+            element = found.name + found.subscript
             heading.append(
                 f"// In @{trace.worst.name}, {element} is {found.expected} before the passes and {found.actual} after."
             )

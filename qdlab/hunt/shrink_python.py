@@ -97,7 +97,7 @@ def _printing(source: str, kernel: Kernel) -> Iterator[str]:
     """Ways in which the program might print the wrong element, with what it should be."""
     if (mismatch := kernel.mismatch) is None:
         return
-    index = f"[{', '.join(map(str, mismatch.index))}]" if mismatch.index else ""
+    index = mismatch.subscript
     when = f" in launch {mismatch.launch}" if kernel.launch_count > 1 else ""
 
     def printed(value: str) -> ast.stmt:

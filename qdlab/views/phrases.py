@@ -65,7 +65,7 @@ def ran_on(trace: Trace) -> str:
 
 
 def mismatch(found: Mismatch) -> str:
-    element = found.name + (f"[{', '.join(map(str, found.index))}]" if found.index else "")
+    element = found.name + found.subscript
     others = f" In all, {found.differing:,} of its elements differ." if found.differing > 1 else ""
     return f"In launch {found.launch}, `{element}` should be {found.expected} and is {found.actual}.{others}"
 

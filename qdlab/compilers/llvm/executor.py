@@ -3,12 +3,12 @@
 import itertools
 import math
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any, Final
 
 import numpy as np
 
-from qdlab.compilers.adapter import CannotRun, Fault, Outcome, OutOfTime, Subject, Values, Variation
+from qdlab.compilers.adapter import CannotRun, Executor, Fault, Outcome, OutOfTime, Subject, Values, Variation
 from qdlab.compilers.llvm import arguments, harness, passes, results, syntax
 from qdlab.compilers.llvm.arguments import Inputs, Parameter
 from qdlab.compilers.llvm.engine import Crashed, Engine, Refused
@@ -27,7 +27,7 @@ _ODD_LAYOUT: Final = re.compile(r'^target datalayout = "(?:E|.*\bp0?:(?!64)|(?!.
 _keys: Final = itertools.count()
 
 
-class ModuleExecutor:
+class ModuleExecutor(Executor):
     def __init__(self, steps: Steps, engine: Engine, entry: str, first: Sequence[str], main: str) -> None:
         """`first` are the functions that the host runs before the entry."""
         self.steps, self.entry, self._engine, self._first, self._main = steps, entry, engine, first, main
@@ -203,18 +203,6 @@ class ModuleExecutor:
 
     def inputs(self, launch: int) -> Values:
         return {each.name: values for each, values in zip(self.parameters, self.sets[launch - 1], strict=True)}
-
-    def real(self, launch: int) -> Values | None:
-        return None
-
-    def remedies(self, step: Step) -> Sequence[str]:
-        return ()
-
-    def replay(self, launch: int, option: str) -> Values | None:
-        return None
-
-    def levels(self, step: Step) -> Mapping[int, int]:
-        return {}
 
 
 def _signature(result: str, parameters: Sequence[syntax.Operand]) -> list[str]:

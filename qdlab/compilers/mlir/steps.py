@@ -1,7 +1,6 @@
 """Turn a module's printed forms into steps whose operations keep their identities."""
 
 import re
-from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
@@ -91,4 +90,4 @@ def _is_code(line: str) -> bool:
 
 
 def _size(before: tuple[Listing, ...], after: tuple[Listing, ...]) -> Changes:
-    return Changes(**Counter(change.kind for change in diff.changes(before, after)))
+    return Changes.of(diff.changes(before, after))

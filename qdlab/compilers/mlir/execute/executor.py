@@ -3,11 +3,10 @@
 import contextlib
 import itertools
 import re
-from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any, Final
 
-from qdlab.compilers.adapter import CannotRun, Fault, Outcome, OutOfTime, Subject, Values, Variation
+from qdlab.compilers.adapter import CannotRun, Executor, Fault, Outcome, OutOfTime, Subject, Values, Variation
 from qdlab.compilers.mlir import engine, entry, source
 from qdlab.compilers.mlir.arena import Lowered
 from qdlab.compilers.mlir.engine import Engine
@@ -26,7 +25,7 @@ _SPARE_WORK: Final = 20_000_000
 _MOST_SUSPECTS: Final = 64
 
 
-class ModuleExecutor:
+class ModuleExecutor(Executor):
     def __init__(self, module: Module, process: Engine, main: str) -> None:
         self.subject = Subject([], [0], fast_math=False, has_real_run=False, main=main)
         self.invented = False
@@ -213,18 +212,6 @@ class ModuleExecutor:
 
     def inputs(self, launch: int) -> Values:
         return dict(zip(self.stepper.signature.parameters, self._sets[launch - 1], strict=True))
-
-    def real(self, launch: int) -> Values | None:
-        return None
-
-    def remedies(self, step: Step) -> Sequence[str]:
-        return ()
-
-    def replay(self, launch: int, option: str) -> Values | None:
-        return None
-
-    def levels(self, step: Step) -> Mapping[int, int]:
-        return {}
 
 
 def signature_of(code: Lowered, text: str, function: str) -> Signature:

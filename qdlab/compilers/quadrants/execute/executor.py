@@ -31,6 +31,7 @@ _MOST_DIGESTED: Final = 20_000
 _DIGESTED_WORK: Final = 1_000_000
 _REWRITES: Final = {"reverse": "auto_diff", "forward": "auto_diff", "validation": "differentiation_validation_check"}
 _FAST_MATH_PASSES: Final = frozenset({"alg_simp", "binary_op_simplify"})
+_OVER_BUDGET: Final = "its arrays and fields do not fit the memory for recorded launches (--budget)"
 
 Replayer = Callable[[Replay, float], Launched | None]
 
@@ -64,7 +65,7 @@ class KernelExecutor:
             invented_inputs=self._compiling.invented,
             aliased={number: said for number in recording.records if (said := self._aliasing(number))},
             gaps=self._gaps(),
-            obstacle=self._compiling.unrecordable or (None if recording.records else self._why_unrecorded()),
+            obstacle=self._compiling.unrecordable or (None if recording.records else _OVER_BUDGET),
             main=recording.main,
             serially=remedies.ONE_THREAD,
             diverging=self._diverging,
@@ -77,11 +78,6 @@ class KernelExecutor:
     def _first_step(self, name: str) -> int:
         steps = self._recording.kernel.steps
         return next((step.number for step in steps if name in step.name.split("+")), len(steps))
-
-    def _why_unrecorded(self) -> str:
-        if not self._recording.compiled:
-            return "it did not compile"
-        return "its arrays and fields do not fit the memory for recorded launches (--budget)"
 
     def _gaps(self) -> list[str]:
         recorded, launched = len(self._recording.records), self._recording.kernel.launch_count
