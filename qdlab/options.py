@@ -11,6 +11,8 @@ from typing import Any, NoReturn
 from qdlab.errors import QdlabError
 
 ARCHES = ("auto", "cuda", "cpu")
+SMS = (75, 80, 86, 87, 88, 89, 90, 100, 103, 110, 120, 121)
+"""The compute capabilities that both LLVM 22 and CUDA 13's assembler know."""
 FOLD_LEVELS = ("none", "literals", "casts", "all")
 _ONLY_FOR: dict[str, tuple[str, ...]] = {
     **dict.fromkeys(("quadrants", "init"), ("Quadrants",)),
@@ -36,6 +38,8 @@ class Options:
     ptx: str | os.PathLike[str] | None = None
     kernel: str | None = None
     arch: str = "auto"
+    sm: int | None = None
+    """May be given as `90`, `"90"` or `"sm_90"`, and is kept as a number."""
     no_check: bool = False
     timeout: float = 600.0
     budget: float = 256.0
@@ -48,6 +52,8 @@ class Options:
     def __post_init__(self) -> None:
         if self.arch not in ARCHES:
             raise QdlabError(f"--arch must be auto, cuda or cpu, not {self.arch!r}.")
+        if self.sm is not None:
+            object.__setattr__(self, "sm", _capability(self.sm))
         texts: dict[str, object] = {"passes": self.passes, "entry": self.entry, "out": self.out, "kernel": self.kernel}
         if self.target not in (None, "gpu", "dataflow"):
             raise QdlabError(f"--target must be gpu or dataflow, not {self.target!r}.")
@@ -92,6 +98,13 @@ class Options:
         return cls(**given)
 
 
+def _capability(given: object) -> int:
+    number = str(given).removeprefix("sm_")
+    if number not in map(str, SMS):
+        raise QdlabError(f"--sm must be one of {', '.join(map(str, SMS))}, as in 90 or sm_90, not {given!r}.")
+    return int(number)
+
+
 def _unknown(name: str, known: Iterable[str]) -> QdlabError:
     known = list(known)
     near = difflib.get_close_matches(name, known, n=1)
@@ -119,6 +132,7 @@ class Parser(argparse.ArgumentParser):
         add("--ptx", metavar="FILE", help="LLVM: check the globals against the PTX that another compiler made")
         add("--kernel", metavar="NAME", help="only this kernel (default: every kernel that the program launches)")
         add("--arch", metavar="auto|cuda|cpu", help="where to run (default: what the program asks for, if present)")
+        add("--sm", metavar="90", help="the compute capability to make PTX for (default: that of the GPU here, or 80)")
         add("--no-check", action="store_true", help="explore without validating")
         add("--timeout", type=float, metavar="SECONDS", help="stop the program, and then the check, after this (600)")
         add("--budget", type=float, metavar="MB", help="memory for recorded launches (256)")
