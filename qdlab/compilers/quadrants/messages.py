@@ -12,6 +12,16 @@ MEMORY: Final = "memory"
 
 
 @dataclass
+class CompileOnly:
+    """Makes a run compile for CUDA and launch nothing."""
+
+    driver: str
+    sm: int
+    answers: str
+    """The folder of the run on the CPU, whose results the program is given in place of its own."""
+
+
+@dataclass
 class Request:
     name: str
     source: str | None
@@ -30,6 +40,9 @@ class Request:
     budget: int
     """Bytes for recorded launches; 0 if nothing will be checked."""
     delivery: Delivery | None
+    shows_cuda: bool = False
+    """Whether a compile-only run will follow this one, if it asks for CUDA and there is none."""
+    compile_only: CompileOnly | None = None
 
 
 class Node(NamedTuple):
@@ -103,6 +116,14 @@ class Compiled:
     """These two replace the ones in `Compiling`, which lack the gradients that `auto_diff` brings in."""
 
 
+@dataclass
+class Loaded:
+    """A CUDA kernel's first launch has turned it into PTX."""
+
+    kernel: int
+    modules: list[str]
+
+
 class Span(NamedTuple):
     offset: int
     size: int
@@ -163,11 +184,19 @@ class Replay:
 
 
 @dataclass
+class Time:
+    """Asks for a launch to be repeated on the GPU. The answer is its seconds there, or None."""
+
+    launch: Launching
+
+
+@dataclass
 class Started:
     """A `qd.init` has finished."""
 
     ran_on: str
     note: str | None
+    lacks_cuda: bool = False
 
 
 @dataclass

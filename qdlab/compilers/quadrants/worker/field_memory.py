@@ -1,6 +1,5 @@
 """Read the memory of a kernel's fields, in the form that `layout` describes."""
 
-import ctypes
 from collections.abc import Iterator, Mapping
 from typing import Final
 
@@ -9,12 +8,9 @@ from numpy.typing import NDArray
 
 from qdlab.compilers.quadrants.layout import INDIRECT, LENGTH_OFFSET, Trees
 from qdlab.compilers.quadrants.messages import Node
+from qdlab.compilers.quadrants.worker.device import Region, bytes_at
 
 _Bytes = NDArray[np.uint8]
-
-
-def bytes_at(address: int, size: int) -> memoryview:
-    return memoryview((ctypes.c_char * size).from_address(address) if size else bytearray()).cast("B")
 
 
 class FieldMemory:
@@ -22,6 +18,7 @@ class FieldMemory:
         self._trees = trees = Trees(nodes)
         self.addresses: Final = dict(addresses)
         self._tops = [(nodes[top], address) for top, address in addresses.items()]
+        self.regions: Final = [Region(address, trees.container_size(top)) for top, address in self._tops]
         self._indirect = [node for node in nodes.values() if node.kind in INDIRECT]
         self.has_blocks: Final = bool(self._indirect)
         self.homes: Final[list[tuple[int | None, bool]]] = [(top, False) for top in addresses]
@@ -32,8 +29,7 @@ class FieldMemory:
         )
 
     def contents(self) -> list[memoryview]:
-        """With no blocks, this is the live memory itself."""
-        live = [bytes_at(address, self._trees.container_size(top)) for top, address in self._tops]
+        live = [bytes_at(*region) for region in self.regions]
         if not self.has_blocks:
             return live
         copies = [np.array(data, np.uint8) for data in live]
@@ -75,4 +71,4 @@ def _allocated(node: Node, containers: NDArray[np.uint64], count: int) -> Iterat
         for start in range(0, length, node.chunk):
             if chunk:  # a chunk begins with the address of the next
                 yield int(number) * count + start, chunk + 8, min(node.chunk, length - start)
-                chunk = ctypes.c_uint64.from_address(chunk).value
+                chunk = int.from_bytes(bytes_at(chunk, 8), "little")

@@ -9,7 +9,8 @@ from functools import partial
 from typing import Any, Final, NamedTuple
 
 from qdlab.compilers.quadrants.messages import MEMORY, ArrayArgument, Launched, Launching, Segment, Span
-from qdlab.compilers.quadrants.worker.field_memory import FieldMemory, bytes_at
+from qdlab.compilers.quadrants.worker.device import Region, bytes_at, synchronize
+from qdlab.compilers.quadrants.worker.field_memory import FieldMemory
 from qdlab.compilers.quadrants.worker.library import core, flush, impl, kernels, wrap
 
 _LEAST_COST: Final = 32 << 10
@@ -17,11 +18,6 @@ _LEAST_COST: Final = 32 << 10
 
 
 _Place = tuple[int, int, tuple[int, ...]]
-
-
-class Region(NamedTuple):
-    address: int
-    size: int
 
 
 class Reach(NamedTuple):
@@ -124,6 +120,7 @@ class Recorder:
         if not self.has_room(first=number == 1, size=sum(region.size for region in regions) + fields.size):
             return None
         self._spent += _LEAST_COST
+        synchronize()
         reach = Reach(regions, fields)
         homes = [(None, False)] * len(regions) + fields.homes
         segments = [Segment(*home, self._store(data)) for home, data in zip(homes, reach.contents(), strict=True)]
@@ -133,9 +130,11 @@ class Recorder:
 
     def launch(self, run: Callable[[], None], reach: Reach) -> Launched:
         """Run a launch, and store its memory. The caller adds what it returned."""
+        synchronize()
         flush()
         printed, start = os.path.getsize(self._stdout), time.perf_counter()
         run()
+        synchronize()
         seconds = time.perf_counter() - start
         flush()
         contents = [self._store(data) for data in reach.contents()]

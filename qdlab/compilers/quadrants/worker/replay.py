@@ -12,9 +12,10 @@ from typing import Any
 import numpy as np
 
 from qdlab.compilers.quadrants.messages import Launched, Replay
+from qdlab.compilers.quadrants.worker.device import Region
 from qdlab.compilers.quadrants.worker.field_memory import FieldMemory
 from qdlab.compilers.quadrants.worker.library import impl
-from qdlab.compilers.quadrants.worker.recorder import Arguments, Reach, Recorder, Region
+from qdlab.compilers.quadrants.worker.recorder import Arguments, Reach, Recorder
 
 
 @dataclass
