@@ -144,7 +144,9 @@ def require_runnable(program: Program, options: Options) -> None:
 
 def run(program: Program, options: Options, observer: Observer) -> Trace:
     require_runnable(program, options)
-    trace = compilers.explore(program, options, observer, None if options.no_check else verdict.judge_kernel)
+    validate = None if options.no_check else verdict.judge_kernel
+    with_sass = options.print not in ("last", "ptx") or bool(options.save or options.html)
+    trace = compilers.explore(program, options, observer, validate, with_sass=with_sass)
     verdict.judge_program(trace, checked=not options.no_check)
     return _finish(trace, program, options)
 

@@ -172,6 +172,27 @@ class HostLoop(Struct, frozen=True):
     parent: int
 
 
+class DeviceFunction(Struct):
+    """One `.entry` of a kernel's PTX: what it needs of a GPU, and how it ran there. None is not known."""
+
+    name: str
+    target: str = ""
+    """What the figures are for, as in `sm_90`."""
+    threads: int | None = None
+    """In a block, at its first launch."""
+    registers: int | None = None
+    occupancy: float | None = None
+    """The share of a multiprocessor's warps that can be resident, from 0 to 1."""
+    shared: int | None = None
+    """In bytes, like the four that follow."""
+    dynamic_shared: int = 0
+    stack: int | None = None
+    spill_stores: int | None = None
+    spill_loads: int | None = None
+    seconds: float | None = None
+    """Of its first launch on a GPU, between CUDA events, after warm-up."""
+
+
 class Kernel(Struct):
     """One instantiation of one kernel, under one `qd.init`."""
 
@@ -201,6 +222,13 @@ class Kernel(Struct):
     findings: list[Finding] = []
     opens_at: int | None = None
     """The step to show first where none is guilty: in a comparison, the first at which the IR parts."""
+    functions: list[DeviceFunction] = []
+
+    def function(self, name: str) -> DeviceFunction:
+        """Added if it is not there yet."""
+        if all(each.name != name for each in self.functions):
+            self.functions.append(DeviceFunction(name))
+        return next(each for each in self.functions if each.name == name)
 
 
 class Failure(Struct):

@@ -1,12 +1,54 @@
+import contextlib
 import os
+import shlex
 
 import pytest
-from hypothesis import HealthCheck, settings
 
-settings.register_profile(
-    "seeded", derandomize=True, deadline=None, database=None, max_examples=150, suppress_health_check=list(HealthCheck)
-)
-settings.load_profile("seeded")
+from qdlab.run import assembler
+
+with contextlib.suppress(ImportError):  # the GPU tests do without it
+    from hypothesis import HealthCheck, settings
+
+    lenient = {"deadline": None, "suppress_health_check": list(HealthCheck)}
+    settings.register_profile("seeded", derandomize=True, database=None, max_examples=150, **lenient)
+    settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _ptxas_refusals(tmp_path_factory):
+    """qdlab assembles each PTX that it makes. Here it does so, in every process, through a script that logs failures.
+
+    `nvdisasm` takes most of a second to start, so only tests that ask for `sass` have it.
+    """
+    folder = tmp_path_factory.mktemp("ptxas")
+    log, script, ptxas = folder / "refusals", folder / "ptxas", assembler.find("ptxas")
+    log.touch()
+    with pytest.MonkeyPatch.context() as patch:
+        if ptxas:
+            real = f'{shlex.quote(ptxas)} "$@"'
+            script.write_text(f"#!/bin/sh\n{real} && exit\n{real} >>{shlex.quote(str(log))} 2>&1\nexit 1\n")
+            script.chmod(0o755)
+            patch.setenv("QDLAB_PTXAS", str(script))
+        elif os.environ.get("QDLAB_CI"):
+            pytest.fail(f"CI needs ptxas; run: {assembler.INSTALL}")
+        patch.setenv("QDLAB_NVDISASM", "")
+        yield log
+
+
+@pytest.fixture(autouse=True)
+def ptxas_refusals(_ptxas_refusals):
+    """Fails a test that made PTX which `ptxas` refuses. One that means to must empty this file."""
+    yield _ptxas_refusals
+    if said := _ptxas_refusals.read_text():
+        _ptxas_refusals.write_text("")
+        pytest.fail(f"ptxas refused a PTX module:\n{said}")
+
+
+@pytest.fixture
+def sass(monkeypatch):
+    monkeypatch.delenv("QDLAB_NVDISASM")
+    if not (assembler.find("ptxas") and assembler.find("nvdisasm")):
+        pytest.skip(f"needs ptxas and nvdisasm; run: {assembler.INSTALL}")
 
 
 def pytest_configure(config):

@@ -56,16 +56,33 @@ def compiler_for(program: "Program") -> Compiler:
     return BY_SUFFIX[".ll" if is_ours else program.suffix]
 
 
-def explore(program: "Program", options: "Options", observer: "Observer", validate: "Validate | None") -> "Trace":
-    """Take a program through the compiler that it is for."""
+def explore(
+    program: "Program",
+    options: "Options",
+    observer: "Observer",
+    validate: "Validate | None",
+    *,
+    with_sass: bool = False,
+) -> "Trace":
+    """Take a program through the compiler that it is for, and any PTX through the assembler."""
+    from qdlab.compilers.assembly import Assembly
+
     compiler = compiler_for(program)
     options.require_fit(compiler.name)
     # Steps are millions of small tuples with no cycles, and collecting among them doubles the time.
     collecting = gc.isenabled()
     gc.disable()
+    assembly = Assembly(observer, options, with_sass=with_sass)
     try:
-        return compiler.explorer()(program, options, observer, validate)
+        trace = compiler.explorer()(program, options, assembly, validate)
+        if not (trace.failure and trace.failure.kind == "interrupt"):
+            try:
+                assembly.finish(trace)
+            except KeyboardInterrupt:  # the verdict is in, and is kept
+                trace.notes.append("Assembling the PTX was interrupted.")
+        return trace
     finally:
+        assembly.close()
         if collecting:
             gc.enable()
 

@@ -8,6 +8,8 @@ from typing import Final
 from qdlab.ir.graphs import MOST_NODES, Body, Edge, Graph, Node, Scene, clipped, folded, size_text
 from qdlab.ir.model import NOWHERE, Op, Role
 
+ASSEMBLY: Final = "assembly"
+"""The kind of a function whose blocks fall through. In one, a JUMP that is also a BRANCH may not be taken."""
 _LINES_IN_A_NODE: Final = 7
 _LEAVES: Final = Role.BREAK | Role.CONTINUE | Role.RETURN
 _NOTABLE: Final = Role.LOOP | Role.BRANCH | Role.TASK | Role.LABEL | Role.JUMP | Role.WRITES | _LEAVES
@@ -25,7 +27,7 @@ class _Loop:
 def control_graph(scene: Scene, focus: int | None = None) -> Graph:
     """Regions that do not fit stay closed, as one line each. Those around `focus`, then around changes, open first."""
     body = scene.after
-    if any(op.form.role & Role.LABEL for op in body.ops):
+    if any(op.form.role & Role.LABEL or op.form.kind == ASSEMBLY for op in body.ops):
         blocks, edges = _labelled(body)
         closed: set[int] = set()
     else:
@@ -40,11 +42,16 @@ def control_graph(scene: Scene, focus: int | None = None) -> Graph:
 
 def _labelled(body: Body) -> tuple[list[list[Op]], list[Edge]]:
     blocks: list[list[Op]] = []
+    falls_to: dict[int, int] = {}
     for function in _functions(body):
+        is_assembly = function.form.kind == ASSEMBLY
         for at, op in enumerate(body.children[function.id]):
+            before = blocks[-1][-1].form.role if at else 0
             if at == 0:
                 blocks.append([function])
-            elif op.form.role & Role.LABEL:
+            elif op.form.role & Role.LABEL or (is_assembly and before & Role.JUMP):
+                if is_assembly and (before & Role.BRANCH or not before & Role.JUMP):
+                    falls_to[blocks[-1][0].id] = op.id
                 blocks.append([])
             blocks[-1].append(op)
     key_of = {op.id: block[0].id for block in blocks for op in block}
@@ -58,6 +65,8 @@ def _labelled(body: Body) -> tuple[list[list[Op]], list[Edge]]:
         ]
         for block in blocks
     }
+    for tail, head in falls_to.items():
+        successors[tail].append(head)
     back = _back_edges(successors)
     return blocks, [
         Edge(tail, head, "back" if (tail, head) in back else "flow", ("true", "false")[at] if len(heads) == 2 else "")

@@ -7,7 +7,9 @@ import sys
 from pathlib import Path
 from typing import Any, Final
 
-TARGET: Final = "sm_80"
+DEFAULT_SM: Final = 80
+_VERSIONS: Final = {88: 90, 100: 86, 103: 88, 110: 90, 120: 87, 121: 88}
+"""The oldest PTX that has each newer target, so that the oldest driver will do. The others take 8.0."""
 _TRIPLE: Final = "nvptx64-nvidia-cuda"
 _DRIVER_FUNCTIONS: Final = frozenset({"malloc", "free", "vprintf", "__assertfail"})
 _MATH: Final = r"a?(?:sin|cos|tan)h?|atan2|cbrt|erfc?|exp2?|expm1|log(?:2|10|1p)?|pow"
@@ -24,11 +26,12 @@ def from_nvidia(pattern: str) -> Path | None:
 
 
 @functools.cache
-def _machine() -> tuple[Any, Any]:
+def _machine(sm: int) -> tuple[Any, Any]:
     llvm: Any = importlib.import_module("llvmlite.binding")
     llvm.initialize_all_targets()
     llvm.initialize_all_asmprinters()
-    return llvm, llvm.Target.from_triple(_TRIPLE).create_target_machine(cpu=TARGET, features="+ptx80", opt=2)
+    features = f"+ptx{_VERSIONS.get(sm, 80)}"
+    return llvm, llvm.Target.from_triple(_TRIPLE).create_target_machine(cpu=f"sm_{sm}", features=features, opt=2)
 
 
 def _with_device_math(text: str) -> str:
@@ -41,8 +44,8 @@ def _with_device_math(text: str) -> str:
     return _MATH_NAME.sub(rename, text)
 
 
-def compile_module(text: str) -> str:
-    llvm, machine = _machine()
+def compile_module(text: str, sm: int = DEFAULT_SM) -> str:
+    llvm, machine = _machine(sm)
     try:
         module = llvm.parse_assembly(_with_device_math(text))
     except RuntimeError as error:
@@ -78,9 +81,9 @@ def _link_libdevice(llvm: Any, module: Any, own: set[str]) -> None:
             function.linkage = "internal"
 
 
-def compile_or_explain(text: str) -> tuple[str | None, str]:
+def compile_or_explain(text: str, sm: int = DEFAULT_SM) -> tuple[str | None, str]:
     """For a caller in another process: the PTX, or why there is none."""
     try:
-        return compile_module(text), ""
+        return compile_module(text, sm), ""
     except PtxError as error:
         return None, str(error)

@@ -8,7 +8,7 @@ from msgspec.structs import asdict
 
 from qdlab.ir.graphs import SIGNS
 from qdlab.ir.model import Location
-from qdlab.trace import Changes, Check, Kernel, Mismatch, Step, Trace, Verdict
+from qdlab.trace import Changes, Check, DeviceFunction, Kernel, Mismatch, Step, Trace, Verdict
 
 Tone = Literal["good", "bad", "unsure", "plain"]
 
@@ -88,5 +88,26 @@ def extent(kernel: Kernel) -> str:
     return f"{counted(len(kernel.steps), 'step')}, {changed:,} changed, {counted(kernel.launch_count, 'launch')}"
 
 
+def figures(kernel: Kernel) -> list[tuple[str, str]]:
+    """Each device function's name, and what is known of it."""
+    return [(each.name, _figures(each)) for each in kernel.functions if each.registers is not None]
+
+
+def _figures(function: DeviceFunction) -> str:
+    said = [] if function.seconds is None else [duration(function.seconds)]
+    said.append(f"{counted(function.registers or 0, 'register')} on {function.target}")
+    if function.occupancy is not None:
+        said.append(f"{function.occupancy:.0%} occupancy in blocks of {function.threads}")
+    shared = (function.shared or 0) + function.dynamic_shared
+    said.append(f"{shared:,} B of shared memory" if shared else "no shared memory")
+    said += [f"{function.stack:,} B of stack"] if function.stack else []
+    if function.spill_stores is not None:
+        spills = f"spills {function.spill_stores:,} B and reloads {function.spill_loads or 0:,} B"
+        said.append(spills if function.spill_stores or function.spill_loads else "no spills")
+    return ", ".join(said)
+
+
 def duration(seconds: float) -> str:
+    if 0 < seconds < 1e-4:
+        return f"{seconds * 1e6:.3g} µs"
     return f"{seconds:.3g} s" if seconds >= 1 else f"{seconds * 1e3:.3g} ms"

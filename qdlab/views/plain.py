@@ -3,6 +3,8 @@
 import json
 from typing import Any
 
+from msgspec.structs import asdict
+
 from qdlab.errors import QdlabError
 from qdlab.options import Options
 from qdlab.trace import Kernel, Step, Trace
@@ -26,8 +28,11 @@ def find_step(kernel: Kernel, which: str) -> Step:
     if which == "ptx":
         if ptx := next((step for step in kernel.steps if step.language == "ptx"), None):
             return ptx
+        if excuse := next((step for step in kernel.steps if step.phase == "ptx"), None):
+            raise QdlabError(" ".join(excuse.text.split()))
         raise QdlabError(f"`{kernel.label}` has no PTX, because it was not compiled for CUDA.")
-    number = len(kernel.steps) - 1 if which == "last" else int(which) if which.isdecimal() else -1
+    last = max((step.number for step in kernel.steps if step.language != "sass"), default=-1)
+    number = last if which == "last" else int(which) if which.isdecimal() else -1
     if not 0 <= number < len(kernel.steps):
         raise QdlabError(f"`{kernel.label}` has no step {which}; its steps are 0 to {len(kernel.steps) - 1}.")
     return kernel.steps[number]
@@ -59,6 +64,7 @@ def summary(trace: Trace) -> dict[str, Any]:
                 "message": kernel.message,
                 "workaround": kernel.workaround,
                 "warnings": [finding.message for finding in kernel.findings],
+                "functions": [asdict(function) for function in kernel.functions],
             }
             for kernel in trace.kernels
         ],

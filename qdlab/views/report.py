@@ -40,6 +40,13 @@ def steps(kernel: Kernel) -> Iterator[Text]:
             yield literal(text.rstrip(), "bold red" if guilty else "")
 
 
+def functions(kernel: Kernel) -> Iterator[Text]:
+    for at, (name, figures) in enumerate(phrases.figures(kernel)):
+        if not at:
+            yield Text("  device functions", "bold")
+        yield Text.assemble("    ", literal(name, "bold"), literal(f"  {figures}"))
+
+
 def tasks(trace: Trace, kernel: Kernel) -> Iterator[Text]:
     step = drawing.step_with_tasks(kernel, kernel.steps[kernel.guilty or 0]) if kernel.steps else None
     if step is None:

@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from typing import Final, NamedTuple
 
+from qdlab.ir.graph_tokens import holds_graph
+from qdlab.ir.graphs import Body
 from qdlab.trace import WORST_FIRST, Kernel, Launch, Trace
 from qdlab.views import excerpt, files, phrases, pictures, report
 from qdlab.views.drawing import Saved
@@ -64,5 +66,7 @@ def _section(trace: Trace, kernel: Kernel, graphs: Sequence[Saved]) -> _Section:
 
 def _graph(kernel: Kernel, graph: Saved) -> _Graph:
     svg = files.template("graph.svg").render(drawing=graph.drawing)
-    title = f"{_GRAPHS[graph.kind]} at {phrases.title(kernel.steps[graph.step])}"
+    step = kernel.steps[graph.step]
+    is_tokens = graph.kind == "control" and holds_graph(Body(step.parts))
+    title = f"{'The token graph' if is_tokens else _GRAPHS[graph.kind]} at {phrases.title(step)}"
     return _Graph(title, pictures.data_url("svg+xml", svg.encode()))

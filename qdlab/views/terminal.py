@@ -78,7 +78,7 @@ def show(trace: Trace, output: bool) -> None:
     if trace.notes or trace.failure:
         lines.append(Text())
     for kernel in trace.kernels:
-        lines += [*report.steps(kernel), *report.tasks(trace, kernel), Text()]
+        lines += [*report.steps(kernel), *report.tasks(trace, kernel), *report.functions(kernel), Text()]
     _print([*lines, *report.verdict(trace)])
 
 

@@ -8,6 +8,7 @@ from typing import Final
 
 from msgspec.structs import replace
 
+from qdlab.compilers import placement
 from qdlab.compilers.adapter import CannotRun, Program, Validate
 from qdlab.compilers.llvm import engine, folding, harness, judging, offload, passes, results, source, stranded, syntax
 from qdlab.compilers.llvm.engine import Crashed, Engine, Refused
@@ -163,7 +164,7 @@ class _Capture:
         if self._ptx is None:
             self._doing = "generating PTX"
             try:
-                text, reason = self._engine.ask("ptx", offload.with_ptx_names(device))
+                text, reason = self._engine.ask("ptx", offload.with_ptx_names(device), placement.sm_for(self._options))
             except (Crashed, Refused) as error:
                 text, reason = None, str(error).strip().splitlines()[0]
             self._ptx = text and Ptx("the PTX", text, is_foreign=False)

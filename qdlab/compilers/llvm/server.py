@@ -28,7 +28,7 @@ class _Compiler:
             target = self._llvm.Target.from_triple(triple)
         except RuntimeError:
             target = self._llvm.Target.from_default_triple()
-        return target.create_target_machine(cpu=ptx.TARGET if triple.startswith("nvptx") else "")
+        return target.create_target_machine(cpu=f"sm_{ptx.DEFAULT_SM}" if triple.startswith("nvptx") else "")
 
     def version(self) -> str:
         return ".".join(map(str, self._llvm.llvm_version_info))
@@ -67,8 +67,8 @@ class _Compiler:
             return self._text, str(error)
         return self._text, ""
 
-    def ptx(self, text: str) -> tuple[str | None, str]:
-        return ptx.compile_or_explain(text)
+    def ptx(self, text: str, sm: int) -> tuple[str | None, str]:
+        return ptx.compile_or_explain(text, sm)
 
 
 def _end_with_parent(channel: int) -> None:

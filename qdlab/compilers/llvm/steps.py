@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
+from qdlab.compilers import assembly_reader
 from qdlab.compilers.llvm import reader
 from qdlab.compilers.llvm.module import Module
 from qdlab.ir import diff
@@ -33,7 +34,7 @@ class Steps:
 
     def begin(self, name: str, stage: Stage, language: str, text: str, places: Mapping[int, Location]) -> None:
         """A step that shares no operation with the one before."""
-        draft = reader.read(text)
+        draft = assembly_reader.read(text, language) if language == "ptx" else reader.read(text)
         listing = self._identities.first(draft, [places.get(at) for at in range(len(draft.forms))])
         self._append(name, stage, language, (text,), listing, ())
 

@@ -8,6 +8,7 @@ from collections.abc import Iterable
 from contextlib import closing
 from typing import Final
 
+from qdlab.compilers import placement
 from qdlab.compilers.adapter import Program, Validate
 from qdlab.compilers.llvm import spelling
 from qdlab.compilers.mlir import engine, entry, source, storage
@@ -151,7 +152,7 @@ class _Capture:
         """The command that prints the module's next step."""
         options = self._options
         chosen = {"--passes": options.passes, "--kernel": module.function if len(self._parts) > 1 else None}
-        chosen |= {"--entry": options.entry, "--target": options.target}
+        chosen |= {"--entry": options.entry, "--target": options.target, "--sm": str(options.sm or "")}
         chosen["--mlir-opt"] = os.path.basename(options.mlir_opt or "")
         flags = [f"{flag}={value}" for flag, value in chosen.items() if value]
         return shlex.join(["qdlab", self._file, *flags, "--no-check", "--print", str(len(module.steps.steps))])
@@ -197,7 +198,7 @@ class _Capture:
             text, with_lines = ask("upstream", "translate", steps.located_text)
             steps.add_generated(text, "mlir-to-llvmir", "llvm", self._printing_command(module), with_lines)
             wanted = "PTX"
-            ptx, reason = ask("ptx", "compile_or_explain", spelling.for_llvm_22(text))
+            ptx, reason = ask("ptx", "compile_or_explain", spelling.for_llvm_22(text), placement.sm_for(self._options))
             if ptx is None:
                 raise Unsupported(reason)
             steps.add_generated(ptx, "nvptx", "ptx", self._printing_command(module))

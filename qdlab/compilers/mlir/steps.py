@@ -4,6 +4,7 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
+from qdlab.compilers import assembly_reader
 from qdlab.compilers.llvm import reader as llvm
 from qdlab.compilers.mlir.messages import Diagnostic
 from qdlab.compilers.mlir.reader import Reader
@@ -55,7 +56,7 @@ class Steps:
 
     def add_generated(self, text: str, name: str, language: str, command: str, with_lines: str = "") -> None:
         """`with_lines` is the same LLVM IR with debug information."""
-        draft = llvm.read(text)
+        draft = assembly_reader.read(text, language) if language == "ptx" else llvm.read(text)
         numbers = dict(re.findall(r"^!(\d+) = (?:distinct )?!DI\w+\(.*?\bline: (\d+)", with_lines, re.MULTILINE))
         marks = iter([re.search(r"!dbg !(\d+)", line) for line in with_lines.split("\n") if _is_code(line)])
         places: list[Location | None] = []

@@ -48,6 +48,15 @@ const GRAMMARS = new Map(
       number,
       word: /[A-Za-z_]\w*/,
     },
+    sass: {
+      comment: /\/\*.*?\*\/|\/\/.*/,
+      operation: /(?<=\*\/\s+(?:@\S+\s+)?)[A-Z]\w*/,
+      name: /\b(?:U?[RP](?:\d+|Z|T)|B\d+|SR_[\w.]+)\b|\.L_\w+|^[\w$.]+(?=:)/,
+      keyword: /\.target|\b(?:c|desc)(?=\[)/,
+      type: /\.(?:[A-Za-z]\w*|(?<=[A-Z]\d*\.)\d+)/,
+      number,
+      word: /[A-Za-z_]\w*/,
+    },
     python: {
       comment: /#.*/,
       string: /"(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'/,

@@ -64,5 +64,6 @@ export function mismatch({ launch, name, index, expected, actual, differing }) {
 }
 
 export function duration(seconds) {
+  if (seconds > 0 && seconds < 1e-4) return `${Number((seconds * 1e6).toPrecision(3))} µs`;
   return seconds >= 1 ? `${Number(seconds.toPrecision(3))} s` : `${Number((seconds * 1e3).toPrecision(3))} ms`;
 }

@@ -84,16 +84,13 @@ export class Results {
       return entries.length > 0 && comparison(name, Object.fromEntries(entries));
     };
     const compiled = `${counted(kernel.launch_count, "launch")}; compiled in ${duration(kernel.compile_seconds)}.`;
+    const took = launch?.seconds ? `took ${duration(launch.seconds)}` : "ran";
     const printed = (heading, text) =>
       text && [h("h4", null, heading), h("pre", null, printable(text.slice(0, 100_000)))];
     fill(
       this.element,
       kernel.mismatch && this.#mismatch(kernel.mismatch),
-      h(
-        "h4",
-        null,
-        launch ? printable(`Launch ${launch.number} took ${duration(launch.seconds)} on ${trace.ran_on}`) : "Launches",
-      ),
+      h("h4", null, launch ? printable(`Launch ${launch.number} ${took} on ${trace.ran_on}`) : "Launches"),
       h("p.dim", null, compiled, !launch?.values.length && " The trace holds no arrays."),
       h("div.arrays", null, launch?.values.map(value)),
       printed("Printed by the program", trace.stdout),

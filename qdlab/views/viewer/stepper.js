@@ -1,6 +1,7 @@
 // Puts the panes together around one trace, and gives them the keys.
 
 import { choices, fill, h } from "./dom.js";
+import { Functions } from "./functions.js";
 import { Graph } from "./graph.js";
 import { Heading } from "./heading.js";
 import { Inspector } from "./inspector.js";
@@ -42,7 +43,9 @@ export class Stepper {
     const graph = new Graph(place, graphs, live);
     const [diff, results, options] = [new Listing(place), new Results(place), new Options(place)];
     this.#panes = { diff, tasks: graph, control: graph, data: graph, results, options };
-    this.#always = [verdict, trace.kernels.length > 1 && new Overview(place), place.kernel && heading].filter(Boolean);
+    const overview = trace.kernels.length > 1 && new Overview(place);
+    const functions = trace.kernels.some((kernel) => kernel.functions?.length) && new Functions(place);
+    this.#always = [verdict, overview, functions, place.kernel && heading].filter(Boolean);
     const panes = [diff, graph, results, options];
     this.#work = h(
       "div.work",

@@ -1,0 +1,110 @@
+"""Give every PTX step of a trace its figures and its SASS, whichever compiler made it."""
+
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Final, Literal, NamedTuple
+
+from qdlab.compilers import assembly_reader
+from qdlab.ir.model import NOWHERE, Listing, Op
+from qdlab.observer import Observer
+from qdlab.options import SMS, Options
+from qdlab.run import assembler, occupancy, ptx_text
+from qdlab.run.assembler import AssemblerError, Usage
+from qdlab.trace import Changes, Kernel, Step, Trace
+
+_AT_ONCE: Final = 4
+
+
+class _Machine(NamedTuple):
+    """What became of one PTX module."""
+
+    target: str
+    usage: dict[str, Usage]
+    sass: str = ""
+    note: str = ""
+
+
+class Assembly(Observer):
+    """Stands between an adapter and its observer, so that the tools work while the steps are shown and checked."""
+
+    def __init__(self, observer: Observer, options: Options, *, with_sass: bool) -> None:
+        self._observer, self._sm, self._with_sass = observer, options.sm, with_sass
+        self._pool = ThreadPoolExecutor(_AT_ONCE)
+        self._jobs: dict[tuple[Listing, ...], Future[_Machine | None]] = {}
+
+    def output(self, text: str, stream: Literal["stdout", "stderr"]) -> None:
+        self._observer.output(text, stream)
+
+    def progress(self, text: str) -> None:
+        self._observer.progress(text)
+
+    def steps(self, trace: Trace) -> None:
+        self._start(trace)
+        self._observer.steps(trace)
+
+    def close(self) -> None:
+        self._pool.shutdown(wait=False, cancel_futures=True)
+
+    def _start(self, trace: Trace) -> list[tuple[Kernel, Step]]:
+        found = [(kernel, step) for kernel in trace.kernels for step in kernel.steps if step.language == "ptx"]
+        for _, step in found:
+            if step.parts not in self._jobs:
+                self._jobs[step.parts] = self._pool.submit(self._assemble, step.text)
+        return found
+
+    def finish(self, trace: Trace) -> None:
+        for kernel, step in self._start(trace):
+            if not self._jobs[step.parts].done():
+                self.progress("Assembling the PTX")
+            if made := self._jobs[step.parts].result():
+                trace.notes += [made.note] * (made.note not in ("", *trace.notes))
+                _add_figures(kernel, step, made)
+                if made.sass:
+                    _add_sass(kernel, step, made)
+
+    def _assemble(self, ptx: str) -> _Machine | None:
+        target = ptx_text.target(ptx)
+        if target is None or assembler.is_switched_off("ptxas"):
+            return None
+        if (least := self._sm or SMS[0]) > ptx_text.capability(target) and target[-1].isdecimal():
+            target = f"sm_{least}"
+        if (ptxas := assembler.find("ptxas")) is None:
+            return _Machine(target, {}, note=f"Registers, spills and SASS need `ptxas`; run: {assembler.INSTALL}")
+        usage: dict[str, Usage] = {}
+        try:
+            cubin, usage = assembler.assemble(ptxas, ptx, target)
+            if not self._with_sass or assembler.is_switched_off("nvdisasm"):
+                return _Machine(target, usage)
+            if (nvdisasm := assembler.find("nvdisasm")) is None:
+                return _Machine(target, usage, note=f"The SASS step needs `nvdisasm`; run: {assembler.INSTALL}")
+            return _Machine(target, usage, assembler.disassemble(nvdisasm, cubin))
+        except (AssemblerError, OSError) as error:
+            reason = error.strerror if isinstance(error, OSError) else error
+            return _Machine(target, usage, note=f"The PTX has no SASS: {reason}.")
+
+
+def _add_figures(kernel: Kernel, ptx: Step, made: _Machine) -> None:
+    entries = ptx_text.entries(ptx.text)
+    for name, usage in made.usage.items():
+        function = kernel.function(name)
+        function.stack, function.spill_stores, function.spill_loads = usage[:3]
+        function.threads = function.threads or entries[name].threads
+        if function.registers is None:  # where it ran, the driver's own figures stand
+            function.target, function.registers, function.shared = made.target, usage.registers, usage.shared
+            shared = usage.shared + function.dynamic_shared
+            sm = ptx_text.capability(made.target)
+            function.occupancy = occupancy.of(sm, function.threads or 0, usage.registers, shared)
+
+
+def _add_sass(kernel: Kernel, ptx: Step, made: _Machine) -> None:
+    draft = assembly_reader.read(made.sass, "sass")
+    first = 1 + max(op.id for part in {part for step in kernel.steps for part in step.parts} for op in part.ops)
+    ops = [
+        Op(first + at, form, tuple(first + use for use in uses), first + up if up != NOWHERE else up, indent, None)
+        for at, (form, uses, up, indent) in enumerate(
+            zip(draft.forms, draft.operands, draft.parents, draft.indents, strict=True)
+        )
+    ]
+    command = f"ptxas -arch={made.target} module.ptx -o module.cubin && nvdisasm --print-code module.cubin"
+    parts, number = (Listing(ops, draft.names),), len(kernel.steps)
+    changes = Changes(added=len(ops))
+    kernel.steps.append(Step(number, "lowering", "sass", "ptxas", "sass", parts, ptx.number, changes, command=command))
