@@ -8,10 +8,12 @@ import math
 from collections.abc import Iterator, Mapping
 from typing import Final
 
+from qdlab.compilers.quadrants import bitfields
 from qdlab.compilers.quadrants.messages import Node
 
 INDIRECT: Final = ("pointer", "dynamic")
 SPARSE: Final = (*INDIRECT, "bitmasked")
+PACKED: Final = ("bit_struct", "quant_array")
 KINDS: Final = ("root", "dense", "place", *SPARSE)
 LENGTH_OFFSET: Final = 4
 """Where in its container a `dynamic` node has its length. The first chunk's address follows it."""
@@ -48,6 +50,11 @@ class Trees:
 
     def container_size(self, node: Node) -> int:
         cells = self.cells(node)
+        if self.is_quantized(node):
+            return 0
+        if node.kind in PACKED:  # the word's own size is not printed, and its other bytes hold nothing
+            last = self.member(self.children(node)[-1])
+            return 1 << ((last.at + last.bits * cells - 1) // 8).bit_length()
         if node.kind == "place":
             return (int(node.dtype[1:]) + 7) // 8
         if node.kind in INDIRECT:
@@ -61,6 +68,20 @@ class Trees:
 
     def is_sparse(self, node: Node) -> bool:
         return any(each.kind in SPARSE for each in self.path(node))
+
+    def is_quantized(self, node: Node) -> bool:
+        return node.parent >= 0 and self.nodes[node.parent].kind in PACKED
+
+    def member(self, place: Node) -> bitfields.Member:
+        """A quantized field's type, and its place in the word."""
+        holder = self.nodes[place.parent]
+        if holder.kind == "quant_array":
+            return bitfields.element(place.dtype)
+        return list(bitfields.members(holder.dtype).values())[self.children(holder).index(place)]
+
+    def stand_in_size(self, place: Node) -> int:
+        """The bytes that the executor keeps for each element of a quantized field, beside its bits."""
+        return 12 if self.member(place).shares_exponent else 1
 
     def position(self, node: Node) -> int:
         """Of its first container, in bytes from the start of its tree or block."""

@@ -1,6 +1,6 @@
 """What qdlab and its worker tell each other. These go over a private socket, and never into a file."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Final, Literal, NamedTuple
 
 from qdlab.compilers.quadrants.parcels import Delivery, Returns
@@ -77,6 +77,17 @@ class Parameter(NamedTuple):
     type: str
     clamped: bool = False
     """Whether the array has `boundary="clamp"`, which the IR does not print."""
+    is_builder: bool = False
+    """Whether it is a sparse matrix builder. It is recorded as an array of bytes, and `type` is that of its values."""
+
+
+class Callee(NamedTuple):
+    """A `qd.real_func`."""
+
+    parameters: list[tuple[str, int]]
+    """The type of each, and for an array how many values a call passes for it."""
+    text: str
+    """Its optimised IR."""
 
 
 @dataclass
@@ -105,6 +116,7 @@ class Compiling:
     stops_gradients: bool
     unrecordable: str | None
     invented: bool
+    callees: dict[str, Callee] = field(default_factory=dict[str, Callee])
 
 
 @dataclass
@@ -113,7 +125,8 @@ class Compiled:
     seconds: float
     nodes: dict[int, Node]
     fields: list[FieldName]
-    """These two replace the ones in `Compiling`, which lack the gradients that `auto_diff` brings in."""
+    """These two replace the ones in `Compiling`, which lack what only `auto_diff` or a callee brings in."""
+    callees: dict[str, Callee] = field(default_factory=dict[str, Callee])
 
 
 @dataclass

@@ -32,6 +32,7 @@ class Arena:
         self._words: NDArray[np.int64] = np.zeros(0, np.int64)
         self._span = 0
         self._places: list[tuple[int, int]] = []
+        self._stand_ins = slice(0)
 
     def __getitem__(self, name: str) -> int:
         return int(self._words[runtime.STATE.index(name)])
@@ -56,6 +57,7 @@ class Arena:
             self._bytes[start : start + size] = data
             if segment.node is not None and segment.is_block:
                 self._bytes[start + size : start + size + self._setting.trees.nodes[segment.node].cell_size] = 0
+        self._bytes[self._stand_ins] = 0
         given["span",] = self._span
         words = [self._word(cast(tuple[Any, ...], key), launch, given) for key in self._setting.slots]
         self._words[runtime.SLOTS // 8 :][: len(words)] = words
@@ -83,6 +85,11 @@ class Arena:
             self._places.append((end, data.size))
             given |= {("block", node.id): end} if node else {}
             end = _aligned(end + data.size + (node.cell_size if node else 0))
+        first, trees = end, self._setting.trees
+        for place in filter(trees.is_quantized, nodes.values()):
+            given["stand-in", place.id] = end
+            end = _aligned(end + trees.total(place) * trees.stand_in_size(place))
+        self._stand_ins = slice(first, end)
         for top, address in launch.addresses.items():
             given["to real", nodes[top].tree] = address - nodes[top].offset - given["tree", nodes[top].tree]
         for (argument, is_gradient), array in launch.arrays.items():

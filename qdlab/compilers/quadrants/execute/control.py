@@ -30,7 +30,7 @@ class Indices(NamedTuple):
 
 def lower(f: Function, op: Op) -> None:
     meaning = f.meanings.get(op.form.kind)
-    f.op = op.id
+    f.op = op.id if f.site is None else f.site
     try:
         if meaning is None:
             raise CannotRun("qdlab does not execute it")
@@ -56,7 +56,7 @@ def _digest(f: Function, op: Op, values: Iterable[object]) -> None:
             f.do(f"call void @qd.digest(ptr {f.slot('digest', op.id)}, i64 {bits_of(f, lane)})")
 
 
-def _block(f: Function, parent: Op) -> None:
+def block(f: Function, parent: Op) -> None:
     statements = [op for op in f.children.get(parent.id, ()) if not op.form.role & (Role.DECOR | Role.SECTION)]
     for op in statements:
         lower(f, op)
@@ -67,13 +67,13 @@ def _block(f: Function, parent: Op) -> None:
 def _sections(f: Function, parent: Op, kinds: Iterable[str]) -> None:
     for op in f.children.get(parent.id, ()):
         if op.form.role & Role.SECTION and op.form.kind in kinds:
-            _block(f, op)
+            block(f, op)
 
 
 def _if(f: Function, op: Op, _: str) -> None:
     otherwise, end = f.fresh(), f.fresh()
     f.leave_unless(convert(f, f.scalar(op, 0), U1).text, otherwise)
-    _block(f, op)
+    block(f, op)
     f.jump(end)
     f.start(otherwise)
     _sections(f, op, ["else"])
@@ -91,7 +91,7 @@ def repeating(f: Function, op: int) -> Generator[Loop]:
 
 
 def tick(f: Function, loop: Loop) -> None:
-    f.leave_unless(f.let(f"call i1 @qd.tick(i64 {loop.op})"), loop.out)
+    f.leave_unless(f.let(f"call i1 @qd.tick(i64 {loop.op if f.site is None else f.site})"), loop.out)
 
 
 @contextmanager
@@ -109,7 +109,7 @@ def _counting(f: Function, op: Op, count: str) -> Generator[tuple[Loop, str]]:
 def _body(f: Function, op: Op, loop: Loop, indices: dict[int, str]) -> None:
     f.values[op.id] = Indices(indices)
     f.loops.append(loop)
-    _block(f, op)
+    block(f, op)
     f.loops.pop()
 
 
@@ -139,7 +139,11 @@ def _for(f: Function, op: Op, text: str) -> None:
 
 
 def _struct_for(f: Function, op: Op, text: str) -> None:
-    node = trees.node_named(f, text)
+    node = named = trees.node_named(f, text)
+    if node.id in f.setting.by_words:
+        node = f.setting.trees.nodes[node.parent]
+        if node.kind != "dense" or not f.setting.trees.is_sparse(node):
+            raise CannotRun("it is bit-vectorized, and not over a dense node in a sparse one")
     count, sparse = f.setting.trees.total(node), f.setting.trees.is_sparse(node)
     if sparse:
         if count > runtime.LIST_SIZE:
@@ -149,7 +153,10 @@ def _struct_for(f: Function, op: Op, text: str) -> None:
     with _parallel(f, op, str(count)) as (loop, turn):
         if sparse:
             f.leave_unless(pointers.read(f, U1, f.at(f.add(turn, runtime.LIST))).text, loop.again)
-        _body(f, op, loop, trees.coordinates(f, node, turn))
+        indices = trees.coordinates(f, node, turn)
+        if named != node:
+            indices = {a: f.multiply(indices.get(a, "0"), count) for a, count in f.setting.trees.shape(named).items()}
+        _body(f, op, loop, indices)
 
 
 def _while(f: Function, op: Op, _: str) -> None:
@@ -187,7 +194,7 @@ def _task(f: Function, op: Op, text: str) -> None:
     elif text.startswith("offloaded struct_for"):
         _struct_for(f, op, text)
     else:
-        _block(f, op)
+        block(f, op)
     _sections(f, op, ["tls epilogue"])
 
 

@@ -16,7 +16,13 @@ from qdlab.trace import Step
 _ACCESSES: Final = ("writes", "reads", "atomically updates")
 _POISONS: Final = {
     "cast_value": "casts a float to an integer type that cannot hold it",
+    **dict.fromkeys(("global store", "bit_struct_store", "atomic"), "stores a value that its type cannot hold"),
+    "call": "calls a function that computes an undefined value",
     "pow": "raises an integer to a negative power",
+}
+_OUTSIDE: Final = {
+    "call": "calls a function that accesses memory out of bounds",
+    "internal call": "adds more triplets to a sparse matrix builder than its `max_num_triplets`",
 }
 _PLAIN: Final = {
     Trap.DIVISION_BY_ZERO: "divides an integer by zero",
@@ -60,6 +66,8 @@ class Faults:
             raise CannotRun(
                 f"it appends past a list's declared size{at}" if appends else "its autodiff stacks are too large"
             )
+        if trap == Trap.ENDLESS and identity in self._ops and self._ops[identity].form.kind == "call":
+            return Fault("endless", f"never returns from the call{at}", (identity,))
         if trap == Trap.ENDLESS:
             ops = (identity,) if identity in self._ops else ()
             return Fault("endless", f"never ends the loop{at}" if ops else "never ends a `graph.do_while` loop", ops)
@@ -68,6 +76,8 @@ class Faults:
         if trap in _PLAIN:
             return Fault("undefined", _PLAIN[trap] + at, (identity,))
         op = self._ops[identity]
+        if trap == Trap.OUT_OF_BOUNDS and op.form.kind in _OUTSIDE:
+            return Fault("undefined", _OUTSIDE[op.form.kind] + at, (identity,))
         words = [arena.slot("witness", word + 1) for word in range(2 * arena.slot("witness", 0))]
         element, shape = self._element(op, words[::2], words[1::2])
         if trap == Trap.OUT_OF_BOUNDS:
@@ -96,7 +106,10 @@ class Faults:
         name = self._recording.kernel.aliases.get(memory := memory_of(op, self._ops) or "")
         if name or memory.startswith("S"):
             return f"`{name or memory}`"
-        return "a variable" if op.form.role & (Role.READS | Role.WRITES) else "a field"
+        if op.form.kind == "call":
+            return "the memory of a `qd.real_func`"
+        is_access = op.form.role & (Role.READS | Role.WRITES) and op.form.kind != "bit_struct_store"
+        return "a variable" if is_access else "a field"
 
     def _element(self, op: Op, indices: Sequence[int], limits: Sequence[int]) -> tuple[str, str]:
         """The element, and a phrase that says what it is outside of."""
@@ -104,7 +117,7 @@ class Faults:
         pointer = self._ops[op.operands[0]] if op.operands else op
         while pointer.form.kind == "shift ptr":
             pointer = self._ops[pointer.operands[0]]
-        if not indices or pointer.form.kind == "get child":  # after `lower_access` the indices are not the user's
+        if not indices or pointer.form.kind in ("get child", "lookup"):  # these indices are not the user's
             return name, "out of bounds"
         origin: Sequence[int] = ()
         if memory.startswith("S"):

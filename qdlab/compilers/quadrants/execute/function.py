@@ -1,7 +1,8 @@
 """One LLVM function in the making, and the values of the statements that it has lowered."""
 
+import itertools
 import struct
-from collections.abc import Callable, Generator, Hashable, Mapping, Sequence
+from collections.abc import Callable, Generator, Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Final, Literal, NamedTuple, TypeVar
@@ -60,6 +61,10 @@ class Setting:
     """The pointers that the front end made for a write. It makes one for each access, and later passes merge them."""
     scratch_end: dict[int, int] = field(default_factory=dict[int, int])
     """How many bytes of the temporaries and of the variables are in use, by the area's start."""
+    symbols: Iterator[int] = field(default_factory=itertools.count)
+    """Numbers for the names of LLVM functions."""
+    by_words: set[int] = field(default_factory=set[int])
+    """The `quant_array` nodes whose loops are bit-vectorized, which a task does not print."""
 
     @property
     def fast_math(self) -> bool:
@@ -115,13 +120,19 @@ class Function:
         self.variables_end = 0
         self.op = 0
         """The statement that is being lowered, which a fault names."""
+        self.site: int | None = None
+        """In a `qd.real_func`, the kernel's statement that calls it, which a fault names instead."""
+        self.callees: dict[Hashable, str] = {}
+        self.appendices: Final[list[str]] = []
+        """The text of the functions that it calls."""
         self._entry: list[str] = []
         self._hoisted: dict[str, str] = {}
         self._lines: list[str] = []
         self._count = 0
 
-    def text(self, name: str) -> str:
-        return "\n".join([f"define void @{name}(ptr %arena) {{", *self._entry, *self._lines, "ret void", "}\n"])
+    def text(self, name: str, parameters: Sequence[str] = ()) -> str:
+        head = f"define void @{name}({', '.join(['ptr %arena', *parameters])}) {{"
+        return "\n".join([*self.appendices, head, *self._entry, *self._lines, "ret void", "}\n"])
 
     def fresh(self) -> str:
         self._count += 1
@@ -171,6 +182,9 @@ class Function:
 
     def jump(self, label: str) -> None:
         self._lines += f"br label {label}", f"{self.fresh()[1:]}:"
+
+    def end(self) -> None:
+        self._lines += "ret void", f"{self.fresh()[1:]}:"
 
     def leave_unless(self, condition: str, label: str) -> None:
         following = self.fresh()

@@ -6,16 +6,41 @@ from contextlib import ExitStack
 from typing import Final
 
 from qdlab.compilers.adapter import CannotRun
-from qdlab.compilers.quadrants.execute import arithmetic, control, duals, runtime, storage, trees
+from qdlab.compilers.quadrants.execute import (
+    arithmetic,
+    calls,
+    control,
+    duals,
+    internals,
+    quantized,
+    runtime,
+    storage,
+    trees,
+)
 from qdlab.compilers.quadrants.execute.function import Function, Loop, Mode, Setting
 from qdlab.compilers.quadrants.steps import Steps
 from qdlab.ir.model import NOWHERE, Form, Op, Role
 from qdlab.trace import Step
 
-_MEANINGS: Final = arithmetic.MEANINGS | storage.MEANINGS | trees.MEANINGS | control.MEANINGS
-_DUAL_MEANINGS: Final = duals.extended(_MEANINGS)
+_PLAIN_MEANINGS: Final = calls.extended(
+    arithmetic.MEANINGS | storage.MEANINGS | trees.MEANINGS | control.MEANINGS | internals.MEANINGS
+)
+_MEANINGS: Final = quantized.extended(_PLAIN_MEANINGS)
+_DUAL_MEANINGS: Final = quantized.extended(duals.extended(_PLAIN_MEANINGS))
 _ANCHORED: Final = Role.LOOP | Role.BRANCH | Role.READS | Role.WRITES | Role.RETURN
-_EFFECTS: Final = ("alloca", "rand", "print", "assert", "activate", "deactivate", "allocate", "is_active", "length")
+_EFFECTS: Final = (
+    "alloca",
+    "call",
+    "internal call",
+    "rand",
+    "print",
+    "assert",
+    "activate",
+    "deactivate",
+    "allocate",
+    "is_active",
+    "length",
+)
 HOST_LOOP: Final = -2
 """What a run names as the operation if a `graph.do_while` loop never ends."""
 
@@ -45,12 +70,17 @@ class Lowering:
         setting.written.update(
             op.id for op in first.ops.values() if op.form.kind == "global ptr" and first.is_written(op.id)
         )
-        self._numbers = itertools.count()
+        loops = [op.form.text for op in typed.ops if op.form.kind == "struct for" and "quant_array" in op.form.text]
+        setting.by_words.update(trees.node_named(first, text).id for text in loops if "(bit_vectorized)" in text)
+        if any(
+            trees.node_named(first, text).id in setting.by_words for text in loops if "(bit_vectorized)" not in text
+        ):
+            raise CannotRun("only some of its loops over one field are bit-vectorized")
         self._tasks: dict[tuple[Mode, tuple[tuple[int, Form, tuple[int, ...], int], ...]], str] = {}
 
     def module(self, step: Step, mode: Mode, load: Callable[[str], None]) -> str:
         """Have the step's module loaded, and give the name of its entry point."""
-        ops, name = step.ops, f"step{next(self._numbers)}"
+        ops, name = step.ops, f"step{next(self._setting.symbols)}"
         statements = outermost(ops)
         placed = levels(self._steps, self._setting.compiling.outer_level, step)
         texts = [runtime.declarations()]

@@ -198,6 +198,17 @@ define internal ptr @refuse(i64 %op) {
   ret ptr @scratch
 }
 
+; For memory whose races are watched elsewhere.
+define ptr @reaching(i64 %address, i1 %inside, i64 %op) {
+  br i1 %inside, label %good, label %bad
+bad:
+  %nowhere = call ptr @refuse(i64 %op)
+  ret ptr %nowhere
+good:
+  %pointer = call ptr @at(i64 %address)
+  ret ptr %pointer
+}
+
 define ptr @reading(i64 %address, i1 %inside, i64 %log_size, i64 %op) {
   br i1 %inside, label %good, label %bad
 bad:
@@ -391,6 +402,17 @@ define double @blur(double %wide, double %error, double %rounded, double %unit, 
   %moved = fadd double %wide, %shift
   %result = select i1 %stays, double %rounded, double %moved
   ret double %result
+}
+
+; Chooses between two ways of rounding: always the second in the runs that are blurred most, and at random in others.
+define i1 @either_way() {
+  %count = call i64 @advance(ptr @noise, i64 1)
+  %bits = call i64 @mix(i64 %count)
+  %heads = icmp slt i64 %bits, 0
+  %jitter = load i64, ptr @jitter
+  %most = icmp uge i64 %jitter, 16
+  %second = or i1 %heads, %most
+  ret i1 %second
 }
 
 define double @sum_error(double %a, double %b, double %sum) {

@@ -28,7 +28,7 @@ class Stack(NamedTuple):
     type: Type
 
 
-def _numbers(text: str) -> tuple[int, ...]:
+def numbers_in(text: str) -> tuple[int, ...]:
     return tuple(map(int, re.findall(r"\d+", text)))
 
 
@@ -72,7 +72,7 @@ def temporary(f: Function, offset: int, kind: Type) -> Pointer:
 
 
 def _thread_local(f: Function, op: Op, text: str) -> Pointer:
-    kind, offset = _type_of(op), _numbers(text)[0]
+    kind, offset = _type_of(op), numbers_in(text)[0]
     if offset + kind.size > _THREAD_LOCAL_BYTES:
         raise CannotRun("its thread-local storage is too large")
     storage = f.once(f"alloca [{_THREAD_LOCAL_BYTES} x i8], align 8")
@@ -106,10 +106,15 @@ def _store(f: Function, op: Op, _: str) -> None:
     pointers.store(f, pointer_of(f, op, writes=True), f.operand(op, 1, Tensor))
 
 
-def _atomic(f: Function, op: Op, text: str) -> Tensor:
+def atomic_name(text: str) -> str:
     name = text.removeprefix("atomic ").partition("(")[0]
     if name not in ("add", "sub", "mul", "min", "max", "bit_and", "bit_or", "bit_xor", "xchg"):
         raise CannotRun("the compiler does not print all of its operands")
+    return name
+
+
+def _atomic(f: Function, op: Op, text: str) -> Tensor:
+    name = atomic_name(text)
     shows = name == "xchg" or is_used(f, op.id)
     return pointers.update(f, pointer_of(f, op, writes=True), name, f.operand(op, 1, Tensor), order_shows=shows)
 
@@ -137,18 +142,18 @@ def _scalar_argument(f: Function, op: Op, path: tuple[int, ...]) -> Tensor | Arg
 
 
 def _get_element(f: Function, op: Op, text: str) -> Tensor | Argument:
-    return _scalar_argument(f, op, f.operand(op, 0, Argument).path + _numbers(text))
+    return _scalar_argument(f, op, f.operand(op, 0, Argument).path + numbers_in(text))
 
 
 def _extent(f: Function, op: Op, text: str) -> Tensor:
-    axis, argument = _numbers(text)
+    axis, argument = numbers_in(text)
     return Tensor((Number(I32, f.once(f"load i32, ptr {f.slot('shape', argument, axis)}")),))
 
 
 def _external_pointer(f: Function, op: Op, text: str) -> Pointer:
     argument = f.operand(op, 0, Argument).path[0]
     parameter = f.setting.compiling.parameters[argument]
-    element = _numbers(text.partition("]")[2])
+    element = numbers_in(text.partition("]")[2])
     printed = parts_of(op.form)[0]
     scalar = datatypes.parse(printed or parameter.type).scalar
     # `scalarize` appends the indices within an element, and makes this a pointer to a scalar.
@@ -169,20 +174,19 @@ def _external_pointer(f: Function, op: Op, text: str) -> Pointer:
     return Pointer(kind, "shared", address, pointers.checked(f, tuple(indices)), tuple(indices))
 
 
-def _lanes(f: Function, op: Op) -> list[Number]:
+def operand_lanes(f: Function, op: Op) -> list[Number]:
     return [lane for at in range(len(op.operands)) for lane in f.operand(op, at, Tensor).lanes]
 
 
 def _return(f: Function, op: Op, _: str) -> None:
-    for at, lane in enumerate(_lanes(f, op)):
+    for at, lane in enumerate(operand_lanes(f, op)):
         f.do(f"store i64 {bits_of(f, lane)}, ptr {f.slot('return', at)}")
         f.do(f"store i64 {NUMBERED.index(lane.scalar) + 1}, ptr {f.slot('return type', at)}")
-    f.do("ret void")
-    f.do(f"{f.fresh()[1:]}:")
+    f.end()
 
 
 def _print(f: Function, op: Op, _: str) -> None:
-    for lane in _lanes(f, op):
+    for lane in operand_lanes(f, op):
         f.do(f"call void @qd.show(i64 {NUMBERED.index(lane.scalar)}, i64 {bits_of(f, lane)})")
 
 
@@ -233,7 +237,7 @@ def _accumulate(f: Function, op: Op, _: str) -> None:
 
 MEANINGS: Final[dict[str, Meaning]] = {
     "alloca": _alloca,
-    "global tmp var": lambda f, op, text: temporary(f, _numbers(text)[0], _type_of(op)),
+    "global tmp var": lambda f, op, text: temporary(f, numbers_in(text)[0], _type_of(op)),
     "thread local ptr": _thread_local,
     "shift ptr": _shift,
     "local load": _load,
@@ -241,8 +245,8 @@ MEANINGS: Final[dict[str, Meaning]] = {
     "local store": _store,
     "global store": _store,
     "atomic": _atomic,
-    "argload": lambda f, op, text: _scalar_argument(f, op, _numbers(text)),
-    "argaddr": lambda f, op, text: Argument(_numbers(text)),
+    "argload": lambda f, op, text: _scalar_argument(f, op, numbers_in(text)),
+    "argaddr": lambda f, op, text: Argument(numbers_in(text)),
     "get_element": _get_element,
     "external_tensor_shape_along_axis": _extent,
     "external_ptr": _external_pointer,

@@ -25,9 +25,11 @@ class Spot:
     node: Node
     address: str
     number: str = "0"
-    """Its place among all the node's containers, or cells. Kept only where a block below needs it."""
+    """Its place among all the node's containers, or cells. Kept only where a block or a word below needs it."""
     inside: str = "true"
     indices: tuple[Index, ...] = ()
+    bit: str = "0"
+    """Where in its word a cell of a `quant_array` begins."""
 
 
 @dataclass(frozen=True)
@@ -113,8 +115,10 @@ def lookup(f: Function, container: Spot, index: str, *, activate: bool) -> Spot:
         _require(f, container)
         _set_active(f, container, index, active=True)
     number = "0"
-    if any(each.kind in layout.INDIRECT for each in (node, *trees.descendants(node))):
+    if any(each.kind in layout.INDIRECT + layout.PACKED for each in (node, *trees.descendants(node))):
         number = f.add(f.multiply(container.number, trees.cells(node)), index)
+    if node.kind == "quant_array":
+        return replace(container, number=number, bit=f.multiply(index, trees.member(trees.children(node)[0]).bits))
     if node.kind not in layout.INDIRECT:
         address = f.add(container.address, f.multiply(index, node.cell_size))
         return replace(container, address=address, number=number)
@@ -179,18 +183,20 @@ def is_listed(f: Function, node: Node, turn: str) -> str:
 # ---- Statements
 
 
-def _value_type(op: Op, node: Node) -> Type | None:
-    """A pointer to a place covers its neighbours too, if it is printed as pointing to a tensor."""
-    if node.kind != "place":
-        return None
+def _value_type(f: Function, op: Op, node: Node) -> Type | None:
+    """A pointer to a place covers its neighbours too, if it is printed as pointing to a tensor or a word."""
     printed = parts_of(op.form)[0] or ""
+    if (node.kind == "quant_array" or f.setting.trees.is_quantized(node)) and re.fullmatch(r"\*u\d+", printed):
+        return datatypes.parse(printed)
+    if node.kind != "place" or f.setting.trees.is_quantized(node):
+        return None
     return datatypes.parse(printed if "Tensor" in printed else node.dtype)
 
 
 def _global_pointer(f: Function, op: Op, text: str) -> Element:
     node = node_named(f, text)
     indices = [Index(index_of(f, op, at), str(node.extents[at][1])) for at in range(len(op.operands))]
-    element = Element(node, _value_type(op, node), tuple(indices), text.endswith("true"))
+    element = Element(node, _value_type(f, op, node), tuple(indices), text.endswith("true"))
     # The statement itself activates the cell (`statements.h`). Until `flag_access`, those for reads say so too.
     if element.activates and f.setting.trees.is_sparse(node) and op.id in f.setting.written and f.is_written(op.id):
         with f.when(pointers.checked(f, element.indices)):
@@ -207,7 +213,7 @@ def _lookup(f: Function, op: Op, text: str) -> Spot:
 
 def _get_child(f: Function, op: Op, text: str) -> Spot | Pointer:
     node = node_named(f, text.partition("->")[2])
-    spot, kind = child(f, f.operand(op, 0, Spot), node), _value_type(op, node)
+    spot, kind = child(f, f.operand(op, 0, Spot), node), _value_type(f, op, node)
     return spot if kind is None else Pointer(kind, "shared", spot.address, spot.inside, spot.indices, node.id)
 
 

@@ -1,12 +1,16 @@
 """Note what the front end knows about a kernel and the IR does not print."""
 
+import importlib
 import re
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any
+from pathlib import Path
+from typing import Any, Final
 
-from qdlab.compilers.quadrants.messages import Parameter
+from qdlab.compilers.quadrants.messages import Callee, Parameter
 from qdlab.compilers.quadrants.worker.library import core, impl, wrap
+
+_OPTIMISED: Final = re.compile(r"\] \[([^\]\n]+)\] Simplified:.*\n(kernel \{\n(?s:.*?)^\}\n)", re.MULTILINE)
 
 
 @dataclass
@@ -20,11 +24,21 @@ class Build:
     """Its place among the captured kernels, once it is one."""
 
 
+def _called(ir: str) -> list[str]:
+    return re.findall(r' = call "(.*?)"', ir)
+
+
 class Builds:
     def __init__(self) -> None:
         self._by_kernel: dict[int, Build] = {}
         self._current = Build()
+        self._signatures: list[list[tuple[str, int]]] = []
+        self._callees: dict[str, Callee] = {}
         wrap(core.Program, "create_kernel", self._create)
+        wrap(importlib.import_module("quadrants.lang.kernel_arguments"), "decl_sparse_matrix", self._builder)
+        wrap(importlib.import_module("quadrants.lang.func").Func, "do_compile", self._function)
+        for name in ("insert_scalar_param", "insert_pointer_param", "insert_ndarray_param"):
+            wrap(core.Function, name, self._function_parameter)
         for name in ("insert_scalar_param", "insert_ndarray_param"):
             wrap(core.KernelCxx, name, self._parameter)
         wrap(core, "make_external_tensor_expr", self._array)
@@ -37,6 +51,42 @@ class Builds:
 
     def of(self, native_kernel: object) -> Build:
         return self._by_kernel.setdefault(id(native_kernel), Build())
+
+    def callees(self, native_kernel: Any, log: Path) -> dict[str, Callee]:
+        """Those of a kernel that has just been compiled. Each is printed only for the first kernel that calls it."""
+        if not self._callees or not (names := _called(native_kernel.to_string())):
+            return {}
+        for name, text in _OPTIMISED.findall(log.read_text(errors="replace")):
+            if name in self._callees:
+                self._callees[name] = self._callees[name]._replace(text=text)
+        found: dict[str, Callee] = {}
+        for name in names:
+            if name not in found and name in self._callees and self._callees[name].text:
+                found[name] = self._callees[name]
+                names += _called(found[name].text)
+        return found
+
+    def _function(self, original: Callable[..., Any], function: Any, key: Any, *rest: Any, **named: Any) -> None:
+        callee = Callee([], "")
+        self._callees[f"{function.func.__name__}_{function.func_id}_{key.instance_id}"] = callee
+        self._signatures.append(callee.parameters)
+        try:
+            original(function, key, *rest, **named)
+        finally:
+            self._signatures.pop()
+
+    def _function_parameter(self, original: Callable[..., Any], function: Any, dtype: Any, *rest: Any) -> Any:
+        is_array = len(rest) > 1  # a call passes its extents, its data and perhaps its gradient
+        for signature in self._signatures[-1:]:
+            signature.append((dtype.to_string(), rest[0] + 1 + bool(rest[2]) if is_array else 0))
+        return original(function, dtype, *rest)
+
+    def _builder(self, original: Callable[..., Any], *arguments: Any, **named: Any) -> Any:
+        builder, parameters = original(*arguments, **named), self._current.parameters
+        if self._in_kernel():
+            last = max(parameters)
+            parameters[last] = parameters[last]._replace(type=builder.dtype.to_string(), is_builder=True)
+        return builder
 
     def _create(self, original: Callable[..., Any], *arguments: Any) -> Any:
         outer, self._current = self._current, Build()
