@@ -329,7 +329,5 @@ class Trial:
         self._kernel.mismatch = wording.mismatch(found.wrong[0], launch)
         self._kernel.workaround = self._workaround(reference, self._steps[-1], "backend")
         seen = wording.contrast(self._kernel.mismatch, "executed", "in the real run")
-        said = (
-            "The last step before LLVM is right and the real run is not, so the fault lies in code generation or later."
-        )
+        said = "The last executed step is right and the real run is not, so the fault lies in code generation or later."
         raise self._settle("backend", f"{said} {seen}")

@@ -14,6 +14,7 @@ from qdlab.compilers.quadrants import standalone
 from qdlab.errors import QdlabError
 from qdlab.observer import Observer
 from qdlab.options import Options
+from qdlab.run import device
 from qdlab.trace import Kernel, Trace
 
 Progress = Callable[[str], None]
@@ -86,7 +87,10 @@ class Quarry:
             if not (must_end and watcher.failed):
                 verdict.judge_kernel(kernel, executor, quick=quick)
 
-        trace = compilers.explore(self.program, self.options, watcher, validate)
+        options = self.options
+        if options.arch == "auto" and self.program.suffix == ".py" and device.here() is None:
+            options = replace(options, arch="cpu")  # the same results, with no second run for the PTX
+        trace = compilers.explore(self.program, options, watcher, validate)
         if trace.failure and trace.failure.kind == "interrupt":
             raise KeyboardInterrupt
         verdict.judge_program(trace, checked=True)

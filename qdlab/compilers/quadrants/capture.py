@@ -6,18 +6,21 @@ import signal
 import time
 from collections import deque
 from contextlib import closing
-from typing import Final, Literal
+from functools import partial
+from typing import Any, Final, Literal
 
 from qdlab.compilers.adapter import Program, Validate
 from qdlab.compilers.quadrants import messages, overrides, releases, workers
-from qdlab.compilers.quadrants.execute.executor import KernelExecutor
+from qdlab.compilers.quadrants.cuda import branch
+from qdlab.compilers.quadrants.cuda.companion import Companion
+from qdlab.compilers.quadrants.execute.executor import KernelExecutor, Replayer
 from qdlab.compilers.quadrants.execute.memory import Recorded, keep_launches
-from qdlab.compilers.quadrants.recording import Record, Recording
+from qdlab.compilers.quadrants.recording import Record, Recording, label_for
 from qdlab.compilers.quadrants.sources import Sources
 from qdlab.errors import QdlabError
 from qdlab.observer import Observer
 from qdlab.options import Options
-from qdlab.run import cpu
+from qdlab.run import cpu, ptx
 from qdlab.trace import Failure, Trace
 
 _POLL: Final = 0.005
@@ -76,7 +79,7 @@ class _Capture:
         release: str | None,
     ) -> None:
         self._program, self._options, self._observer = program, options, observer
-        self._validate, self._worker = validate, worker
+        self._validate, self._worker, self._release = validate, worker, release
         self._started = time.monotonic()
         self._deadline = self._started + options.timeout
         self._request = messages.Request(
@@ -94,6 +97,7 @@ class _Capture:
             home=os.path.dirname(os.path.realpath(program.path)) if program.path else program.home or os.getcwd(),
             budget=int(options.budget * (1 << 20)) if validate else 0,
             delivery=program.notebook.deliver(program.source or "") if program.notebook else None,
+            shows_cuda=options.sm is not None or options.print == "ptx",
         )
         texts = dict(self._request.delivery.texts if self._request.delivery else {})
         texts |= {program.name: program.source} if program.source is not None else {}
@@ -111,22 +115,38 @@ class _Capture:
         self._record: Record | None = None
         self._ended = False
         self._kept_bytes = _KEPT_BYTES
+        self._companion: Companion | None = None
+        self._for_cuda: list[Recording] = []
+        self._lacks_cuda = self._asked_for_cuda = False
 
     def run(self) -> Trace:
         try:
             self._worker.channel.send(self._request)
             self._follow()
+            self._add_cuda_steps()
         except KeyboardInterrupt:
             self._worker.kill()
             self._trace.failure = Failure("interrupt", f"Interrupted{self._doing()}")
             self._close_output()
+        finally:
+            if self._companion:
+                self._companion.close()
         self._trace.seconds["capture"] = time.monotonic() - self._started - self._trace.seconds["check"]
         return self._trace
+
+    def _add_cuda_steps(self) -> None:
+        if self._companion:
+            self._observer.progress(f"Compiling for sm_{self._companion.sm}")
+            deadline = max(self._deadline, time.monotonic() + _LONGEST_CHECK_OF_ENDLESS)
+            check = self._validate and partial(self._check, deadline=deadline, ask=lambda _request, _longest: None)
+            branch.add(self._trace, self._for_cuda, self._companion, check, deadline, asked=self._asked_for_cuda)
 
     def _follow(self) -> None:
         """Steps are read while the compiler is still at work, on the other core."""
         while True:
             busy = self._read_step()
+            if self._companion:
+                self._companion.listen()
             try:
                 message = self._worker.channel.recv() if self._worker.channel.poll(0 if busy else _POLL) else None
                 dead = message is None and self._worker.exit_status() is not None and not self._worker.channel.poll()
@@ -155,10 +175,14 @@ class _Capture:
             case messages.Started():
                 trace.ran_on = message.ran_on
                 trace.notes += [message.note] if message.note and message.note not in trace.notes else []
+                self._lacks_cuda = message.lacks_cuda
+                self._asked_for_cuda |= message.lacks_cuda and message.note is not None
+                if message.lacks_cuda and self._companion is None:
+                    folder, sm = str(self._worker.folder), self._options.sm or ptx.DEFAULT_SM
+                    self._companion = Companion(self._request, self._release, folder, sm, self._sources, trace.main)
             case messages.Compiling():
-                twins = sum(kernel.name == message.name for kernel in trace.kernels)
-                label = f"{message.name} #{twins + 1}" if twins else message.name
-                recording = Recording(message, self._sources, label, trace.main)
+                recording = Recording(message, self._sources, label_for(message.name, trace.kernels), trace.main)
+                self._for_cuda += [recording] * self._lacks_cuda
                 self._recordings.append(recording)
                 self._unread.append(recording)
                 trace.kernels.append(recording.kernel)
@@ -173,6 +197,8 @@ class _Capture:
                 recording.finish(message)
                 if recording.compiling.invented:
                     self._deadline = min(self._deadline, time.monotonic() + _LONGEST_INVENTED_LAUNCH)
+            case messages.Loaded():
+                self._recordings[message.kernel].modules = message.modules
             case messages.Launching():
                 recording = self._recordings[message.kernel]
                 self._record = recording.records[message.number] = Record(message)
@@ -262,6 +288,8 @@ class _Capture:
         """Check the kernels that have not been checked, while the worker can still replay them."""
         self._read_all()
         pending, self._settled = self._recordings[self._settled :], len(self._recordings)
+        for recording in pending:
+            recording.read_all()
         failure = self._trace.failure
         if failure and failure.kind in ("exception", "compile-error") and pending and not pending[-1].compiled:
             failure.kind = "compile-error"
@@ -274,18 +302,27 @@ class _Capture:
         start = time.monotonic()
         recorded = Recorded(self._worker.folder)
         for recording in pending:
+            first = next(iter(recording.records.values()), None)
+            if recording.modules and first and first.after:
+                patience = 10 + 10 * first.after.seconds
+                if seconds := self._ask(messages.Time(first.before), patience):
+                    recording.kernel.function("all tasks").seconds = seconds
+        for recording in pending:
             self._observer.progress(f"Checking `{recording.kernel.label}`")
             if not recording.compiled:
                 recording.kernel.verdict, recording.kernel.message = "rejected", "It did not compile."
-            with closing(KernelExecutor(recording, recorded, self._replay, start + longest)) as executor:
-                self._validate(recording.kernel, executor)
+            self._check(recording, start + longest, self._ask)
             self._kept_bytes -= keep_launches(recording, recorded, self._kept_bytes)
-            recording.records.clear()
         spent = time.monotonic() - start
         self._trace.seconds["check"] += spent
         self._deadline += spent
 
-    def _replay(self, request: messages.Replay, longest: float) -> messages.Launched | None:
+    def _check(self, recording: Recording, deadline: float, ask: Replayer) -> None:
+        assert self._validate is not None
+        with closing(KernelExecutor(recording, Recorded(self._worker.folder), ask, deadline)) as executor:
+            self._validate(recording.kernel, executor)
+
+    def _ask(self, request: messages.Replay | messages.Time, longest: float) -> Any:
         if self._worker.exit_status() is not None:
             return None
         try:

@@ -114,6 +114,8 @@ class Notebook:
                     np.copyto(contents[path], values, where=mask)
                 if target is not None and kind_of(target) in ("field", "ndarray"):
                     leaves(unwrapped(target))[path].from_numpy(contents[path])
+                elif target is not None and kind_of(target) == "cupy":
+                    target[...] = sys.modules["cupy"].asarray(contents[path])
         # What the cell wrapped around a notebook array goes on using that array.
         kept = {key for parcel in returns.parcels for key in parcel.holdings}
         self._holdings |= {key: self._packer.holdings[key] for key in kept & self._packer.holdings.keys()}

@@ -17,6 +17,7 @@ from numpy.typing import NDArray
 
 Contents = dict[str, NDArray[Any]]
 """The arrays inside a holding, by path: "" for itself, "grad", or a struct member's name."""
+Kind = Literal["numpy", "torch", "cupy", "field", "ndarray"]
 
 
 @dataclass
@@ -32,7 +33,7 @@ class Element:
 class Holding:
     """An array or a field, as data."""
 
-    kind: Literal["numpy", "torch", "field", "ndarray"]
+    kind: Kind
     contents: Contents
     element: Element = field(default_factory=Element)
     shape: tuple[int, ...] = ()
@@ -99,11 +100,13 @@ def _is_from(value: object, package: str) -> bool:
     return str(type(value).__module__).partition(".")[0] == package
 
 
-def kind_of(value: Any) -> Literal["numpy", "torch", "field", "ndarray"] | None:
+def kind_of(value: Any) -> Kind | None:
     if isinstance(value, np.ndarray):
         return None if cast(NDArray[Any], value).dtype.kind not in "biufc" else "numpy"
     if _is_from(value, "torch") and isinstance(value, sys.modules["torch"].Tensor) and value.device.type == "cpu":
         return "torch"
+    if _is_from(value, "cupy") and isinstance(value, sys.modules["cupy"].ndarray):
+        return "cupy"
     if _is_from(value, "quadrants"):
         qd = sys.modules["quadrants"]
         value = unwrapped(value)
@@ -131,15 +134,15 @@ def _is_placed(value: Any) -> bool:
 
 def contents_of(value: Any) -> Contents:
     kind = kind_of(value)
-    if kind in ("numpy", "torch"):
-        return {"": value if kind == "numpy" else value.detach().numpy()}
+    if kind in ("numpy", "torch", "cupy"):
+        return {"": value if kind == "numpy" else value.get() if kind == "cupy" else value.detach().numpy()}
     return {path: np.asarray(leaf.to_numpy()) for path, leaf in leaves(unwrapped(value)).items()}
 
 
 def hold(value: Any) -> Holding:
     kind = kind_of(value)
     assert kind is not None
-    if kind in ("numpy", "torch"):
+    if kind in ("numpy", "torch", "cupy"):
         return Holding(kind, contents_of(value))
     value = unwrapped(value)
     offset: tuple[int, ...] = ()

@@ -71,7 +71,7 @@ class Snapshot:
     name: str
     """The passes since the snapshot before. Empty if the compiler showed the same IR twice."""
     source: str = "dump"
-    """`frontend` or `print` (from the log, with new ids and positions), `dump`, `renumbered`, `llvm` or `ptx`."""
+    """`frontend` or `print` (from the log, with new ids and positions), `dump`, `renumbered` or `llvm`."""
     iteration: int | None = None
     task: int | None = None
 
@@ -199,7 +199,6 @@ class Dumps:
                 if printed is None:
                     if not lowered:
                         yield from self._unfinished(heading, task)
-                    yield from self._ptx()
                     return lowered
                 task += 1
             earlier, (heading, text) = heading, printed
@@ -249,10 +248,6 @@ class Dumps:
                 self.running = "LLVM's own passes"
                 return True
         return False
-
-    def _ptx(self) -> Iterator[Snapshot]:
-        for file in sorted(self._folder.glob("*.ptx")):
-            yield Snapshot(_decode(file.read_bytes()), "lowering", "ptx", "nvptx", "ptx")
 
     def _find(self, suffix: str) -> Path | None:
         return next((self._folder / file for file in os.listdir(self._folder) if file.endswith(suffix)), None)

@@ -1,6 +1,7 @@
 """One captured kernel: its steps as they arrive, and its recorded launches."""
 
 import shutil
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from qdlab.compilers.quadrants.messages import Compiled, Compiling, Launched, Launching
@@ -16,6 +17,11 @@ class Record:
     after: Launched | None = None
 
 
+def label_for(name: str, earlier: Sequence[Kernel]) -> str:
+    twins = sum(kernel.name == name for kernel in earlier)
+    return f"{name} #{twins + 1}" if twins else name
+
+
 class Recording:
     def __init__(self, compiling: Compiling, sources: Sources, label: str, main: str) -> None:
         self.main = main
@@ -25,6 +31,8 @@ class Recording:
         self.records: dict[int, Record] = {}
         self.compiled = False
         self.read = False
+        self.modules: list[str] = []
+        """For CUDA, what its first launch loaded."""
         self._snapshots = self.dumps.snapshots()
         parameters = compiling.parameters
         self.kernel = Kernel(
@@ -58,3 +66,10 @@ class Recording:
         if snapshot is not None:
             self.steps.add(snapshot)
         return snapshot is not None
+
+    def read_all(self) -> None:
+        """Call once, when the compiler has nothing more to say about this kernel."""
+        self.dumps.finished = True
+        while self.read_one():
+            pass
+        self.steps.add_modules(self.modules)

@@ -44,7 +44,8 @@ def _type(element: Element) -> str:
 def _holding(name: str, holding: Holding) -> list[str]:
     if not holding.needs_runtime:
         array = _array(holding.contents[""])
-        return [f"{name} = {array}" if holding.kind == "numpy" else f"{name} = __import__('torch').from_numpy({array})"]
+        # Plain Quadrants takes no CuPy array, and a NumPy one does the same.
+        return [f"{name} = __import__('torch').from_numpy({array})" if holding.kind == "torch" else f"{name} = {array}"]
     options = f"shape={holding.shape}" + ", needs_grad=True" * ("grad" in holding.contents)
     options += f", offset={holding.offset}" * any(holding.offset)
     element = _type(holding.element)

@@ -2,6 +2,7 @@
 
 from itertools import pairwise
 
+from qdlab.compilers import assembly_reader
 from qdlab.compilers.llvm import reader as llvm
 from qdlab.compilers.quadrants import frontend
 from qdlab.compilers.quadrants.messages import Compiling
@@ -44,7 +45,7 @@ class Steps:
         return self._written_at.get(op)
 
     def add(self, snapshot: Snapshot) -> None:
-        if snapshot.source in ("llvm", "ptx"):
+        if snapshot.source == "llvm":
             self._add_generated(snapshot)
         elif snapshot.source == "frontend":
             lines, positions = frontend.split_positions(snapshot.text)
@@ -101,6 +102,19 @@ class Steps:
         where = next((op.where for op in task if op.where and not op.form.role & Role.CONSTANT), None)
         parts = (self._identities.first(draft, [where] * len(draft.forms)),)
         self._append(snapshot, snapshot.source, parts, Changes.of(diff.changes((), parts)))
+
+    def add_modules(self, texts: list[str]) -> None:
+        """What the CUDA back end loads: optimised LLVM IR and its PTX, for the whole kernel or for each task."""
+        parent = self._latest
+        for text in texts:
+            is_ptx = "\n.target " in text
+            text = self._sources.scrub(text, only_if="File ")
+            draft = assembly_reader.read(text, "ptx") if is_ptx else llvm.read(text)
+            parts = (self._identities.first(draft, [None] * len(draft.forms)),)
+            language, name = ("ptx", "nvptx") if is_ptx else ("llvm", "link_compiled_tasks+optimize_module")
+            changes = Changes.of(diff.changes((), parts))
+            self.steps.append(Step(len(self.steps), "lowering", language, name, language, parts, parent, changes))
+            parent = self._latest if is_ptx else len(self.steps) - 1
 
     def _append(self, snapshot: Snapshot, language: str, parts: tuple[Listing, ...], changes: Changes) -> int:
         step = Step(

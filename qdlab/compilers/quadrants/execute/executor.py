@@ -41,6 +41,7 @@ class KernelExecutor:
         self._recording, self._recorded, self._replay, self._deadline = recording, recorded, replay, deadline
         self._compiling = recording.compiling
         self._setting = Setting(self._compiling, Trees(self._compiling.nodes))
+        self._on_cuda = self._compiling.options.get("arch") == "cuda"
         self._resources = ExitStack()
         self._entries: dict[tuple[int, Mode], str] = {}
         self._return_types: list[str] = []
@@ -67,7 +68,7 @@ class KernelExecutor:
             gaps=self._gaps(),
             obstacle=self._compiling.unrecordable or (None if recording.records else _OVER_BUDGET),
             main=recording.main,
-            serially=remedies.ONE_THREAD,
+            serially=None if self._on_cuda else remedies.ONE_THREAD,
             diverging=self._diverging,
             derive=Derivatives(recording, self._typed, start, self.execute).check if is_gradient else None,
         )
@@ -163,7 +164,8 @@ class KernelExecutor:
         return self._arena
 
     def _watches_races(self, step: Step) -> bool:
-        if self._compiling.options.get("cpu_max_num_threads") == "1" and self._compiling.threads_chosen:
+        is_one_thread = self._compiling.options.get("cpu_max_num_threads") == "1" and self._compiling.threads_chosen
+        if is_one_thread and not self._on_cuda:
             return False
         return step.number < self._offloaded_at or not self._has_lone_thread_task
 

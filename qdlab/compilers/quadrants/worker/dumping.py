@@ -9,10 +9,9 @@ from pathlib import Path
 from typing import Any, Final
 
 from qdlab.compilers.quadrants.messages import LOG
-from qdlab.compilers.quadrants.worker.library import core, flush
+from qdlab.compilers.quadrants.worker.library import core, flush, log_level
 from qdlab.compilers.quadrants.worker.replay import configured
 
-_LOG_LEVELS: Final = ("trace", "debug", "info", "warn", "error", "critical")
 _TASK_START: Final = re.compile(rb"^.*\] Start offload_to_executable:", re.MULTILINE)
 _SIMPLIFIED: Final = re.compile(rb"\] (?:Simplified X|Simplified before lower access|Simplified IV|Scalarized):")
 
@@ -60,26 +59,48 @@ def _append_later_tasks(folder: Path, again: Path) -> None:
         file.write(rest)
 
 
+def load_into(folder: Path, launch: Callable[[], None], send: Callable[[list[str]], None]) -> None:
+    """A CUDA kernel becomes PTX in its first launch. `send` is given each module's LLVM IR and then its PTX."""
+    folder.mkdir()
+    try:
+        with _redirected(folder / LOG, (1,), {"QD_DUMP_IR": "1"}), configured(debug_dump_path=str(folder)):
+            launch()
+    finally:
+        os.write(1, re.sub(rb"PTX dumped to: .*\n", b"", (folder / LOG).read_bytes()))  # the rest is the kernel's
+        modules = sorted(folder.glob("*.ptx"), key=lambda file: file.stat().st_mtime_ns)
+        files = [each for ptx in modules for each in (ptx.with_name(f"{ptx.stem}_before_ptx.ll"), ptx)]
+        send([file.read_text(errors="replace").replace("\0", "") for file in files if file.exists()])
+        shutil.rmtree(folder)
+
+
 @contextlib.contextmanager
 def _dumping(folder: Path, switches: dict[str, str]) -> Generator[None]:
-    level = next((level for level in _LOG_LEVELS if core.logging_effective(level)), "critical")
+    level = log_level()
+    with _redirected(folder / LOG, (1, 2), switches):  # the IR goes to one, its headings to the other
+        core.set_logging_level("info")
+        try:
+            with configured(print_ir=True, print_ir_dbg_info=True, debug_dump_path=str(folder)):
+                yield
+        finally:
+            core.set_logging_level(level)
+
+
+@contextlib.contextmanager
+def _redirected(file: Path, descriptors: tuple[int, ...], switches: dict[str, str]) -> Generator[None]:
     environment = {name: os.environ.get(name) for name in switches}
     flush()
-    streams = {descriptor: os.dup(descriptor) for descriptor in (1, 2)}  # the IR goes to one, its headings to the other
-    with open(folder / LOG, "ab") as log:
+    streams = {descriptor: os.dup(descriptor) for descriptor in descriptors}
+    with open(file, "ab") as log:
         for descriptor in streams:
             os.dup2(log.fileno(), descriptor)
     os.environ.update(switches)
-    core.set_logging_level("info")
     try:
-        with configured(print_ir=True, print_ir_dbg_info=True, debug_dump_path=str(folder)):
-            yield
+        yield
     finally:
         flush()
         for descriptor, original in streams.items():
             os.dup2(original, descriptor)
             os.close(original)
-        core.set_logging_level(level)
         for name, value in environment.items():
             if value is None:
                 del os.environ[name]

@@ -5,6 +5,7 @@ import threading
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any, Final
@@ -16,18 +17,20 @@ from qdlab.compilers.quadrants.messages import (
     Compiling,
     FieldName,
     Launched,
+    Loaded,
     Node,
     Replay,
     Request,
     Settle,
+    Time,
 )
-from qdlab.compilers.quadrants.worker import dumping
+from qdlab.compilers.quadrants.worker import compile_only, device, dumping
 from qdlab.compilers.quadrants.worker.building import Build, Builds
 from qdlab.compilers.quadrants.worker.field_memory import FieldMemory
 from qdlab.compilers.quadrants.worker.fields import Layouts, field_names, note_chunk_sizes
 from qdlab.compilers.quadrants.worker.library import RELEASE, core, flush, impl, kernels, qd, wrap
 from qdlab.compilers.quadrants.worker.recorder import Arguments, Recorder
-from qdlab.compilers.quadrants.worker.replay import Replayable, configured, replay
+from qdlab.compilers.quadrants.worker.replay import Replayable, configured, replay, time_on_gpu
 
 _SHOWN_OPTIONS: Final = (
     "arch", "debug", "check_out_of_bound", "default_fp", "default_ip", "fast_math", "opt_level",
@@ -74,6 +77,7 @@ class Hooks:
         self._call: _Call | None = None
         self._settled = 0
         self._all_threads = core.CompileConfig().cpu_max_num_threads
+        self._driver = compile_only.Driver(request.compile_only, folder) if request.compile_only else None
         note_chunk_sizes()
         wrap(kernels.Kernel, "launch_kernel", self._launch_from_python)
         wrap(core.Program, "compile_kernel", self._compile)
@@ -98,7 +102,7 @@ class Hooks:
             if os.getpid() == self._pid and self.wants(kernel.func):
                 self._call = call = _Call(kernel, native, self._builds.of(native), rest[1:])
                 known = self.captured[call.build.number] if call.build.number is not None else None
-                if self._request.budget and self._on_cpu() and (known is None or known.recording):
+                if self._request.budget and self._can_record() and (known is None or known.recording):
                     self._recorder.arguments = Arguments()
             arguments = self._recorder.arguments
             try:
@@ -110,13 +114,13 @@ class Hooks:
                     self._channel.send(call.launched)
 
     @staticmethod
-    def _on_cpu() -> bool:
-        return impl.get_runtime().prog.config().arch == qd.cpu
+    def _can_record() -> bool:
+        return impl.get_runtime().prog.config().arch in (qd.cpu, qd.cuda)
 
     def _compile(self, original: Callable[..., Any], program: Any, config: Any, caps: Any, native: Any) -> Any:
         call = self._call
         if call is None or call.build.number is not None:
-            return original(program, config, caps, native)
+            return compile_only.UNCOMPILED if self._driver else original(program, config, caps, native)
         call.build.number = len(self.captured)
         compiling = self._describe(call, config)
         self.captured.append(
@@ -152,8 +156,8 @@ class Hooks:
         autodiff = kernel.autodiff_mode.name.lower()
         unknown = next((node for node in nodes.values() if node.kind not in layout.KINDS), None)
         unrecordable = (
-            f"it ran on {config.arch.name}, and launches are recorded only on the CPU (try --arch cpu)"
-            if not self._on_cpu()
+            f"it ran on {config.arch.name}, and launches are recorded only on the CPU and CUDA (try --arch cpu)"
+            if not self._can_record()
             else f"it uses a `{unknown.kind}` layout (S{unknown.id}), which is not executed"
             if unknown
             else "it uses `qd.checkpoint`, which is not executed"
@@ -185,9 +189,16 @@ class Hooks:
     def _launch(self, original: Callable[..., Any], program: Any, compiled: Any, context: Any) -> None:
         call, arguments = self._call, self._recorder.arguments
         if call is None or call.build.number is None:
-            return original(program, compiled, context)
+            return None if self._driver else original(program, compiled, context)
         captured = self.captured[call.build.number]
         captured.launches += 1
+        captured.replayable.compiled = compiled
+        run = partial(original, program, compiled, context)
+        if captured.launches == 1 and device.on_cuda():
+            load = partial(self._driver.load, run, context) if self._driver else run
+            run = partial(self._load, captured.compiling, load)
+        elif self._driver:
+            return None
         recorded = None
         if arguments is not None and not captured.compiling.unrecordable:
             if captured.launches == 1:
@@ -196,11 +207,15 @@ class Hooks:
             recorded = self._recorder.before(call.build.number, captured.launches, captured.replayable.fields)
         if recorded is None:
             captured.recording = False
-            original(program, compiled, context)
+            run()
             return flush() if call.kernel.has_print else None
         self._channel.send(recorded[0])
-        call.launched = self._recorder.launch(lambda: original(program, compiled, context), recorded[1])
+        call.launched = self._recorder.launch(run, recorded[1])
         return None
+
+    def _load(self, compiling: Compiling, launch: Callable[[], None]) -> None:
+        folder = Path(f"{compiling.folder}.ptx")
+        dumping.load_into(folder, launch, lambda modules: self._channel.send(Loaded(compiling.kernel, modules)))
 
     def _destroy(self, original: Callable[..., Any], *arguments: Any) -> None:
         self.settle(runtime_stays=True)
@@ -212,13 +227,16 @@ class Hooks:
             flush()
             pending = self.captured[self._settled :]
             self._settled, self._layouts = len(self.captured), Layouts()
-            if os.getpid() != self._pid or not (pending or final):
+            if os.getpid() != self._pid or self._driver or not (pending or final):
                 return
             self._channel.send(Settle({each.compiling.kernel: each.launches for each in pending}, final))
-            while isinstance(request := self._channel.recv(), Replay):
+            while isinstance(request := self._channel.recv(), Replay | Time):
                 try:
                     kernel = self.captured[request.launch.kernel].replayable
-                    answer = None if runtime_stays else replay(request, kernel, self._recorder)
+                    if isinstance(request, Time):
+                        answer = time_on_gpu(request.launch, kernel, self._recorder)
+                    else:
+                        answer = None if runtime_stays else replay(request, kernel, self._recorder)
                 except Exception:  # the release lacks the option, or fails under it
                     answer = None
                 self._channel.send(answer)

@@ -4,13 +4,13 @@ import contextlib
 import inspect
 import io
 import os
-import subprocess
 from collections.abc import Callable
 from typing import Any, Final, cast
 
 from qdlab.compilers.quadrants import overrides
 from qdlab.compilers.quadrants.messages import Request, Started
-from qdlab.compilers.quadrants.worker.library import end_at_once_on_crashes, impl, misc, qd, wrap
+from qdlab.compilers.quadrants.worker import device
+from qdlab.compilers.quadrants.worker.library import end_at_once_on_crashes, impl, log_level, misc, qd, wrap
 
 # A cache hit prints nothing, and compile threads would interleave their prints. With none, an error in a task's
 # lowering is an exception, and not the end of the process.
@@ -35,16 +35,23 @@ def install(
         if from_environment := os.environ.pop("QD_ARCH", None):
             options["arch"] = qd._lib.core.arch_from_name(from_environment)
         insists = options.get("enable_fallback") is False and request.arch == "auto"
-        if insists and options.get("arch") not in (None, qd.cuda) and not isinstance(options["arch"], list | tuple):
-            note = None  # Quadrants' own refusal stands
-        else:
-            options["arch"], note = _choose({"cpu": qd.cpu, "cuda": qd.cuda}.get(request.arch, options.get("arch")))
+        wanted = {"cpu": qd.cpu, "cuda": qd.cuda}.get(request.arch, options.get("arch"))
+        choices = cast(list[Any], wanted if isinstance(wanted, list | tuple) else [wanted or qd.cpu])
+        note = None
+        if request.compile_only:
+            options |= {"arch": qd.cuda, "enable_fallback": False, "kernel_profiler": False}
+        elif not insists or wanted in (None, qd.cuda) or choices is wanted:  # else Quadrants' own refusal stands
+            options["arch"], note = _choose(choices)
         with contextlib.redirect_stdout(io.StringIO()):  # its banner; the trace says where the program ran
             result = original(**options)
         if from_environment:
             os.environ["QD_ARCH"] = from_environment
         end_at_once_on_crashes()
-        after_init(Started(_name_of(options["arch"]), note))
+        arch = impl.current_cfg().arch
+        device.use(cuda=arch == qd.cuda)
+        ran_on = f"cuda ({device.name()})" if arch == qd.cuda else "cpu" if arch == qd.cpu else arch.name
+        lacks_cuda = arch != qd.cuda and (request.shows_cuda or (note is not None and qd.cuda in choices))
+        after_init(Started(ran_on, note, lacks_cuda))
         return result
 
     def reset(original: Callable[..., Any]) -> None:
@@ -56,8 +63,7 @@ def install(
     qd.init = qd.lang.init = misc.init
 
 
-def _choose(wanted: Any) -> tuple[Any, str | None]:
-    choices = cast(list[Any], wanted if isinstance(wanted, list | tuple) else [wanted or qd.cpu])
+def _choose(choices: list[Any]) -> tuple[Any, str | None]:
     for choice in choices:
         if choice == qd.cpu or _is_present(choice):
             return choice, None
@@ -66,21 +72,9 @@ def _choose(wanted: Any) -> tuple[Any, str | None]:
 
 
 def _is_present(arch: Any) -> bool:
-    level = next(
-        level for level in ("trace", "debug", "info", "warn", "error", "critical") if qd.is_logging_effective(level)
-    )
+    level = log_level()
     qd.set_logging_level("error")  # it warns about each driver that is missing
     try:
         return misc.is_arch_supported(arch)
     finally:
         qd.set_logging_level(level)
-
-
-def _name_of(arch: Any) -> str:
-    if arch != qd.cuda:
-        return "cpu" if arch == qd.cpu else arch.name
-    with contextlib.suppress(OSError, subprocess.SubprocessError, IndexError):
-        query = ["nvidia-smi", "--query-gpu=name", "--format=csv,noheader"]
-        if len(cards := set(subprocess.check_output(query, text=True, timeout=5).splitlines())) == 1:
-            return f"cuda ({cards.pop()})"
-    return "cuda"

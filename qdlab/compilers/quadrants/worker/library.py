@@ -18,6 +18,7 @@ core: Any = importlib.import_module("quadrants._lib").core
 
 VERSION: Final = importlib.metadata.version("quadrants")
 RELEASE: Final = tuple(map(int, re.findall(r"\d+", VERSION)[:3]))
+_LOG_LEVELS: Final = ("trace", "debug", "info", "warn", "error", "critical")
 _libc: Final = ctypes.CDLL(None)
 
 
@@ -31,6 +32,10 @@ def wrap(owner: Any, name: str, wrapper: Callable[..., Any]) -> None:
             return wrapper(original, *arguments, **keywords)
 
         setattr(owner, name, wrapped)
+
+
+def log_level() -> str:
+    return next((level for level in _LOG_LEVELS if core.logging_effective(level)), "critical")
 
 
 def end_at_once_on_crashes() -> None:

@@ -19,7 +19,7 @@ import numpy as np
 
 from qdlab.compilers.quadrants import names
 from qdlab.compilers.quadrants.messages import Ended, Request, Started, Stopped
-from qdlab.compilers.quadrants.worker import initialising, inventing, reporting
+from qdlab.compilers.quadrants.worker import answers, cupy_arrays, device, initialising, inventing, reporting
 from qdlab.compilers.quadrants.worker.hooks import Hooks
 from qdlab.compilers.quadrants.worker.library import VERSION, flush, impl, qd
 from qdlab.compilers.quadrants.worker.unpacking import Unpacking
@@ -42,12 +42,14 @@ def main(channel: Connection, folder: str) -> None:
 
 class _Run:
     def __init__(self, request: Request, channel: Connection, folder: str) -> None:
-        self._request, self._channel = request, channel
+        self._request, self._channel, self._folder = request, channel, folder
         self._pid = os.getpid()
         self._main = sys.modules["__main__"] = types.ModuleType("__main__")
         self._path = request.path
         self._hooks = Hooks(request, channel, folder)
         self._unpacking = Unpacking(request.delivery, vars(self._main)) if request.delivery else None
+        self._answers = answers.Asking(request.compile_only.answers) if request.compile_only else None
+        cupy_arrays.accept()
         initialising.install(request, folder, self._before_reset, self._after_init)
 
     def _before_reset(self) -> None:
@@ -57,6 +59,8 @@ class _Run:
 
     def _after_init(self, started: Started) -> None:
         if os.getpid() == self._pid:
+            if started.lacks_cuda and self._answers is None:
+                self._answers = answers.Telling(self._folder)
             self._channel.send(started)
         if self._unpacking:
             self._unpacking.set_out(with_runtime=True)
@@ -65,6 +69,7 @@ class _Run:
         stopped = None
         try:
             self._execute()
+            device.synchronize()  # a launch that failed on the GPU may not have said so yet
         except SystemExit as exit:
             if exit.code not in (None, 0):
                 stopped = reporting.describe(exit, {})
@@ -76,7 +81,12 @@ class _Run:
             if thread is not threading.current_thread() and not thread.daemon:
                 thread.join()
         cast(Any, atexit)._run_exitfuncs()
-        returns = self._unpacking.returns() if self._unpacking else None
+        returns = None
+        if self._unpacking and not self._request.compile_only:
+            try:
+                returns = self._unpacking.returns()
+            except RuntimeError as error:  # after a fault on the GPU, nothing more can be read from it
+                stopped = stopped or reporting.describe(error, {})
         self._unpacking = None
         _flush_files()
         flush()

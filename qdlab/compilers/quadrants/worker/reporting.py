@@ -3,6 +3,7 @@
 import os
 import re
 import runpy
+import sysconfig
 import traceback
 from collections.abc import Mapping
 from pathlib import Path
@@ -17,14 +18,25 @@ _LIBRARIES: Final = (
     runpy.__file__,
     "<frozen ",
 )
+_INSTALLED: Final = tuple(sysconfig.get_path(name) + os.sep for name in ("stdlib", "purelib", "platlib"))
 _POSITION: Final = re.compile(r'File "(.*)", line (\d+), in .*:\n(?:.*\n[ ^\t]*\n)*')
 _NATIVE_SOURCE: Final = re.compile(r"\[\w+\.(?:cpp|h):[^\]]*\] ")
+_CUDA_ERROR: Final = re.compile(r"CUDA Error (CUDA_ERROR_\w+)")
+_ON_THE_GPU: Final = {
+    "CUDA_ERROR_ILLEGAL_ADDRESS": "A kernel used an illegal address on the GPU",
+    "CUDA_ERROR_MISALIGNED_ADDRESS": "A kernel used a misaligned address on the GPU",
+    "CUDA_ERROR_LAUNCH_FAILED": "A kernel failed on the GPU",
+    "CUDA_ERROR_LAUNCH_OUT_OF_RESOURCES": "A launch needs more registers than the GPU has; lower its `block_dim`",
+    "CUDA_ERROR_OUT_OF_MEMORY": "The GPU is out of memory",
+    "CUDA_ERROR_UNSUPPORTED_PTX_VERSION": "The NVIDIA driver is too old for this PTX; update it, or use --arch cpu",
+}
 
 
 def describe(error: BaseException, withheld: Mapping[str, str]) -> Stopped:
     """`withheld` gives the reason for each of the notebook's names that did not reach the cell."""
     frames = [frame for frame in traceback.extract_tb(error.__traceback__) if not frame.filename.startswith(_LIBRARIES)]
-    position = (frames[-1].filename, frames[-1].lineno or 1) if frames else None
+    last = [frame for frame in frames if not frame.filename.startswith(_INSTALLED)][-1:] or frames[-1:]
+    position = (last[0].filename, last[0].lineno or 1) if last else None
     said = str(error)
     summary = "".join(traceback.format_exception_only(error)[-1:]).strip()
     ending = "".join(traceback.format_exception_only(error))
@@ -42,6 +54,8 @@ def describe(error: BaseException, withheld: Mapping[str, str]) -> Stopped:
     elif isinstance(error, SyntaxError) and error.filename and error.lineno:
         position = error.filename, error.lineno
     summary = _NATIVE_SOURCE.sub("", " ".join(summary.split())).removeprefix("quadrants.lang.exception.")
+    if (found := _CUDA_ERROR.search(said)) and found[1] in _ON_THE_GPU:
+        summary, refused = f"{_ON_THE_GPU[found[1]]} ({found[1]})", False
     for name, reason in withheld.items():
         if isinstance(error, NameError) and re.search(f"[\"']{re.escape(name)}[\"']", said):
             summary = f"The notebook's `{name}` could not be passed to the cell: {reason}"

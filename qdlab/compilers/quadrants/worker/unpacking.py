@@ -119,7 +119,9 @@ def _differs(sent: Any, now: Any) -> Any:
 def _make(holding: Holding, contents: Contents) -> Any:
     if not holding.needs_runtime:
         copy = contents[""].copy(order="A")
-        return copy if holding.kind == "numpy" else importlib.import_module("torch").from_numpy(copy)
+        if holding.kind == "torch":
+            return importlib.import_module("torch").from_numpy(copy)
+        return importlib.import_module("cupy").asarray(copy) if holding.kind == "cupy" else copy
     options: dict[str, Any] = {"shape": holding.shape, "needs_grad": "grad" in contents}
     if holding.kind == "ndarray":
         made = qd.ndarray(_type_of(holding.element), **options)

@@ -1,0 +1,1 @@
+"""The CUDA pipeline and its PTX on a machine with no GPU."""

@@ -1,0 +1,80 @@
+"""Add what a compile-only run has made to the trace of the run on the CPU."""
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+from typing import Final
+
+from qdlab.compilers.quadrants.cuda import grafting
+from qdlab.compilers.quadrants.cuda.companion import Companion
+from qdlab.compilers.quadrants.recording import Recording
+from qdlab.trace import Failure, Finding, Kernel, Trace
+
+_NOT_RUN: Final = "qdlab cannot judge it: it was compiled for CUDA, and did not run."
+
+
+def add(
+    trace: Trace,
+    wanted: Sequence[Recording],
+    companion: Companion,
+    check: Callable[[Recording], None] | None,
+    deadline: float,
+    *,
+    asked: bool,
+) -> None:
+    """`wanted` are the kernels of the run on the CPU. If `asked`, the program itself asked for CUDA."""
+    failure = trace.failure if asked and trace.failure and trace.failure.kind.startswith("compile") else None
+    try:
+        companion.wait(None if failure else Counter(each.kernel.name for each in wanted), deadline)
+    except KeyboardInterrupt:  # the verdict is in, and is kept
+        companion.reason, companion.recordings = "compiling for CUDA was interrupted", []
+    twins = {each.kernel.label: each for each in companion.recordings}
+    for recording in wanted:
+        kernel, twin = recording.kernel, twins.pop(recording.kernel.label, None)
+        if twin:
+            twin.read_all()
+            if check and twin.modules:
+                _execute(twin, recording, check)
+            _graft(kernel, twin.kernel)
+        if not (twin and twin.modules):
+            grafting.excuse(kernel, companion.reason)
+            if companion.refused and recording.compiled:
+                kernel.findings.append(Finding(kernel.steps[-1].text.strip(), len(kernel.steps) - 1))
+                companion.refused = False
+        elif failure and not recording.compiled:
+            _needs_gpu(kernel, failure)
+    known = {kernel.label for kernel in trace.kernels}
+    for label, twin in twins.items():
+        if failure and twin.modules and label not in known:
+            twin.read_all()
+            trace.kernels.append(twin.kernel)
+            _needs_gpu(twin.kernel, failure)
+    if any(each.modules for each in companion.recordings):
+        trace.notes.append(
+            f"The PTX was compiled for sm_{companion.sm} and not run. The results and the verdict come from the CPU."
+        )
+
+
+def _execute(twin: Recording, recording: Recording, check: Callable[[Recording], None]) -> None:
+    """Run the CUDA pipeline's steps on the launches that the CPU made."""
+    ours, theirs = recording.compiling, twin.compiling
+    if recording.kernel.verdict == "agrees" and (ours.nodes, ours.parameters) == (theirs.nodes, theirs.parameters):
+        twin.records, twin.kernel.launch_count = recording.records, recording.kernel.launch_count
+        check(twin)
+
+
+def _graft(kernel: Kernel, twin: Kernel) -> None:
+    """No GPU has confirmed a fault that only the CUDA pipeline shows, so it is a warning."""
+    numbers = grafting.graft(kernel, twin.steps)
+    if twin.verdict == "miscompiled" and twin.guilty is not None:
+        kernel.findings.append(Finding(f"In the CUDA pipeline, run on the CPU: {twin.message}", numbers[twin.guilty]))
+
+
+def _needs_gpu(kernel: Kernel, failure: Failure) -> None:
+    """The CPU's refusal of a kernel that was never meant for it is no verdict."""
+    kernel.verdict, kernel.message, kernel.guilty = "undecided", _NOT_RUN, None
+    if failure.kind != "exception":
+        failure.kind = "exception"
+        failure.message = (
+            f"`{kernel.label}` compiles for CUDA but not for the CPU, so it needs a GPU to run. "
+            f"On the CPU: {failure.message}"
+        )
