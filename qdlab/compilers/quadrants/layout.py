@@ -14,7 +14,7 @@ from qdlab.compilers.quadrants.messages import Node
 INDIRECT: Final = ("pointer", "dynamic")
 SPARSE: Final = (*INDIRECT, "bitmasked")
 PACKED: Final = ("bit_struct", "quant_array")
-KINDS: Final = ("root", "dense", "place", *SPARSE)
+KINDS: Final = ("root", "dense", "place", *SPARSE, *PACKED)
 LENGTH_OFFSET: Final = 4
 """Where in its container a `dynamic` node has its length. The first chunk's address follows it."""
 

@@ -21,7 +21,8 @@ _LONG_ASSERTION: Final = re.compile(
 _PARTS: Final = re.compile(f"(?:<(.*?)> )?\\$?{DEF} (?:[=:] )?(.*)", re.DOTALL)
 
 _KINDS: Final = re.compile(
-    r"(?:reversed )?(for)\b|\[S\d+\w+\]\[\w+\]::(lookup)|(\[)|(?:reinterpret_)?(cast_\w+)"
+    r"(?:reversed )?(for)\b|\[S\d+.*?\]\[\w+\]::(lookup)|(\[)|(?:reinterpret_)?(cast_\w+)"
+    r"|(?:atomic )?(bit_struct_store)"
     r"|((?:local|global) (?:load|store)|(?:global|shift|thread local|block local|matrix of \w+) ptr|global tmp var"
     r"|(?:struct|mesh) for|while control|get root|get child|internal call|stack(?: [a-z]+)+|\w+)"
 )
@@ -40,6 +41,7 @@ _ROLES: Final = {
     "global load": Role.READS,
     "local store": Role.WRITES,
     "global store": Role.WRITES,
+    "bit_struct_store": Role.WRITES,
     "atomic": Role.READS | Role.WRITES,
     "global ptr": Role.POINTER,
     "matrix of global ptr": Role.POINTER,

@@ -52,6 +52,7 @@ class Recording:
         self.compiled = self.dumps.finished = True
         self.kernel.compile_seconds = compiled.seconds
         self.compiling.nodes, self.compiling.fields = compiled.nodes, compiled.fields
+        self.compiling.callees = compiled.callees
         self._name_fields()
 
     def read_one(self) -> bool:

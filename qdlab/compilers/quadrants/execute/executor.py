@@ -87,7 +87,9 @@ class KernelExecutor:
             if recorded > 1
             else f"Launch 1 of {launched} was checked"
         )
-        return [f"{said}; the rest did not fit --budget."] if recorded < launched else []
+        called = dict.fromkeys(f"`{name.rsplit('_', 2)[0]}`" for name in self._compiling.callees)
+        unseen = f"The passes over the `qd.real_func` {', '.join(called)} were not checked."
+        return [f"{said}; the rest did not fit --budget."] * (recorded < launched) + [unseen] * bool(called)
 
     def _aliasing(self, launch: int) -> str | None:
         arrays = self._recording.records[launch].before.arrays

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from qdlab.compilers.adapter import Values
 from qdlab.compilers.quadrants import layout
+from qdlab.compilers.quadrants.execute import encodings, internals
 from qdlab.compilers.quadrants.execute.datatypes import SCALARS
 from qdlab.compilers.quadrants.messages import MEMORY, Compiling, FieldName, Launching, Node, Span
 from qdlab.compilers.quadrants.recording import Recording
@@ -94,8 +95,12 @@ class Contents:
         for (argument, is_gradient), array in self._launch.arrays.items():
             printed = self._compiling.parameters[argument].type
             scalar = SCALARS[re.findall(r"\b[iuf]\d+\b", printed)[0]]
+            raw = self._segments[array.segment][array.offset : array.offset + array.size]
+            if self._compiling.parameters[argument].is_builder:
+                yield from internals.triplets(array_name(self._compiling, argument, is_gradient), raw, scalar)
+                continue
             element = tuple(map(int, re.findall(r"\d+", "".join(re.findall(r"\((.*?)\)", printed)))))
-            flat = read(self._segments[array.segment][array.offset : array.offset + array.size], scalar.dtype)
+            flat = read(raw, scalar.dtype)
             shapes = [shape for shape in (array.shape + element, array.shape) if math.prod(shape) == flat.size]
             yield array_name(self._compiling, argument, is_gradient), flat.reshape(shapes[0] if shapes else -1)
 
@@ -103,13 +108,19 @@ class Contents:
         nodes = self._compiling.nodes
         for field in dict.fromkeys(field_of(self._compiling, at) for at, node in nodes.items() if node.kind == "place"):
             places = [nodes[place] for place in field.places]
-            lanes = [self._by_axis(each, read(self._containers(each), SCALARS[each.dtype].dtype)) for each in places]
+            lanes = [self._by_axis(each, self._elements(each, read)) for each in places]
             if field.axes:
                 lanes = [lane.transpose(np.argsort(field.axes)) for lane in lanes]
             whole = (
                 np.stack(lanes, -1).reshape(lanes[0].shape + field.element_shape) if field.element_shape else lanes[0]
             )
             yield field.name, whole
+
+    def _elements(self, place: Node, read: _Read) -> NDArray[Any]:
+        if not self._trees.is_quantized(place):
+            return read(self._containers(place), SCALARS[place.dtype].dtype)
+        holder = self._compiling.nodes[place.parent]
+        return encodings.values_in(self._trees.member(place), self._containers(holder), self._trees.cells(holder))
 
     def _activity(self) -> Iterator[tuple[str, NDArray[Any]]]:
         trees = self._trees
@@ -183,5 +194,6 @@ def keep_launches(recording: Recording, recorded: Recorded, room: int) -> int:
 
 def _scalars(recording: Recording, launch: Launching) -> Iterator[tuple[str, int | float]]:
     for (argument, *path), value in sorted(launch.scalars.items()):
-        if argument in recording.compiling.parameters and -(1 << 63) <= value < 1 << 64:
+        is_number = argument in recording.compiling.parameters and (argument, False) not in launch.arrays
+        if is_number and -(1 << 63) <= value < 1 << 64:
             yield recording.compiling.parameters[argument].name + (str(path) if path else ""), value

@@ -135,10 +135,12 @@ class Hooks:
         with configured(random_seed=config.random_seed ^ len(self.captured)):
             result = dumping.compile_into(Path(compiling.folder), lambda: original(program, config, caps, native))
         seconds = time.perf_counter() - start
-        if compiling.autodiff != "none":
+        callees = self._builds.callees(native, Path(compiling.folder, LOG))
+        if compiling.autodiff != "none" or callees:
             dumps = [dump.read_text(errors="replace") for dump in Path(compiling.folder).glob("*_after_offload.ll")]
+            dumps += [callee.text for callee in callees.values()]
             compiling.nodes, compiling.fields = self._fields(call, "".join([native.to_string(), *dumps]))
-        self._channel.send(Compiled(compiling.kernel, seconds, compiling.nodes, compiling.fields))
+        self._channel.send(Compiled(compiling.kernel, seconds, compiling.nodes, compiling.fields, callees))
         return result
 
     def _fields(self, call: _Call, ir: str) -> tuple[dict[int, Node], list[FieldName]]:

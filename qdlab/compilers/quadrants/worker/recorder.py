@@ -1,17 +1,19 @@
 """Record launches: the arguments as the IR numbers them, and every byte that a launch can touch, before and after."""
 
 import hashlib
+import inspect
 import os
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, Final, NamedTuple
+from weakref import WeakKeyDictionary
 
 from qdlab.compilers.quadrants.messages import MEMORY, ArrayArgument, Launched, Launching, Segment, Span
 from qdlab.compilers.quadrants.worker.device import Region, bytes_at, synchronize
 from qdlab.compilers.quadrants.worker.field_memory import FieldMemory
-from qdlab.compilers.quadrants.worker.library import core, flush, impl, kernels, wrap
+from qdlab.compilers.quadrants.worker.library import core, flush, impl, kernels, qd, wrap
 
 _LEAST_COST: Final = 32 << 10
 """What a launch costs of the budget even if all its bytes are stored already. It bounds the number of launches."""
@@ -39,6 +41,8 @@ class Arguments:
     arrays: dict[tuple[int, bool], _Place] = field(default_factory=dict[tuple[int, bool], _Place])
     """The address, size and shape of each array and gradient."""
     returns: dict[tuple[int, ...], int | float] = field(default_factory=dict[tuple[int, ...], int | float])
+    builders: dict[int, int] = field(default_factory=dict[int, int])
+    """The size of each sparse matrix builder, by its address. That is passed as a number."""
     getters: dict[tuple[int, ...], str] = field(default_factory=dict[tuple[int, ...], str])
 
 
@@ -64,11 +68,25 @@ class Recorder:
         for setter in ("set_args_ndarray", "set_args_ndarray_with_grad"):
             wrap(context, setter, self._ndarrays)
         wrap(context, "set_arg_external_array_with_shape", self._external)
+        self._builder_sizes = WeakKeyDictionary[Any, int]()
+        wrap(qd.linalg.SparseMatrixBuilder, "__init__", self._new_builder)
+        wrap(qd.linalg.SparseMatrixBuilder, "_get_ndarray_addr", self._builder_address)
         wrap(kernels.LaunchContextBufferCache, "populate_launch_ctx_from_cache", self._uncached)
 
     def _uncached(self, original: Callable[..., Any], *arguments: Any) -> Any:
         """A repeat launch would copy an earlier context, and call no setter."""
         return self.arguments is None and original(*arguments)
+
+    def _new_builder(self, original: Callable[..., Any], builder: Any, *arguments: Any, **named: Any) -> None:
+        original(builder, *arguments, **named)
+        most = inspect.signature(original).bind(builder, *arguments, **named).arguments.get("max_num_triplets", 0)
+        self._builder_sizes[builder] = (3 * int(most) + 1) * (8 if builder.dtype in (qd.f64, qd.i64, qd.u64) else 4)
+
+    def _builder_address(self, original: Callable[..., Any], builder: Any) -> int:
+        address = original(builder)
+        if self.arguments is not None and builder in self._builder_sizes:
+            self.arguments.builders[address] = self._builder_sizes[builder]
+        return address
 
     def _scalars(self, setter: str, original: Callable[..., Any], context: Any, index: Any, value: Any) -> None:
         original(context, index, value)
@@ -76,6 +94,8 @@ class Recorder:
             for each, number in zip(index, value, strict=True) if "_args_" in setter else [(index, value)]:
                 self.arguments.scalars[_path(each)] = float(number) if setter.endswith("float") else int(number)
                 self.arguments.setters[_path(each)] = "set_struct_arg_" + setter.rpartition("_")[2]
+                if setter.endswith("uint") and (size := self.arguments.builders.get(int(number))):
+                    self.arguments.arrays[_path(each)[0], False] = int(number), size, (size,)
 
     def _returned(self, getter: str, original: Callable[..., Any], context: Any, index: Any) -> Any:
         value = original(context, index)

@@ -81,7 +81,9 @@ def _as_before(launch: Launching, kernel: Replayable, recorder: Recorder) -> Gen
             getattr(context, kernel.arguments.setters[path])(path, value)
         addresses = {key: copies[array.segment].address + array.offset for key, array in launch.arrays.items()}
         for (index, is_gradient), array in launch.arrays.items():
-            if not is_gradient:
+            if (index,) in launch.scalars:  # a sparse matrix builder, which is passed as its address
+                getattr(context, kernel.arguments.setters[index,])((index,), addresses[index, False])
+            elif not is_gradient:
                 place = addresses[index, False], array.size, array.shape, addresses.get((index, True), 0)
                 context.set_arg_external_array_with_shape(index, *place)
         for condition, parent in kernel.loops:
