@@ -41,7 +41,7 @@ class Request:
     """Bytes for recorded launches; 0 if nothing will be checked."""
     delivery: Delivery | None
     shows_cuda: bool = False
-    """Whether a compile-only run will follow this one, if it asks for CUDA and there is none."""
+    """Whether to compile for CUDA as well, whatever the program asks for."""
     compile_only: CompileOnly | None = None
 
 

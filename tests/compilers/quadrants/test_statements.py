@@ -2,6 +2,7 @@
 
 import pytest
 import random_kernels
+from planting import become, judge_planted, last_of
 from programs import assert_every_step_agrees, explore, need_release
 
 
@@ -45,6 +46,54 @@ def test_float_arithmetic_and_casts(fast_math):
         f"fast_math={fast_math}",
     )
     assert_every_step_agrees(trace, ["mix", "mix #2", "mix #3"])
+
+
+def test_denormals_may_be_flushed_and_normal_numbers_may_not():
+    source = """
+        @qd.kernel
+        def shrink(a: qd.types.ndarray(qd.f32, 1), by: qd.f32, tiny: qd.f64):
+            for i in range(2):
+                a[i] = a[i] * by * by
+            a[2] = tiny
+        a = np.array([1, 1e5, 1], np.float32)
+        shrink(a, 1e-20, 1e-41)
+        print(a[0], a[2])
+    """
+    trace = explore(source, "fast_math=False")
+    assert (trace.verdict, trace.stdout) == ("agrees", "0.0 0.0\n"), trace.message
+    kernel, _ = judge_planted(source, last_of("mul", 7), become("mod"), init="fast_math=False")
+    assert kernel.verdict == "miscompiled"
+
+
+def test_the_cuda_pipeline_is_executed_up_to_what_needs_a_block_of_threads():
+    trace = explore(
+        """
+        x, y, total, top = qd.field(qd.f32), qd.field(qd.f32), qd.field(qd.f32, ()), qd.field(qd.i32, ())
+        qd.root.pointer(qd.i, 4).dense(qd.i, 32).place(x, y)
+        @qd.kernel
+        def reduce(n: qd.i32):
+            qd.loop_config(block_dim=32)
+            for i in range(33, n):
+                x[i] = i * 0.1
+                qd.atomic_max(top[None], i % 7)
+            for i in x:
+                total[None] += x[i]
+        @qd.kernel
+        def smooth():
+            qd.block_local(x)
+            for i in x:
+                y[i] = x[i - 1] + x[i]
+        reduce(90), smooth()
+        """,
+        sm=80,
+    )
+    checks = {
+        kernel.name: {step.check for step in kernel.steps if "CUDA" in step.phase and step.language == "quadrants"}
+        for kernel in trace.kernels
+    }
+    assert checks["reduce"] == {"same"}
+    assert "cannot-run" in checks["smooth"] and "differs" not in checks["smooth"]
+    assert (trace.verdict, [kernel.findings for kernel in trace.kernels]) == ("agrees", [[], []])
 
 
 LAYOUTS = """

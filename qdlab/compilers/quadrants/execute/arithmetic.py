@@ -18,8 +18,9 @@ from qdlab.compilers.quadrants.reader import parts_of
 from qdlab.ir.model import Op
 
 _UNIT: Final = {16: 2.0**-10, 32: 2.0**-23, 64: 2.0**-52}
-_BASIC_UNITS: Final = 1
-"""How far a sum or a product is blurred. More would hide real errors in a long reduction."""
+_LEAST_NORMAL: Final = {32: 2.0**-126, 64: 2.0**-1022}
+_BASIC: Final = {"fadd": "sum", "fsub": "sum", "fmul": "product"}
+"""These are blurred by one unit. More would hide real errors in a long reduction."""
 _LIBRARY_UNITS: Final = 16
 
 
@@ -50,6 +51,20 @@ def convert(f: Function, value: Number, to: Scalar) -> Number:
     return f.number(to, f"{verb} {value} to {to.llvm}")
 
 
+def _flushed(f: Function, value: Number, *, is_operand: bool = False) -> Number:
+    """Quadrants has the hardware flush denormal results, and on a GPU operands too. Folded constants keep them."""
+    if not f.mode.blurred or value.scalar not in (F32, F64) or (is_operand and not f.setting.on_gpu):
+        return value
+    least = constant(F64, _LEAST_NORMAL[value.scalar.bits])
+    return convert(f, f.number(F64, f"call double @qd.flush({convert(f, value, F64)}, {least})"), value.scalar)
+
+
+def _cast(f: Function, value: Number, to: Scalar) -> Number:
+    if not (value.scalar.is_float and to.is_float):
+        return convert(f, value, to)
+    return _flushed(f, convert(f, _flushed(f, value, is_operand=True), to))
+
+
 def bits_of(f: Function, value: Number) -> str:
     """The value's bits, in an i64."""
     raw = SCALARS[f"u{value.scalar.bits}"]
@@ -75,31 +90,37 @@ def _intrinsic(f: Function, name: str, *values: Number) -> Number:
 def _float(f: Function, name: str, *values: Number) -> Number:
     """A float instruction or intrinsic. This is where results are rounded, and so where they are blurred."""
     scalar = values[0].scalar
+    values = tuple([_flushed(f, value, is_operand=True) for value in values])
+    if f.mode.blurred and name in _BASIC:
+        return _blurred_basic(f, name, *values)
 
-    def compute(within: Scalar) -> tuple[Number, list[Number]]:
+    def compute(within: Scalar) -> Number:
         operands = [convert(f, value, within) for value in values]
-        if name in ("fadd", "fsub", "fmul", "fdiv", "frem"):
-            return f.number(within, f"{name} {operands[0]}, {operands[1].text}"), operands
-        return _intrinsic(f, name, *operands), operands
+        if name in (*_BASIC, "fdiv", "frem"):
+            return f.number(within, f"{name} {operands[0]}, {operands[1].text}")
+        return _intrinsic(f, name, *operands)
 
-    rounded = convert(f, compute(F32 if scalar == F16 else scalar)[0], scalar)
+    rounded = convert(f, compute(F32 if scalar == F16 else scalar), scalar)
     if not f.mode.blurred or name in ("floor", "ceil", "round", "fabs", "minnum", "maxnum", "frem"):
         return rounded
-    wide, operands = compute(F64)
-    error = "0.0"
-    if name in ("fadd", "fsub"):
-        addend = operands[1].text if name == "fadd" else f.let(f"fneg {operands[1]}")
-        error = f.let(f"call double @qd.sum_error({operands[0]}, double {addend}, {wide})")
-    elif name == "fmul":
-        error = _intrinsic(f, "fma", *operands, f.number(F64, f"fneg {wide}")).text
-    basic = error != "0.0"
     # A quotient may become a product with a reciprocal, and a library function may be folded by another library.
-    always = not basic and (f.setting.fast_math or scalar == F64 or name not in ("fdiv", "sqrt"))
+    always = f.setting.fast_math or scalar == F64 or name not in ("fdiv", "sqrt")
     blur = (
-        f"call double @qd.blur({wide}, double {error}, {convert(f, rounded, F64)}, {constant(F64, _UNIT[scalar.bits])},"
-        f" i64 {_BASIC_UNITS if basic else _LIBRARY_UNITS}, i1 {int(always)})"
+        f"call double @qd.blur({compute(F64)}, double 0.0, {convert(f, rounded, F64)},"
+        f" {constant(F64, _UNIT[scalar.bits])}, i64 {_LIBRARY_UNITS}, i1 {int(always)})"
     )
-    return convert(f, f.number(F64, blur), scalar)
+    return _flushed(f, convert(f, f.number(F64, blur), scalar))
+
+
+def _blurred_basic(f: Function, name: str, a: Number, b: Number) -> Number:
+    """These are most of a kernel, so each is one call."""
+    scalar = a.scalar
+    if scalar != F16:
+        b = f.number(scalar, f"fneg {b}") if name == "fsub" else b
+        return f.number(scalar, f"call {scalar.llvm} @qd.blurred_{_BASIC[name]}_{scalar.name}({a}, {b})")
+    wide = f.number(F64, f"{name} {convert(f, a, F64)}, {convert(f, b, F64).text}")  # which is exact
+    rounded, unit = convert(f, convert(f, wide, F16), F64), constant(F64, _UNIT[16])
+    return convert(f, f.number(F64, f"call double @qd.blur({wide}, double 0.0, {rounded}, {unit}, i64 1, i1 0)"), F16)
 
 
 def _real(f: Function, value: Number) -> Number:
@@ -152,6 +173,7 @@ def _extreme(name: str, f: Function, a: Number, b: Number) -> Number:
 
 def _compare(name: str, f: Function, a: Number, b: Number) -> Number:
     if a.scalar.is_float:
+        a, b = _flushed(f, a, is_operand=True), _flushed(f, b, is_operand=True)
         return f.number(U1, f"fcmp {'u' if name == 'ne' else 'o'}{name} {a}, {b.text}")
     sign = "" if name in ("eq", "ne") else "s" if a.scalar.is_signed else "u"
     return f.number(U1, f"icmp {sign}{name} {a}, {b.text}")
@@ -340,7 +362,7 @@ MEANINGS: Final[dict[str, Meaning]] = {
     **{name: partial(_each_lane, partial(_named, name)) for name in (*_SAME_TYPE, *_OWN_TYPES)},
     **{name: partial(_each_lane, meaning) for name, meaning in _UNARY.items()},
     "select": partial(_each_lane, _select),
-    "cast_value": partial(_conversion, convert),
+    "cast_value": partial(_conversion, _cast),
     "cast_bits": partial(_conversion, _reinterpret),
     "const": _constant,
     "matrix": _matrix,

@@ -186,6 +186,8 @@ def _bound(f: Function, task: Op, text: str) -> str:
 def _task(f: Function, op: Op, text: str) -> None:
     """One thread runs the whole task, so the thread-local prologue and epilogue run once."""
     sections = {child.form.kind for child in f.children.get(op.id, ()) if child.form.role & Role.SECTION}
+    if "bls prologue" in sections:
+        raise CannotRun("it keeps fields in the shared memory of a block of GPU threads (`qd.block_local`)")
     if "mesh_for" in text or sections - {"tls prologue", "tls epilogue"}:
         raise CannotRun("qdlab does not execute it")
     _sections(f, op, ["tls prologue"])

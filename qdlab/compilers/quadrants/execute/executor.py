@@ -41,7 +41,6 @@ class KernelExecutor:
         self._recording, self._recorded, self._replay, self._deadline = recording, recorded, replay, deadline
         self._compiling = recording.compiling
         self._setting = Setting(self._compiling, Trees(self._compiling.nodes))
-        self._on_cuda = self._compiling.options.get("arch") == "cuda"
         self._resources = ExitStack()
         self._entries: dict[tuple[int, Mode], str] = {}
         self._return_types: list[str] = []
@@ -68,7 +67,7 @@ class KernelExecutor:
             gaps=self._gaps(),
             obstacle=self._compiling.unrecordable or (None if recording.records else _OVER_BUDGET),
             main=recording.main,
-            serially=None if self._on_cuda else remedies.ONE_THREAD,
+            serially=None if self._setting.on_gpu else remedies.ONE_THREAD,
             diverging=self._diverging,
             derive=Derivatives(recording, self._typed, start, self.execute).check if is_gradient else None,
         )
@@ -145,7 +144,7 @@ class KernelExecutor:
         state = {
             "fuel": _ALL_FUEL if variation.most_work is None else variation.most_work,
             "order": variation.order,
-            "races": not mode.dual and self._watches_races(step),
+            "races": not (mode.dual or mode.blurred) and self._watches_races(step),
             "strict": strict,
             "junk": variation.poison,
             "jitter": variation.jitter,
@@ -167,7 +166,7 @@ class KernelExecutor:
 
     def _watches_races(self, step: Step) -> bool:
         is_one_thread = self._compiling.options.get("cpu_max_num_threads") == "1" and self._compiling.threads_chosen
-        if is_one_thread and not self._on_cuda:
+        if is_one_thread and not self._setting.on_gpu:
             return False
         return step.number < self._offloaded_at or not self._has_lone_thread_task
 

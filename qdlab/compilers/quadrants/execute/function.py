@@ -70,6 +70,10 @@ class Setting:
     def fast_math(self) -> bool:
         return self.compiling.options.get("fast_math") != "False"
 
+    @property
+    def on_gpu(self) -> bool:
+        return self.compiling.options.get("arch") == "cuda"
+
     def slot(self, key: Hashable) -> int:
         if len(self.slots) >= runtime.MOST_SLOTS:
             raise CannotRun("it has too many arguments")

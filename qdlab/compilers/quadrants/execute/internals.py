@@ -1,5 +1,6 @@
 """The `internal call`s that have one meaning on any machine (`runtime_module/internal_functions.h`)."""
 
+import re
 from collections.abc import Callable
 from functools import partial
 from typing import Any, Final
@@ -15,6 +16,8 @@ from qdlab.compilers.quadrants.execute.function import Function, Meaning, Tensor
 from qdlab.compilers.quadrants.execute.pointers import Pointer
 from qdlab.compilers.quadrants.reader import parts_of
 from qdlab.ir.model import Op
+
+_OF_THREADS: Final = re.compile(r"thread_idx|barrier|fence|_sync|_mask|^subgroup")
 
 
 def _insert_triplet(real: Scalar, f: Function, op: Op) -> None:
@@ -57,6 +60,8 @@ _CALLS: Final[dict[str, Callable[[Function, Op], None]]] = {
 
 def _internal_call(f: Function, op: Op, text: str) -> Tensor:
     name = text.removeprefix("internal call ").partition("(")[0]
+    if _OF_THREADS.search(name):
+        raise CannotRun("it needs threads that run side by side, and qdlab runs one iteration at a time")
     if name not in _CALLS or f.mode.dual:
         raise CannotRun("qdlab does not execute it")
     _CALLS[name](f, op)

@@ -388,20 +388,25 @@ define double @blur(double %wide, double %error, double %rounded, double %unit, 
   %zero = fsub double %rounded, %rounded
   %infinite = fcmp uno double %zero, %error
   %stays = or i1 %spared, %infinite
-  %count = call i64 @advance(ptr @noise, i64 1)
+  %count = load i64, ptr @noise
+  %next = add i64 %count, 1
+  store i64 %next, ptr @noise
+  br i1 %stays, label %stay, label %move
+stay:
+  ret double %rounded
+move:
   %bits = call i64 @mix(i64 %count)
   %signed = sitofp i64 %bits to double
   %fraction = fmul double %signed, 0x3C00000000000000
   %jitter = load i64, ptr @jitter
   %units = call i64 @llvm.umin.i64(i64 %jitter, i64 %most)
-  %amplitude = uitofp i64 %units to double
+  %amplitude = sitofp i64 %units to double
   %scale = fmul double %amplitude, %unit
   %relative = fmul double %fraction, %scale
   %step = fmul double %relative, %wide
   %shift = fadd double %step, %error
   %moved = fadd double %wide, %shift
-  %result = select i1 %stays, double %rounded, double %moved
-  ret double %result
+  ret double %moved
 }
 
 ; Chooses between two ways of rounding: always the second in the runs that are blurred most, and at random in others.
@@ -415,13 +420,75 @@ define i1 @either_way() {
   ret i1 %second
 }
 
-define double @sum_error(double %a, double %b, double %sum) {
+; A number below `%least` may become zero.
+define double @flush(double %value, double %least) {
+  %size = call double @llvm.fabs.f64(double %value)
+  %small = fcmp olt double %size, %least
+  br i1 %small, label %choose, label %keep
+keep:
+  ret double %value
+choose:
+  %flushes = call i1 @either_way()
+  %zero = call double @llvm.copysign.f64(double 0.0, double %value)
+  %result = select i1 %flushes, double %zero, double %value
+  ret double %result
+}
+
+define internal double @sum_error(double %a, double %b, double %sum) {
   %b_part = fsub double %sum, %a
   %a_part = fsub double %sum, %b_part
   %a_error = fsub double %a, %a_part
   %b_error = fsub double %b, %b_part
   %error = fadd double %a_error, %b_error
   ret double %error
+}
+
+define internal float @blurred_f32(double %wide, double %error, float %rounded) {
+  %plain = fpext float %rounded to double
+  %moved = call double @blur(double %wide, double %error, double %plain, double 0x3E80000000000000, i64 1, i1 false)
+  %kept = call double @flush(double %moved, double 0x3810000000000000)
+  %result = fptrunc double %kept to float
+  ret float %result
+}
+
+define internal double @blurred_f64(double %rounded, double %error) {
+  %moved = call double @blur(double %rounded, double %error, double %rounded, double 0x3CB0000000000000, i64 1, i1 false)
+  %result = tail call double @flush(double %moved, double 0x0010000000000000)
+  ret double %result
+}
+
+define float @blurred_sum_f32(float %a, float %b) {
+  %rounded = fadd float %a, %b
+  %wide_a = fpext float %a to double
+  %wide_b = fpext float %b to double
+  %wide = fadd double %wide_a, %wide_b
+  %error = call double @sum_error(double %wide_a, double %wide_b, double %wide)
+  %result = tail call float @blurred_f32(double %wide, double %error, float %rounded)
+  ret float %result
+}
+
+define float @blurred_product_f32(float %a, float %b) {
+  %rounded = fmul float %a, %b
+  %wide_a = fpext float %a to double
+  %wide_b = fpext float %b to double
+  %exact = fmul double %wide_a, %wide_b
+  %result = tail call float @blurred_f32(double %exact, double 0.0, float %rounded)
+  ret float %result
+}
+
+define double @blurred_sum_f64(double %a, double %b) {
+  %rounded = fadd double %a, %b
+  %error = call double @sum_error(double %a, double %b, double %rounded)
+  %result = tail call double @blurred_f64(double %rounded, double %error)
+  ret double %result
+}
+
+define double @blurred_product_f64(double %a, double %b) {
+  %rounded = fmul double %a, %b
+  %negated = fneg double %rounded
+  %error = call double @llvm.fma.f64(double %a, double %b, double %negated)
+  %result = tail call double @blurred_f64(double %rounded, double %error)
+  ret double %result
 }
 
 ; ---- Tangents of the floats in shared memory, for dual numbers.

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, Final
 
 from qdlab.compilers.quadrants.messages import Callee, Parameter
-from qdlab.compilers.quadrants.worker.library import core, impl, wrap
+from qdlab.compilers.quadrants.worker.library import core, impl, qd, wrap
 
 _OPTIMISED: Final = re.compile(r"\] \[([^\]\n]+)\] Simplified:.*\n(kernel \{\n(?s:.*?)^\}\n)", re.MULTILINE)
 
@@ -28,6 +28,10 @@ def _called(ir: str) -> list[str]:
     return re.findall(r' = call "(.*?)"', ir)
 
 
+def _loops_so_far() -> int:
+    return len(re.findall(r"^ +\$\d+ : for ", impl.get_runtime().compiling_callable.to_string(), re.MULTILINE))
+
+
 class Builds:
     def __init__(self) -> None:
         self._by_kernel: dict[int, Build] = {}
@@ -44,6 +48,8 @@ class Builds:
         wrap(core, "make_external_tensor_expr", self._array)
         wrap(core.ASTBuilder, "set_graph_do_while_level_id", self._level)
         wrap(core.ASTBuilder, "strictly_serialize", self._serialize)
+        for over in ("snode", "external_tensor"):
+            wrap(core.ASTBuilder, f"begin_frontend_struct_for_on_{over}", self._struct_for)
         wrap(core.KernelCxx, "no_activate", self._no_activate)
         wrap(core.ASTBuilder, "stop_grad", self._stop_gradient)
         for bits in (32, 64):  # `qd.svd` of a 3x3 matrix builds one serialized loop, from C++
@@ -123,8 +129,14 @@ class Builds:
     def _serialize(self, original: Callable[..., Any], *arguments: Any) -> Any:
         """It applies to the next loop."""
         if self._in_kernel():
-            so_far = impl.get_runtime().compiling_callable.to_string()
-            self._current.serial_loops.append(len(re.findall(r"^ +\$\d+ : for ", so_far, re.MULTILINE)))
+            self._current.serial_loops.append(_loops_so_far())
+        return original(*arguments)
+
+    def _struct_for(self, original: Callable[..., Any], *arguments: Any) -> Any:
+        """`serialize=True` gives it one thread on the CPU, and does nothing to it on a GPU."""
+        serial = self._current.serial_loops
+        if serial and self._in_kernel() and impl.current_cfg().arch != qd.cpu and serial[-1] == _loops_so_far():
+            serial.pop()
         return original(*arguments)
 
     def _no_activate(self, original: Callable[..., Any], kernel: Any, node: Any) -> Any:
