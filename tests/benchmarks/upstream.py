@@ -1,6 +1,6 @@
 """Run Quadrants' own tests under qdlab on the CPU, and report the verdicts.
 
-    python tests/benchmarks/upstream.py CHECKOUT RESULTS --quadrants 1.3.0 [--per-file 8] [--only PATTERN]
+    python tests/benchmarks/upstream.py CHECKOUT RESULTS --quadrants 1.3.0 [--per-file 8] [--skip 8] [--only PATTERN]
 
 CHECKOUT is a clone of github.com/Genesis-Embodied-AI/quadrants at the release's tag. Each batch's result is kept
 in the folder RESULTS, so an interrupted run goes on where it stopped. A test that fails is run again without qdlab.
@@ -74,7 +74,7 @@ class Suite:
         }
 
 
-def sample(tests, most):
+def sample(tests, most, skip):
     """As many different test functions as fit, each with seeded parameters."""
     shuffled = random.Random(0).sample(tests, len(tests))
     turns = collections.Counter()
@@ -82,7 +82,7 @@ def sample(tests, most):
     for test in shuffled:
         turns[function := test.partition("[")[0]] += 1
         ranked.append((turns[function], test))
-    chosen = {test for _, test in sorted(ranked, key=lambda pair: pair[0])[:most]}
+    chosen = {test for _, test in sorted(ranked, key=lambda pair: pair[0])[skip:][:most]}
     return [test for test in tests if test in chosen]
 
 
@@ -120,6 +120,7 @@ def main():
     parser.add_argument("results", type=Path)
     parser.add_argument("--quadrants", required=True)
     parser.add_argument("--per-file", type=int, help="a seeded sample of at most this many tests from each file")
+    parser.add_argument("--skip", type=int, default=0, help="leave out the tests that this --per-file would take")
     parser.add_argument("--only", default="", help="only the files whose path matches this")
     parser.add_argument("--report", action="store_true", help="report what has been run, and run no more")
     options = parser.parse_args()
@@ -129,7 +130,8 @@ def main():
         index.write_text(json.dumps(suite.collect()))
     results = {}
     files = json.loads(index.read_text())
-    chosen = [test for file in files if re.search(options.only, file) for test in sample(files[file], options.per_file)]
+    wanted = [tests for file, tests in files.items() if re.search(options.only, file)]
+    chosen = [test for tests in wanted for test in sample(tests, options.per_file, options.skip)]
     for start in range(0, len(chosen), BATCH):
         tests = chosen[start : start + BATCH]
         kept = options.results / f"{zlib.crc32(' '.join(tests).encode()):08x}.json"
