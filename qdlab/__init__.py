@@ -3,6 +3,7 @@
     %load_ext qdlab                      the magics: `%%qdkernel`, `%%qdmlir` and `%%qdllvm`
     trace = qdlab.explore("kernel.py")   the same from Python
     qdlab.last(), qdlab.results(trace), qdlab.widget(trace)
+    qdlab.kernel(trace, name)            an MLIR or LLVM kernel, as a callable on CuPy arrays
     qdlab.load(path), qdlab.save(trace, path), qdlab.html(trace, path)
     qdlab.compare(), qdlab.bisect(), qdlab.reduce(), qdlab.report()
 
@@ -13,7 +14,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from qdlab.api import explore, html, last, load, results, save, widget
+    from qdlab.api import explore, html, kernel, last, load, results, save, widget
     from qdlab.errors import QdlabError
     from qdlab.tools import bisect, compare, reduce, report
     from qdlab.trace import Trace
@@ -25,6 +26,7 @@ __all__ = [
     "compare",
     "explore",
     "html",
+    "kernel",
     "last",
     "load",
     "reduce",

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from qdlab import compilers, tracefile
 from qdlab.checks import verdict
+from qdlab.compilers import callables
 from qdlab.compilers.adapter import Program
 from qdlab.errors import QdlabError
 from qdlab.observer import Observer
@@ -20,6 +21,7 @@ from qdlab.trace import Trace
 from qdlab.views import plain, sharing
 
 if TYPE_CHECKING:
+    from qdlab.run.calling import DeviceCallable
     from qdlab.views.widget import TraceWidget
 
 PathLike = str | os.PathLike[str]
@@ -74,10 +76,18 @@ def last() -> Trace:
 
 def results(trace: Trace | None = None) -> dict[str, NDArray[Any]]:
     """What the first launch of the first kernel returned or changed, by name. By default, of the latest trace."""
-    kernel = (trace or last()).kernel()
-    if not kernel.launches:
-        raise QdlabError(f"The trace holds no run of `{kernel.label}`.")
-    return {value.name: value.after.numpy().copy() for value in kernel.launches[0].values if value.after}
+    first = (trace or last()).kernel()
+    if not first.launches:
+        raise QdlabError(f"The trace holds no run of `{first.label}`.")
+    return {value.name: value.after.numpy().copy() for value in first.launches[0].values if value.after}
+
+
+def kernel(trace: Trace | None = None, name: str | None = None) -> "DeviceCallable":
+    """An MLIR entry function, or an LLVM kernel, as a callable on CuPy arrays. It copies nothing, and checks no index.
+
+    By default, the first of the latest trace. An LLVM kernel also takes `grid=` and `block=`.
+    """
+    return callables.load(trace or last(), name)
 
 
 def load(path: PathLike) -> Trace:

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from qdlab.errors import QdlabError
 from qdlab.ir.diff import Change
 from qdlab.ir.model import Listing, Location, Op, ops_of
+from qdlab.plan import Plan
 
 Stage = Literal["frontend", "simplify", "offload", "lowering", "validation"]
 Verdict = Literal["miscompiled", "backend", "user-error", "rejected", "imprecise", "undecided", "agrees", "unchecked"]
@@ -223,6 +224,8 @@ class Kernel(Struct):
     opens_at: int | None = None
     """The step to show first where none is guilty: in a comparison, the first at which the IR parts."""
     functions: list[DeviceFunction] = []
+    plans: dict[str, Plan] = {}
+    """For `qdlab.kernel`, by the name of the function to call."""
 
     def function(self, name: str) -> DeviceFunction:
         """Added if it is not there yet."""

@@ -22,7 +22,7 @@ def read(text: str, language: str) -> Draft:
         for at, (line, owner) in enumerate(zip(lines, owners, strict=True))
         if owner != NOWHERE and (found := _LABEL.match(line))
     }
-    draft, forms, functions = Draft([], [], [], owners, []), dict[tuple[str, str], Form](), set(owners)
+    draft, forms, functions = Draft([], [], [], owners, []), dict[tuple[str, str, int], Form](), set(owners)
     for at, line in enumerate(lines):
         shape, name, operands = line.lstrip(" "), "", tuple[int, ...]()
         kind, role = (ASSEMBLY, 0) if at in functions else ("directive", Role.DECOR * (owners[at] != NOWHERE))
@@ -39,7 +39,8 @@ def read(text: str, language: str) -> Draft:
                 )
                 role = Role.JUMP | Role.BRANCH * is_conditional
             role |= Role.BRANCH * bool(role and found[1])
-        draft.forms.append(forms.get((shape, kind)) or forms.setdefault((shape, kind), Form(shape, kind, role)))
+        key = shape, kind, role
+        draft.forms.append(forms.get(key) or forms.setdefault(key, Form(*key)))
         draft.names.append(name)
         draft.operands.append(operands)
         draft.indents.append(len(line) - len(line.lstrip(" ")))

@@ -1,10 +1,76 @@
-"""Which GPU a module's PTX is made for."""
+"""Where a module's kernels run, which GPU their PTX is made for, and what the trace says about both."""
 
+import math
+import time
+from collections.abc import Callable
+from typing import Final
+
+from qdlab.compilers.adapter import CannotRun
 from qdlab.options import SMS, Options
-from qdlab.run import device, ptx
+from qdlab.run import cuda, cuda_errors, device, ptx, ptx_text
+from qdlab.trace import Failure, Kernel, Trace
+
+EMULATED: Final = "cpu (emulating the GPU grid)"
 
 
 def sm_for(options: Options) -> int:
     """A driver compiles PTX for any GPU at least as new as its target."""
     gpu = None if options.sm or options.arch == "cpu" else device.here()
     return options.sm or (max((sm for sm in SMS if sm <= gpu.sm), default=SMS[0]) if gpu else ptx.DEFAULT_SM)
+
+
+class Placement:
+    def __init__(self, trace: Trace, options: Options) -> None:
+        self._trace, self._options = trace, options
+        self._places: set[str] = set()
+        self._failures: dict[str, str] = {}
+
+    def on_gpu(self, kernel: Kernel, run: Callable[[cuda.Session], None]) -> bool:
+        """Have `run` launch the kernel's PTX, if it should and can. Gives whether there are results from the GPU."""
+        text = next((step.text for step in kernel.steps if step.language == "ptx"), "")
+        arch, trace = self._options.arch, self._trace
+        if arch == "cpu":
+            return False
+        has_kernels = bool(ptx_text.entries(text))
+        gpu = device.here() if has_kernels else None
+        if gpu is None:
+            if arch == "cuda":
+                self._excuse(kernel, "no GPU was found" if has_kernels else "it has no PTX with a kernel")
+            return False
+        try:
+            if not cuda.has_cupy():
+                raise cuda.Unavailable(f"that needs CuPy ({cuda.install_command(gpu.driver)})")
+            if obstacle := cuda_errors.obstacle(text, gpu):
+                raise cuda.Unavailable(obstacle)
+            with cuda.session(text, time.monotonic() + self._options.timeout) as session:
+                run(session)
+        except (cuda.Unavailable, CannotRun) as reason:
+            self._excuse(kernel, str(reason))
+            return False
+        except cuda.LaunchFailed as error:
+            self._failures[kernel.label] = str(error)
+            trace.failure = trace.failure or Failure("crash", str(error))
+            return False
+        for name, (block, shared, measured) in session.firsts.items():
+            function = kernel.function(name)
+            function.target, function.threads, function.dynamic_shared = f"sm_{gpu.sm}", math.prod(block), shared
+            function.seconds, function.registers, function.shared, function.occupancy = measured
+        if session.firsts:
+            self._ran(gpu.label)
+        return bool(session.firsts)
+
+    def on_cpu(self, *, emulating: bool) -> None:
+        self._ran(EMULATED if emulating else "cpu")
+
+    def qualify(self, kernel: Kernel) -> None:
+        """After the checks, which know nothing of a run that failed."""
+        if kernel.verdict == "agrees" and kernel.label in self._failures:
+            kernel.verdict = "undecided"
+            kernel.message = f"{self._failures[kernel.label]}. On the CPU, its steps agree with each other."
+
+    def _ran(self, place: str) -> None:
+        self._places.add(place)
+        self._trace.ran_on = " and ".join(sorted(self._places - {"cpu"} if EMULATED in self._places else self._places))
+
+    def _excuse(self, kernel: Kernel, reason: str) -> None:
+        self._trace.notes.append(f"`{kernel.label}` did not run on a GPU: {reason}.")

@@ -13,7 +13,8 @@ import subprocess
 import sys
 import tempfile
 import threading
-from collections.abc import Generator
+import time
+from collections.abc import Callable, Generator
 from multiprocessing.connection import Connection
 from pathlib import Path
 
@@ -66,6 +67,22 @@ class Machine:
 
     def call(self, function: str, timeout: float) -> None:
         self._ask("call", function, timeout=timeout)
+
+    def attend(self, function: str, timeout: float, meanwhile: Callable[[], None]) -> None:
+        """Like `call`, for code that asks things of us through the shared memory. `meanwhile` looks there."""
+        deadline = time.monotonic() + timeout
+        try:
+            self._channel.send(("call", function))
+            while not self._channel.poll(0.001):
+                meanwhile()
+                if time.monotonic() > deadline:
+                    raise TimeoutError
+            self._channel.recv()
+        except BaseException as error:
+            self.close()
+            if isinstance(error, EOFError | ConnectionError):
+                raise MachineError("the process that executes the IR died") from None
+            raise
 
     def forget(self) -> None:
         """Free the loaded modules and the shared memory."""

@@ -7,7 +7,8 @@ import random
 from collections.abc import Callable
 from typing import Any, Final
 
-Shape = tuple[int, int, int]
+from qdlab.run.launch import Shape
+
 _THREAD_STACK: Final = 1 << 20
 
 
@@ -35,6 +36,8 @@ class Grid:
         self._paused = _held()
         self._turn: _thread.LockType | None = None
         self._waiting: list[_thread.LockType] = []
+        self._waiting_in_warps: list[_thread.LockType] = []
+        self._posted: dict[int, int] = {}
 
     def launch(self, thread: int, grid: Shape, block: Shape, new_block: Callable[[int], None]) -> None:
         places = _places(block, self._order)
@@ -58,13 +61,16 @@ class Grid:
             self._threads(thread, table + 12 * at, 1)
             self._paused.release()
 
+        self._posted.clear()
         host = [each.value for each in self._stack]
         _thread.stack_size(_THREAD_STACK)
         for at in range(count):
             _thread.start_new_thread(run, (at,))
             self._paused.acquire()
-        while self._waiting:
-            waiting, self._waiting, self._times[3] = self._waiting, [], self._times[0] + 1
+        while self._waiting or self._waiting_in_warps:
+            waiting, self._waiting_in_warps = self._waiting_in_warps, []
+            if not waiting:  # warps go on before a barrier opens
+                waiting, self._waiting, self._times[3] = self._waiting, [], self._times[0] + 1
             for turn in waiting:
                 self._times[0] += 1
                 turn.release()
@@ -72,11 +78,34 @@ class Grid:
         self._turn = None
         self._stack[0].value, self._stack[1].value = host
 
+    @property
+    def thread(self) -> int:
+        """The running one's number in its block."""
+        x, y, z, width, height = self._registers[:5]
+        return (z * height + y) * width + x
+
+    def shuffle(self, kind: str, value: int, offset: int, packed: int) -> tuple[int, bool]:
+        """PTX's `shfl.sync`: another lane's value, and whether that lane was in range."""
+        number, offset, segment = self.thread, offset & 31, packed >> 8 & 31
+        own = number & 31
+        bound = own & segment | packed & 31 & ~segment
+        lanes = {"up": own - offset, "down": own + offset, "bfly": own ^ offset}
+        lane = lanes.get(kind, own & segment | offset & ~segment)
+        self._posted[number] = value
+        self._wait(self._waiting_in_warps)
+        valid = (lane >= bound if kind == "up" else lane <= bound) and number - own + lane in self._posted
+        value = self._posted[number - own + lane] if valid else value
+        self._wait(self._waiting_in_warps)
+        return value, valid
+
     def barrier(self) -> None:
+        self._wait(self._waiting)
+
+    def _wait(self, queue: list[_thread.LockType]) -> None:
         if (turn := self._turn) is None:
             return
         place, stack = self._registers[:3], [each.value for each in self._stack]
-        self._waiting.append(turn)
+        queue.append(turn)
         self._paused.release()
         turn.acquire()
         self._turn, self._registers[:3] = turn, place

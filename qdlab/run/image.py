@@ -71,11 +71,26 @@ class Variable(NamedTuple):
     is_known: bool
 
 
+class Passed(NamedTuple):
+    """Where the host leaves one argument of a launch."""
+
+    symbol: str
+    size: int
+    copied: int
+    """For a `byval` parameter, how many bytes it stands for."""
+
+
 @dataclass
 class Image:
     modules: list[str] = field(default_factory=list[str])
     sites: list[Site] = field(default_factory=list[Site])
     variables: list[Variable] = field(default_factory=list[Variable])
+    threads: dict[str, list[Passed]] = field(default_factory=dict[str, list[Passed]])
+    """By the symbol of each function that calls a kernel with the arguments of a launch."""
+
+    @property
+    def has_waits(self) -> bool:
+        return any(site.kind in ("barrier", "shuffle") for site in self.sites)
 
 
 class Request(NamedTuple):
@@ -97,6 +112,10 @@ class Request(NamedTuple):
     seed: int = 0
     watches_races: bool = False
     """Stop at an update that a GPU could lose. Atomic instructions would look like such updates."""
+    wait_cost: int = 0
+    """The work that a thread's wait for others counts as."""
+    hands_over: bool = False
+    """Give each launch to the caller, in place of running its threads."""
 
 
 class Snapshot(NamedTuple):
@@ -120,6 +139,10 @@ class Report:
     undefined: list[int] = field(default_factory=list[int])
     """The sites that gave an undefined value."""
     launches: int = 0
+    shapes: dict[str, tuple[tuple[int, int, int], ...]] = field(
+        default_factory=dict[str, tuple[tuple[int, int, int], ...]]
+    )
+    """The grid and the block of each kernel's first launch."""
     snapshots: list[Snapshot] = field(default_factory=list[Snapshot])
     stale: dict[str, tuple[bytes, bytes]] = field(default_factory=dict[str, tuple[bytes, bytes]])
     """The host's and the device's value of each global that a kernel read while they differed."""

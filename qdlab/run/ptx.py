@@ -14,6 +14,8 @@ _TRIPLE: Final = "nvptx64-nvidia-cuda"
 _DRIVER_FUNCTIONS: Final = frozenset({"malloc", "free", "vprintf", "__assertfail"})
 _MATH: Final = r"a?(?:sin|cos|tan)h?|atan2|cbrt|erfc?|exp2?|expm1|log(?:2|10|1p)?|pow"
 _MATH_NAME: Final = re.compile(rf"@(?:llvm\.)?({_MATH})(f|\.f32|\.f64)?(?=\()")
+_DYNAMIC_SHARED: Final = re.compile(r"\binternal (addrspace\(3\) global \[0 x \w+\]) (?:undef|poison)")
+"""How MLIR spells dynamic shared memory. LLVM would optimise it as an object of no size."""
 
 
 class PtxError(Exception):
@@ -47,7 +49,7 @@ def _with_device_math(text: str) -> str:
 def compile_module(text: str, sm: int = DEFAULT_SM) -> str:
     llvm, machine = _machine(sm)
     try:
-        module = llvm.parse_assembly(_with_device_math(text))
+        module = llvm.parse_assembly(_DYNAMIC_SHARED.sub(r"external \1", _with_device_math(text)))
     except RuntimeError as error:
         raise PtxError(
             f"llvmlite cannot read its LLVM IR ({str(error).partition('error: ')[2].splitlines()[0]})"

@@ -6,16 +6,17 @@ LLVM itself may abort, so this too belongs in a child process.
 import ctypes
 import importlib
 import os
-import pickle
 import signal
 import threading
 from collections.abc import Callable
+from multiprocessing.connection import Connection, Pipe
 from pathlib import Path
 from typing import Any, Final, NoReturn
 
-from qdlab.run import image, printf
-from qdlab.run.grid import Grid, Shape
+from qdlab.run import gathering, image, printf
+from qdlab.run.grid import Grid
 from qdlab.run.image import Image, Report, Request, Site, Snapshot
+from qdlab.run.launch import Launch, Result, Shape
 
 _WORD: Final = ctypes.c_uint64
 _FOUR_WORDS: Final = ctypes.CFUNCTYPE(_WORD, _WORD, _WORD, _WORD, _WORD)
@@ -45,6 +46,7 @@ class Sandbox:
             name = line[line.index("@") + 1 : line.index("(")]
             self._llvm.add_symbol(name, self._runtime.get_function_address(name))
         self._loaded: dict[int, tuple[Any, Image]] = {}
+        self._running: tuple[int, Connection] | None = None
 
     def _compile(self, texts: list[str], level: int) -> Any:
         llvm = self._llvm
@@ -67,34 +69,57 @@ class Sandbox:
         self._loaded[key] = self._compile(made.modules, 0), made
 
     def forget(self) -> None:
+        self._end()
         self._loaded.clear()
 
-    def run(self, key: int, request: Request) -> Report:
+    def run(self, key: int, request: Request) -> Report | Launch:
+        """After a Launch, the run waits for `resume`."""
+        self._end()
         engine, made = self._loaded[key]
 
         def symbol(name: str) -> int:
             return engine.get_global_value_address(name) or self._runtime.get_global_value_address(name)
 
-        reading, writing = os.pipe()
+        ours, theirs = Pipe()
         if (child := os.fork()) == 0:
             try:
                 threading.stack_size(_STACK)
-                thread = threading.Thread(target=_Run(made, request, symbol, writing).start)
+                thread = threading.Thread(target=_Run(made, request, symbol, theirs).start)
                 thread.start()
                 thread.join()
             finally:
                 os._exit(1)
-        os.close(writing)
-        with open(reading, "rb") as pipe:
-            answer = pipe.read()
-        status = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
-        if status == 0:
-            return pickle.loads(answer)
-        return Report(Site(-1, "unknown", f"crashes with {signal.Signals(-status).name if status < 0 else 'an error'}"))
+        theirs.close()
+        self._running = child, ours
+        return self.resume(None)
+
+    def resume(self, result: Result | None) -> Report | Launch:
+        assert self._running
+        try:
+            if result:
+                self._running[1].send(result)
+            answer = self._running[1].recv()
+        except (EOFError, OSError):
+            status = self._end(kills=False)
+            how = signal.Signals(-status).name if status < 0 else "an error"
+            return Report(Site(-1, "unknown", f"crashes with {how}"))
+        if isinstance(answer, Report):
+            self._end()
+        return answer
+
+    def _end(self, *, kills: bool = True) -> int:
+        """Gives the exit status of the run, if there was one."""
+        if self._running is None:
+            return 0
+        (child, channel), self._running = self._running, None
+        if kills:
+            os.kill(child, signal.SIGKILL)
+        channel.close()
+        return os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
 
 
 class _Run:
-    def __init__(self, made: Image, request: Request, symbol: Callable[[str], int], pipe: int) -> None:
+    def __init__(self, made: Image, request: Request, symbol: Callable[[str], int], pipe: Connection) -> None:
         self._image, self._request, self._symbol, self._pipe = made, request, symbol, pipe
         self._report = Report()
         self._printed: list[str] = []
@@ -107,7 +132,7 @@ class _Run:
         self._words: Any = (_WORD * image.MOST_ARGUMENTS).from_address(symbol("qd.words"))
         self._callback = _FOUR_WORDS(self._answer)
         self._fuel = ctypes.c_int64.from_address(symbol("qd.fuel"))
-        self._grid = Grid(symbol, request.order, has_barriers=any(site.kind == "barrier" for site in made.sites))
+        self._grid = Grid(symbol, request.order, has_barriers=made.has_waits)
         self._names = dict(enumerate((each.name for each in made.variables), 1))
         self._buffers: list[int] = []
         self._at_launch: list[tuple[bytes, bytes]] = []
@@ -161,8 +186,7 @@ class _Run:
         report.work = self._request.most_work - self._fuel.value
         report.buffers = [self._read(number) for number in self._buffers]
         report.undefined = [site for site, mark in enumerate(self._noted.raw) if mark]
-        with open(self._pipe, "wb") as pipe:
-            pickle.dump(report, pipe)
+        self._pipe.send(report)
         os._exit(0)
 
     def _answer(self, reason: int, number: int, pointer: int, size: int) -> int:
@@ -251,7 +275,16 @@ class _Run:
         self._finish(None)
 
     def _serve_barrier(self, _: Site) -> None:
+        self._fuel.value = max(self._fuel.value - self._request.wait_cost, 1)
         self._grid.barrier()
+
+    def _serve_shuffle(self, site: Site) -> int:
+        self._fuel.value = max(self._fuel.value - 2 * self._request.wait_cost, 1)
+        value, valid = self._grid.shuffle(site.text, *self._words[:3])
+        return value | valid << 32
+
+    def _serve_lane(self, _: Site) -> int:
+        return self._grid.thread & 31
 
     def _serve_input(self, _: Site) -> int:
         at: int = self._words[0]
@@ -262,38 +295,66 @@ class _Run:
         self._report.results.append(self._words[0])
 
     def _serve_entry(self, site: Site) -> None:
-        self._launch(site, self._words[0], self._request.grid, self._request.block)
+        self._launch(site, self._request.kernel, self._words[0], self._request.grid, self._request.block)
 
     def _serve_launch(self, site: Site) -> None:
         if self._is_starting and site.text == self._request.kernel:
             self._enter()
         count, thread, grid, block = self._words[:4]
         arguments = self._words[4 : 4 + count]
-        self._launch(site, thread, (grid, 1, 1), (block, 1, 1))
+        self._launch(site, site.text, thread, (grid, 1, 1), (block, 1, 1))
         if self._report.launches <= _WATCHED_LAUNCHES:
             for at, pointer in enumerate(arguments):
                 self._snapshot(site.text, at, pointer)
 
-    def _launch(self, site: Site, thread: int, grid: Shape, block: Shape) -> None:
+    def _launch(self, site: Site, kernel: str, thread: int, grid: Shape, block: Shape) -> None:
         blocks, threads = (x * y * z for x, y, z in (grid, block))
         if not 0 < threads <= _MOST_THREADS or not 0 < blocks < 1 << 31:
             text = (
                 f"launches{{at}} a grid of {ctypes.c_int64(blocks).value} and blocks of {ctypes.c_int64(threads).value}"
             )
             self._finish(Site(site.line, "undefined", f"{text}; CUDA needs 1 or more, and blocks of at most 1024"))
-        if blocks > _MOST_BLOCKS:
+        if blocks > _MOST_BLOCKS and not self._request.hands_over:
             self._finish(Site(site.line, "unknown", "launches more than a million blocks{at}"))
         self._report.launches += 1
+        self._report.shapes.setdefault(kernel, (grid, block))
         for variable, host, device in self._twins:
             if variable.is_copied:
                 self._write(device, self._read(host))
             self._objects[device][_READER] = 0
         self._at_launch = [(self._read(host), self._read(device)) for _, host, device in self._twins]
-        self._grid.launch(thread, grid, block, self._new_block)
+        if self._request.hands_over:
+            self._hand_over(site, kernel, thread, grid, block)
+        else:
+            self._grid.launch(thread, grid, block, self._new_block)
         self._note_stale()
         for (variable, host, device), (_, was) in zip(self._twins, self._at_launch, strict=True):
             if variable.is_copied and self._read(device) != was:
                 self._write(host, self._read(device))
+
+    def _hand_over(self, site: Site, kernel: str, thread: int, grid: Shape, block: Shape) -> None:
+        passed = next(each for name, each in self._image.threads.items() if self._symbol(name) == thread)
+        given = [ctypes.string_at(self._symbol(each.symbol), each.size) for each in passed]
+        given = [
+            self._bytes_at(site, int.from_bytes(data, "little"), each.copied) if each.copied else data
+            for each, data in zip(passed, given, strict=True)
+        ]
+        variables = {
+            number: each.name
+            for number, each in enumerate(self._image.variables, 1)
+            if each.side == "device" and each.is_known and not (each.is_constant or each.is_shared)
+        }
+        parameters, buffers = gathering.gather(
+            given, variables, lambda number: self._read(number) if self._objects[number][_MODE] else None
+        )
+        self._pipe.send(Launch(kernel, grid, block, 0, parameters, list(buffers.values()), stores_pointers=True))
+        result: Result = self._pipe.recv()
+        addresses = [image.address(number) for number in buffers]
+        for number, region in zip(buffers, result.buffers, strict=True):
+            self._write(number, region.placed(addresses))
+            data, size = self._objects[number][:2]
+            ctypes.memset(data + size, 0, size)  # a device does not say what it left unwritten
+        self._print(site, result.printed.decode("latin-1"))
 
     def _note_stale(self) -> None:
         for (variable, _, device), values in zip(self._twins, self._at_launch, strict=False):

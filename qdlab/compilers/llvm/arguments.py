@@ -8,6 +8,7 @@ from typing import Any, Final, NamedTuple, cast
 import numpy as np
 from numpy.typing import NDArray
 
+from qdlab.compilers.exchange import Exchange
 from qdlab.compilers.llvm import harness, syntax
 from qdlab.compilers.llvm.layout import bits, lanes
 from qdlab.compilers.llvm.module import Function, Module
@@ -74,12 +75,12 @@ def invent(wanted: Sequence[Parameter], threads: int) -> list[Inputs]:
     return sets
 
 
-def read(given: object, variables: dict[str, Any] | None, function: str, wanted: Sequence[Parameter]) -> Inputs:
+def read(given: object, exchange: Exchange, function: str, wanted: Sequence[Parameter]) -> Inputs:
     """`given` is the text of `--args`, a sequence of values, or values by their parameters' names."""
     signature = f"{function}({', '.join(f'{each.type} {each.name}' for each in wanted)})"
     values: list[object]
     if isinstance(given, str):
-        values = [_evaluate(word, variables) for word in syntax.split(given)]
+        values = [_evaluate(word, exchange.variables) for word in syntax.split(given)]
     elif isinstance(given, Mapping) and set(cast(Mapping[str, object], given)) == {each.name for each in wanted}:
         values = [cast(Mapping[str, object], given)[each.name] for each in wanted]
     elif isinstance(given, Sequence):
@@ -88,7 +89,7 @@ def read(given: object, variables: dict[str, Any] | None, function: str, wanted:
         raise QdlabError(f"args must give a value for each parameter of {signature}.")
     if len(values) != len(wanted):
         raise QdlabError(f"--args gives {len(values)}, but {signature} takes {len(wanted)}.")
-    inputs = [_fitted(value, each) for value, each in zip(values, wanted, strict=True)]
+    inputs = [_fitted(exchange.on_host(value), each) for value, each in zip(values, wanted, strict=True)]
     for at, values_at in enumerate(inputs):
         for other, each in zip(inputs[:at], wanted, strict=False):
             if other is not values_at and np.may_share_memory(other, values_at) and np.shares_memory(other, values_at):

@@ -1,18 +1,33 @@
 """Take an LLVM module through its passes, the split and PTX, one step to each, and have it judged."""
 
 import contextlib
+import math
 import re
 import time
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Final
 
 from msgspec.structs import replace
 
-from qdlab.compilers import placement
+from qdlab.compilers import exchange, placement
 from qdlab.compilers.adapter import CannotRun, Program, Validate
-from qdlab.compilers.llvm import engine, folding, harness, judging, offload, passes, results, source, stranded, syntax
+from qdlab.compilers.exchange import Exchange
+from qdlab.compilers.llvm import (
+    engine,
+    folding,
+    harness,
+    judging,
+    offload,
+    passes,
+    planning,
+    results,
+    source,
+    stranded,
+    syntax,
+)
 from qdlab.compilers.llvm.engine import Crashed, Engine, Refused
-from qdlab.compilers.llvm.executor import ModuleExecutor
+from qdlab.compilers.llvm.executor import NO_PTX, ModuleExecutor
 from qdlab.compilers.llvm.judging import Ptx
 from qdlab.compilers.llvm.language import program as language
 from qdlab.compilers.llvm.language.code import Outside
@@ -21,6 +36,7 @@ from qdlab.errors import QdlabError
 from qdlab.ir.model import Location
 from qdlab.observer import Observer
 from qdlab.options import Options
+from qdlab.run.launch import Shape
 from qdlab.trace import Array, Failure, Kernel, Launch, Trace, Value
 
 _MOST_ENTRIES: Final = 16
@@ -52,6 +68,7 @@ class _Capture:
         self._program, self._options, self._observer, self._engine = program, options, observer, process
         self._text, self._ptx = source.without_folders(source.read(program)), _foreign_ptx(options)
         self._trace = Trace("llvm", "", program.name, {program.name: self._text}, [], "cpu")
+        self._placement = placement.Placement(self._trace, options)
         self._is_python = program.suffix != ".ll"
         self._level = options.fold_globals or "all"
         self._steps = Steps()
@@ -64,7 +81,6 @@ class _Capture:
         trace, options, started = self._trace, self._options, time.monotonic()
         trace.seconds = {"capture": 0.0, "check": 0.0}
         trace.notes = [_OWN_FRONT_END] * self._is_python
-        trace.notes += ["LLVM steps are executed on the CPU, whatever --arch says."] * (options.arch == "cuda")
         try:
             self._compile(pipeline)
             trace.seconds["capture"] = time.monotonic() - started
@@ -190,6 +206,7 @@ class _Capture:
 
     def _judge(self, kernel: Kernel, entry: str | None, validate: Validate | None) -> None:
         steps, stale = self._steps, None
+        shapes: Mapping[str, tuple[Shape, ...]] = {}
         if entry is None or (self._ptx and self._ptx.is_foreign):
             reason = "choose the function to run with --entry"
             if self._ptx and self._ptx.is_foreign:
@@ -198,14 +215,19 @@ class _Capture:
                 kernel.verdict, kernel.message = "undecided", f"qdlab cannot judge it: {reason}."
         else:
             executor = ModuleExecutor(steps, self._engine, entry, self._first, self._trace.main)
-            executor.prepare(self._options, self._program.variables)
-            executor.subject.gaps = ["The PTX was not executed."] * (steps.steps[-1].language == "ptx")
+            variables = Exchange(self._program.variables, self._options.out)
+            executor.prepare(self._options, variables)
+            executor.subject.gaps = [NO_PTX] * (steps.steps[-1].language == "ptx")
+            self._placement.on_gpu(kernel, lambda gpu: executor.run_on(gpu, checked=validate is not None))
             if validate:
                 validate(kernel, executor)
                 with contextlib.suppress(CannotRun):
                     judging.excuse(kernel, executor, self._engine)
+                    judging.excuse_backend(kernel, executor)
             with contextlib.suppress(CannotRun):
-                stale = self._record(kernel, executor)
+                stale = self._record(kernel, executor, variables)
+            shapes = executor.shapes()
+        self._plan(kernel, entry, shapes)
         split = next((step.number for step in steps.steps if step.name == "offload"), None)
         if validate and split is not None:
             module = steps.modules(split - 1)[0]
@@ -216,19 +238,41 @@ class _Capture:
                 if entry not in module.kernels or each.read.function in module.closure([entry or ""])
             ]
             judging.LeftBehind(steps, own, self._ptx, self._trace.main).judge(kernel, stale, self._level)
+        self._placement.qualify(kernel)
         if self._trace.failure and validate and kernel.verdict == "agrees":
             kernel.verdict, kernel.message = "undecided", f"{self._trace.failure.message}."
 
-    def _record(self, kernel: Kernel, executor: ModuleExecutor) -> dict[str, tuple[bytes, bytes]] | None:
-        """The last executable step stands for the real run. Gives the stale globals that it read, if it ran."""
+    def _plan(self, kernel: Kernel, entry: str | None, shapes: Mapping[str, tuple[Shape, ...]]) -> None:
+        """`shapes` has the grid and the block of each kernel that the program gave them for."""
+        if self._ptx is None or self._ptx.is_foreign:
+            return
+        whole, device = self._steps.modules(0)[0], self._steps.modules(-2)[1]
+        names = offload.ptx_names(device.text)
+        for name in [entry] if entry and entry in device.kernels else device.kernels:
+            own = syntax.bare(names.get(name, name))
+            kernel.plans[syntax.bare(name)] = planning.plan(device, whole, name, own, shapes.get(name))
+            if name in shapes:
+                function = kernel.function(own)
+                function.threads = math.prod(shapes[name][1])
+                function.dynamic_shared = planning.dynamic_shared(device, name)
+
+    def _record(
+        self, kernel: Kernel, executor: ModuleExecutor, variables: Exchange
+    ) -> dict[str, tuple[bytes, bytes]] | None:
+        """With no run on a GPU, the last executable step stands for it. Gives the stale globals read, if it ran."""
         trace, module, options = self._trace, self._steps.modules(0)[0], self._options
         last, launches = executor.subject.steps[-2 if self._steps.invalid else -1], executor.subject.launches
         if not launches:
             return None
         if executor.invented and (note := "The arguments are made up; --args gives real ones.") not in trace.notes:
             trace.notes.append(note)
-        first = executor.plain(0, 1)
-        report = first if first.stop else executor.plain(last, 1)
+        if executor.on_gpu:
+            report, seconds = executor.on_gpu[1]
+            first = report if options.no_check else executor.plain(0, 1)
+        else:
+            first, seconds = executor.plain(0, 1), 0.0
+            report = first if first.stop else executor.plain(last, 1)
+            self._placement.on_cpu(emulating=bool(report.launches))
         inputs = executor.inputs(1)
         after = {} if report.stop else results.buffers(executor.parameters, executor.sets[0], report)
         changed = {name: each for name, each in after.items() if each.tobytes() != inputs[name].tobytes()}
@@ -238,18 +282,16 @@ class _Capture:
             for name, each in inputs.items()
         ]
         kernel.launches = [
-            Launch(1, 0.0, values + [Value(name, None, Array.of(each)) for name, each in returned.items()])
+            Launch(1, seconds, values + [Value(name, None, Array.of(each)) for name, each in returned.items()])
         ]
         kernel.launch_count = len(launches)
-        trace.ran_on = "cpu (emulating the GPU grid)" if report.launches else trace.ran_on
-        if output := results.output(report, changed, returned):
+        if output := exchange.output(report.printed.encode("latin-1").decode(errors="replace"), changed, returned):
             trace.stdout += output
             self._observer.output(output, "stdout")
+        if not report.stop:
+            variables.hand_back(inputs if options.args is not None else {}, changed, returned)
         if first.stop:
             return None
-        if not report.stop:
-            given = inputs if options.args is not None else {}
-            results.hand_back(given, changed, returned, options.out, self._program.variables)
         if kernel.verdict == "agrees" and (gap := executor.blind_spot()):
             kernel.verdict, kernel.message = "undecided", f"qdlab cannot judge it: {gap}."
         reports = [report] if options.no_check else [executor.plain(last, launch) for launch in reversed(launches)]

@@ -1,24 +1,19 @@
 """Start the process that holds LLVM, keep it warm, and ask it things under a time limit."""
 
-import atexit
 import contextlib
-import json
-import os
-import signal
-import socket
-import subprocess
-import sys
-import tempfile
+import itertools
 import time
 from collections.abc import Generator
-from multiprocessing.connection import Connection
-from pathlib import Path
-from typing import Any, Final
+from typing import TYPE_CHECKING, Any, Final
 
-_BOOT: Final = (
-    "import json, sys; sys.path[:] = json.loads(sys.argv[1]); "
-    "from qdlab.compilers.llvm.server import serve; serve(int(sys.argv[2]))"
-)
+from qdlab.run.child import Child, Died, Pool
+
+if TYPE_CHECKING:
+    from qdlab.run.image import Image, Report, Request
+    from qdlab.run.launch import Device
+
+keys: Final = itertools.count()
+"""For images."""
 
 
 class Refused(Exception):
@@ -29,91 +24,54 @@ class Crashed(Exception):
     """LLVM's last words, or how it died."""
 
 
-class Engine:
+class Engine(Child):
     def __init__(self) -> None:
+        super().__init__("qdlab.compilers.llvm.server")
         self.deadline = 0.0
         self.loaded: set[int] = set()
         """The keys of the images that the process holds."""
-        self._start()
-
-    def _start(self) -> None:
-        ours, theirs = socket.socketpair()
-        self._channel = Connection(ours.detach())
-        self._said = tempfile.TemporaryFile("a+b")  # noqa: SIM115
-        path = [*(folder for folder in sys.path if folder not in ("", os.getcwd())), str(Path(__file__).parents[3])]
-        with theirs:
-            self._process = subprocess.Popen(
-                [sys.executable, "-P", "-c", _BOOT, json.dumps(path), str(theirs.fileno())],
-                pass_fds=[theirs.fileno()],
-                stdin=subprocess.PIPE,  # when this closes, the whole group ends
-                stdout=subprocess.DEVNULL,
-                stderr=self._said,
-                start_new_session=True,
-            )
 
     def ask(self, verb: str, *arguments: object) -> Any:
         """Raises Refused, Crashed or TimeoutError. After the last two, the next request starts a new process."""
-        self.revive()
         try:
-            self._channel.send((verb, arguments))
-            if not self._channel.poll(max(self.deadline - time.monotonic(), 0)):
-                raise TimeoutError
-            refusal, answer = self._channel.recv()
-        except (EOFError, ConnectionError):
-            status = self._process.wait()
-            self._said.seek(0)
-            said = [line for line in self._said.read(1 << 20).decode(errors="replace").splitlines() if "ERROR" in line]
-            self.close()
-            how = f"killed by {signal.Signals(-status).name}" if status < 0 else f"exit status {status}"
-            raise Crashed(said[-1][:300] if said else how) from None
-        except BaseException:
-            self.close()
-            raise
+            refusal, answer = self.exchange((verb, arguments), self.deadline)
+        except Died as death:
+            how, output = death.args
+            said = [line for line in output.splitlines() if "ERROR" in line]
+            raise Crashed(said[-1][:300] if said else how.removeprefix("was ")) from None
         if refusal is not None:
             raise Refused(refusal)
         return answer
 
-    def revive(self) -> None:
-        if self._process.poll() is not None:
-            self.close()
-            self._start()
+    def run(self, key: int, image: "Image", request: "Request", device: "Device | None" = None) -> "Report":
+        """With a `device`, only the host's code runs in the sandbox."""
+        self.revive()
+        if key not in self.loaded:
+            self.ask("load", key, image)
+            self.loaded.add(key)
+        answer = self.ask("run", key, request._replace(hands_over=device is not None))
+        while device and hasattr(answer, "grid"):
+            answer = self.ask("resume", device(answer))
+        return answer
 
     def close(self) -> None:
-        if not self._said.closed:
-            with self._process, contextlib.suppress(ProcessLookupError, PermissionError):
-                os.killpg(self._process.pid, signal.SIGKILL)
-        self._channel.close()
-        self._said.close()
+        super().close()
         self.loaded.clear()
 
 
-_idle: list[Engine] = []
-
-
-def warm() -> None:
-    """Have an engine starting up, without waiting for it."""
-    if not _idle:
-        _idle.append(Engine())
+_pool: Final = Pool(Engine)
+warm: Final = _pool.warm
+close_all: Final = _pool.close
 
 
 @contextlib.contextmanager
 def borrow() -> Generator[Engine]:
-    try:
-        engine = _idle.pop()
-    except IndexError:
-        engine = Engine()
-    try:
-        yield engine
-    finally:
-        if engine.loaded:
-            engine.deadline = time.monotonic() + 10
-            with contextlib.suppress(Crashed, TimeoutError):
-                engine.ask("forget")
-            engine.loaded.clear()
-        _idle.append(engine)
-
-
-@atexit.register
-def close_all() -> None:
-    while _idle:
-        _idle.pop().close()
+    with _pool.borrow() as engine:
+        try:
+            yield engine
+        finally:
+            if engine.loaded:
+                engine.deadline = time.monotonic() + 10
+                with contextlib.suppress(Crashed, TimeoutError):
+                    engine.ask("forget")
+                engine.loaded.clear()

@@ -1,30 +1,32 @@
 """Run any step of a module on its sets of inputs, as the checks ask."""
 
-import itertools
 import math
 import re
-from collections.abc import Sequence
-from typing import Any, Final
+from collections.abc import Mapping, Sequence
+from typing import Final
 
 import numpy as np
 
 from qdlab.compilers.adapter import CannotRun, Executor, Fault, Outcome, OutOfTime, Subject, Values, Variation
-from qdlab.compilers.llvm import arguments, harness, passes, results, syntax
+from qdlab.compilers.exchange import Exchange
+from qdlab.compilers.llvm import arguments, harness, offload, passes, planning, results, syntax
 from qdlab.compilers.llvm.arguments import Inputs, Parameter
-from qdlab.compilers.llvm.engine import Crashed, Engine, Refused
+from qdlab.compilers.llvm.engine import Crashed, Engine, Refused, keys
 from qdlab.compilers.llvm.layout import NoLayout
 from qdlab.compilers.llvm.module import Module
 from qdlab.compilers.llvm.steps import Steps
 from qdlab.ir.model import at_line
 from qdlab.options import Options
+from qdlab.run.cuda import Session
 from qdlab.run.image import Image, Report, Request, Site
+from qdlab.run.launch import Device, Launch, Result, Shape
 from qdlab.trace import Step
 
 _MOST_WORK: Final = 50_000_000
 _SCREENING_WORK: Final = 200_000
 _MOST_SUSPECTS: Final = 32
 _ODD_LAYOUT: Final = re.compile(r'^target datalayout = "(?:E|.*\bp0?:(?!64)|(?!.*i64:64))', re.MULTILINE)
-_keys: Final = itertools.count()
+NO_PTX: Final = "The PTX was not executed."
 
 
 class ModuleExecutor(Executor):
@@ -40,26 +42,30 @@ class ModuleExecutor(Executor):
         self.parameters: list[Parameter] = []
         self.sets: list[Inputs] = []
         self.invented = False
+        self.on_gpu: dict[int, tuple[Report, float]] = {}
+        """The real runs, each with what its launches took."""
+        self._device_printed = False
         self.uncalled = [name for name in (*first, entry) if name not in module.constructors]
         """The functions that run only because qdlab calls them."""
         self._has_atomics = any(each.opcode in ("atomicrmw", "cmpxchg") for each in code)
         self._zero_sign_is_open = re.search(r"@(?:llvm\.m(?:in|ax)num|fm(?:in|ax))", module.text) is not None
         self._shape = (1, 1, 1), (1, 1, 1)
+        self._shape_is_guessed = False
         self._images: dict[tuple[tuple[str, ...], bool], tuple[int, Image]] = {}
         self._plain: dict[tuple[int, int], Report] = {}
 
-    def prepare(self, options: Options, variables: dict[str, Any] | None) -> None:
+    def prepare(self, options: Options, exchange: Exchange) -> None:
         """Settle the inputs. Wrong arguments raise QdlabError."""
         module, function = self._module, self._module.defined[self.entry]
         is_indexed = function.is_kernel and any(".sreg." in name for name in module.closure([self.entry]))
-        is_guessed = is_indexed and options.grid is None and options.block is None
+        is_guessed = self._shape_is_guessed = is_indexed and options.grid is None and options.block is None
         self._shape = ((2, 1, 1), (32, 1, 1)) if is_guessed else (options.shape("grid"), options.shape("block"))
         try:
             if _ODD_LAYOUT.search(module.text):
                 raise CannotRun("its data layout is not that of a 64-bit little-endian target")
             self.parameters = arguments.parameters(module, function)
             if options.args is not None:
-                self.sets = [arguments.read(options.args, variables, self.entry, self.parameters)]
+                self.sets = [arguments.read(options.args, exchange, self.entry, self.parameters)]
             elif self.entry == harness.MAIN and [each.type for each in self.parameters] == ["i32", "ptr"]:
                 self.sets = [[np.array(1, np.int32), np.zeros(2, np.int64)]]
             elif self.parameters:
@@ -95,10 +101,56 @@ class ModuleExecutor(Executor):
             now = next((module.defined[self.entry] for module in modules if self.entry in module.defined), None)
             if not now or _signature(now.result, now.parameters) != _signature(was.result, was.parameters):
                 raise CannotRun(f"a pass removes `{self.entry}` or changes its signature")
-            self._images[key] = next(_keys), harness.build(modules, self.entry, self._first, strict=strict)
+            self._images[key] = next(keys), harness.build(modules, self.entry, self._first, strict=strict)
         return self._images[key]
 
-    def _ask(self, modules: Sequence[Module], launch: int, variation: Variation, only: int = -1) -> Report:
+    def run_on(self, session: Session, *, checked: bool) -> None:
+        """The real runs: the host's half of the split module in the sandbox, and the PTX on the GPU."""
+        if self.subject.obstacle:
+            raise CannotRun(self.subject.obstacle)
+        last = self.subject.steps[-1]
+        for launch in self.subject.launches if checked else ():
+            first, stop = self.plain(0, launch).stop, self.plain(last, launch).stop
+            is_long = first is not None and first.kind == "endless" and not self.subject.invented_inputs
+            if any(each and each.kind != "unknown" for each in (first, stop)) and not is_long:
+                raise CannotRun("its run on the CPU stops at a fault")
+        modules = self.steps.modules(last)
+        names = offload.ptx_names(modules[1].text)
+
+        def device(launch: Launch) -> Result:
+            buffers = [
+                each._replace(symbol=syntax.bare(names.get(each.symbol, each.symbol))) for each in launch.buffers
+            ]
+            kernel = syntax.bare(names.get(launch.kernel, launch.kernel))
+            shared = planning.dynamic_shared(modules[1], launch.kernel)
+            return session(launch._replace(kernel=kernel, shared=shared, buffers=buffers))
+
+        runs: dict[int, tuple[Report, float]] = {}
+        for launch in self.subject.launches if checked else [1]:
+            before, report = session.seconds, self._ask(modules, launch, Variation(), device=device)
+            runs[launch] = report, session.seconds - before
+        if session.firsts:
+            self.on_gpu, self._device_printed, self.subject.has_real_run = runs, session.has_printed, True
+            self.subject.gaps = [gap for gap in self.subject.gaps if gap != NO_PTX]
+
+    def shapes(self) -> Mapping[str, tuple[Shape, ...]]:
+        """The grid and the block of each kernel's first launch, as far as the program or the user gave them."""
+        if self.entry in self._module.kernels:
+            return {} if self._shape_is_guessed else {self.entry: self._shape}
+        report = self.on_gpu[1][0] if self.on_gpu else self._plain.get((0, 1))
+        return report.shapes if report else {}
+
+    def real(self, launch: int) -> Values | None:
+        """A GPU's threads print in any order."""
+        report = self.on_gpu[launch][0]
+        if report.stop:
+            return None
+        values = self.values(report, launch).items()
+        return {name: each for name, each in values if not (self._device_printed and name.startswith("printed "))}
+
+    def _ask(
+        self, modules: Sequence[Module], launch: int, variation: Variation, only: int = -1, device: Device | None = None
+    ) -> Report:
         key, made = self._image(modules, strict=modules[0] is self._module)
         kernel = self.entry * self._module.defined[self.entry].is_kernel
         request = Request(*results.packed(self.parameters, self.sets[launch - 1]), variation.most_work or _MOST_WORK)
@@ -106,11 +158,7 @@ class ModuleExecutor(Executor):
         request = request._replace(junk=variation.poison, only=only, jitter=variation.jitter, seed=variation.seed)
         request = request._replace(watches_races=modules[0] is self._module and not self._has_atomics)
         try:
-            self._engine.revive()
-            if key not in self._engine.loaded:
-                self._engine.ask("load", key, made)
-                self._engine.loaded.add(key)
-            return self._engine.ask("run", key, request)
+            return self._engine.run(key, made, request, device)
         except TimeoutError:
             raise OutOfTime("the time limit (--timeout) ran out") from None
         except (Refused, Crashed) as error:

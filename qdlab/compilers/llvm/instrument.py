@@ -10,11 +10,12 @@ from qdlab.compilers.llvm.layout import bits, lanes
 from qdlab.compilers.llvm.module import LAUNCH, Function, Module
 from qdlab.compilers.llvm.syntax import Instruction, Operand
 from qdlab.run import image
-from qdlab.run.image import Image, Site, Variable
+from qdlab.run.image import Image, Passed, Site, Variable
 
 UNDEF: Final = "uses `undef` or `poison`{at}"
 _REGISTER: Final = re.compile(r"@llvm\.nvvm\.read\.ptx\.sreg\.(tid|ntid|ctaid|nctaid)\.([xyz])")
 _BARRIER: Final = re.compile(r"@llvm\.nvvm\.(?:barrier0|bar\.sync|barrier\.cta\.sync(?:\.aligned)?\.all)")
+_SHUFFLE: Final = re.compile(r"@llvm\.nvvm\.shfl\.sync\.(up|down|bfly|idx)\.[if]32(p?)")
 _FOR_A_TARGET: Final = re.compile(r"@llvm\.(?:nvvm|amdgcn|x86|aarch64|arm|riscv|wasm|eh|coro)\.")
 _SERVED: Final = frozenset({*library.PRINTERS, "@strlen", "@exit"})
 _ABORTS: Final = frozenset({"@abort", "@__assert_fail", "@__assertfail", "@llvm.trap", "@llvm.ubsantrap"})
@@ -59,7 +60,7 @@ class Writer:
         self._names |= {alias: self._names.get(name, "null") for alias, name in module.aliases.items()}
         for each in variables:
             is_known = each.initial is not None
-            size = module.layout.size(each.type) if is_known else image.SHARED_BYTES * each.is_shared
+            size = (module.layout.size(each.type) if is_known else 0) or image.SHARED_BYTES * each.is_shared
             if size > _LARGEST_GLOBAL:
                 raise CannotRun(f"`{each.name}` takes more than 1 GB")
             symbol = "" if each.is_blank or not is_known else f"qd.initial.{len(made.variables)}"
@@ -281,6 +282,12 @@ class Writer:
             self._launch(each)
         elif found := _REGISTER.fullmatch(callee):
             self._define(each, f"call i32 @qd.register(i64 {image.register(found[1], found[2])})")
+        elif found := _SHUFFLE.fullmatch(callee):
+            self._shuffle(each, found[1], gives_validity=bool(found[2]))
+        elif callee == "@llvm.nvvm.read.ptx.sreg.laneid":
+            self._define(each, f"trunc i64 {self.serve(each.line, 'lane')} to i32")
+        elif callee == "@llvm.nvvm.read.ptx.sreg.warpsize":
+            self._define(each, "freeze i32 32")
         elif library.COPY.fullmatch(callee) or library.FILL.fullmatch(callee):
             verb, site = "fill" if "memset" in callee else "copy", self.site(each.line, "access")
             source = f"i64 {self.word(operands[1])}" if verb == "fill" else operands[1]
@@ -304,12 +311,26 @@ class Writer:
             self.out.append(f"call void @qd.require(i1 {broken}, i64 {site})")
         elif callee.startswith("@llvm.threadlocal"):
             self._define(each, f"freeze {operands[0]}")
+        elif callee in library.LIBDEVICE:
+            self._extra[library.LIBDEVICE[callee]] = None
+            self._inexact(each, f"call {each.type} {callee.replace('__nv_', 'qd.')}({arguments})", is_open=True)
         elif name := _native(each):
             self._extra[f"declare {each.type} {name}({', '.join(one.type for one in operands)})"] = None
             self._inexact(each, f"call {each.type} {name}({arguments})", library.math_name(callee) is not None)
         else:
             what = f"the external function `{callee}`" if callee else "inline assembly"
             self._stop(each, "unknown", f"calls {what}{{at}}, whose meaning is not known")
+
+    def _shuffle(self, each: Instruction, kind: str, *, gives_validity: bool) -> None:
+        _, value, *rest = each.operands
+        posted = Operand("i32", self.emit(f"bitcast {value} to i32"))
+        answer = self.serve(each.line, "shuffle", posted, *rest, text=kind)
+        result = self.from_word(answer, value.type)
+        if gives_validity:
+            valid = self.emit(f"icmp ugt i64 {answer}, {(1 << 32) - 1}")
+            pair = self.emit(f"insertvalue {each.type} zeroinitializer, {value.type} {result}, 0")
+            result = self.emit(f"insertvalue {each.type} {pair}, i1 {valid}, 1")
+        self._define(each, f"freeze {each.type} {result}")
 
     def serve(self, line: int, service: str, *operands: Operand, text: str = "") -> str:
         """Ask the sandbox's Python for something."""
@@ -341,13 +362,18 @@ class Writer:
     def thread(self, kernel: Function, values: list[Operand]) -> Operand:
         """Keep a launch's arguments, and give a function that calls the kernel with them."""
         self._count += 1
-        name, loads = f"@qd.thread.{self._count}", list[str]()
+        name, loads = f"@qd.{self._side}.thread.{self._count}", list[str]()
+        size = self.module.layout.size
+        self._image.threads[name[1:]] = [
+            Passed(f"{name[1:]}.{at}", size(kind), size(kernel.by_value[own]) if own in kernel.by_value else 0)
+            for at, (kind, own) in enumerate(kernel.parameters)
+        ]
         for at, value in enumerate(values):
-            self._extra[f"{name}.{at} = internal global {value.type} zeroinitializer"] = None
+            self._extra[f"{name}.{at} = global {value.type} zeroinitializer"] = None
             self.out.append(f"store {value}, ptr {name}.{at}")
             loads.append(f"%a{at} = load {value.type}, ptr {name}.{at}")
         call = self.call_of(kernel, [Operand(value.type, f"%a{at}") for at, value in enumerate(values)])
-        self._extra["\n".join([f"define internal void {name}() {{", *loads, call, "ret void", "}"])] = None
+        self._extra["\n".join([f"define void {name}() {{", *loads, call, "ret void", "}"])] = None
         return Operand("ptr", name)
 
     def call_of(self, function: Function, values: list[Operand]) -> str:

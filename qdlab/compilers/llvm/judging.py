@@ -146,6 +146,21 @@ def excuse(kernel: Kernel, executor: ModuleExecutor, engine: Engine) -> None:
     kernel.guilty = None
 
 
+def excuse_backend(kernel: Kernel, executor: ModuleExecutor) -> None:
+    """LLVM optimises the kernels on their way to PTX, and may rely on whatever the program promises."""
+    if kernel.verdict != "backend" or kernel.mismatch is None:
+        return
+    launch, module = kernel.mismatch.launch, executor.steps.modules(0)[0]
+    arrays = [id(each) for each in executor.sets[launch - 1] if each.ndim]
+    code = (each for name in module.device & module.defined.keys() for each in module.defined[name])
+    if sites := [site for site in executor.undefined_sites(launch) if site.text != UNDEF]:
+        _doubt(kernel, f"the GPU's results differ, but the program as written {executor.fault(0, sites[0]).message}")
+    elif "noalias" in module.text and (len(set(arrays)) < len(arrays) or executor.entry not in module.kernels):
+        _doubt(kernel, "the GPU's results differ, which may be because the program breaks a `noalias`")
+    elif any(each.opcode == "ptrtoint" for each in code):
+        _doubt(kernel, "the GPU's results differ, which may depend on addresses")
+
+
 def _doubt(kernel: Kernel, reason: str) -> None:
     kernel.verdict, kernel.message = "undecided", f"qdlab cannot judge it: {reason}."
 

@@ -44,8 +44,8 @@ def split(module: Module) -> tuple[str, str]:
     return "\n".join(_only(module, module.host, module.kernels)) + "\n", "\n".join(device) + "\n"
 
 
-def with_ptx_names(text: str) -> str:
-    """A name in PTX has only letters, digits, `_` and `$`."""
+def ptx_names(text: str) -> dict[str, str]:
+    """A name in PTX has only letters, digits, `_` and `$`. These are the ones that have to change."""
     names: dict[str, str] = {}
     given = dict.fromkeys(syntax.symbols(text))
     taken = set(given)
@@ -56,5 +56,10 @@ def with_ptx_names(text: str) -> str:
                 made += "_"
             taken.add(made)
             names[name] = made
+    return names
+
+
+def with_ptx_names(text: str) -> str:
+    names = ptx_names(text)
     text = re.sub(r"^\$.* = comdat .*|,? comdat(?:\(\$.*?\))?", "", text, flags=re.MULTILINE)
     return syntax.SYMBOL.sub(lambda found: names.get(found[1], found[0]), text)

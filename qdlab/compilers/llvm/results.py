@@ -1,19 +1,16 @@
 """Between arrays and the sandbox's bytes: what goes in, what is compared, and what the user gets back."""
 
-import keyword
 import re
 from collections.abc import Sequence
-from typing import Any, Final
+from typing import Final
 
 import numpy as np
-from numpy.typing import NDArray
 
 from qdlab.compilers.adapter import Values
 from qdlab.compilers.llvm import harness, scalars, syntax
 from qdlab.compilers.llvm.arguments import Inputs, Parameter, dtype_of
 from qdlab.compilers.llvm.layout import bits
 from qdlab.compilers.llvm.module import Module
-from qdlab.errors import QdlabError
 from qdlab.run import image
 from qdlab.run.image import Report
 
@@ -97,29 +94,3 @@ def compared(
 
 def same(one: Values, other: Values) -> bool:
     return one.keys() == other.keys() and all(one[name].tobytes() == other[name].tobytes() for name in one)
-
-
-def _line(values: NDArray[Any]) -> str:
-    if not values.ndim:
-        return str(values[()])
-    return " ".join(np.array2string(values, threshold=64, edgeitems=2, formatter={"all": str}).split())
-
-
-def output(report: Report, changed: Values, results: Values) -> str:
-    printed = report.printed.encode("latin-1").decode(errors="replace")
-    lines = [f"{name} = {_line(values)}\n" for name, values in changed.items()]
-    lines += [" ".join(map(_line, results.values())) + "\n"] * bool(results)
-    return printed + "\n" * bool(printed and lines and not printed.endswith("\n")) + "".join(lines)
-
-
-def hand_back(
-    given: Values, changed: Values, results: Values, out: str | None, variables: dict[str, Any] | None
-) -> None:
-    names = [name.strip() for name in (out or "").split(",") if name.strip()]
-    if names and (len(names) != len(results) or any(not n.isidentifier() or keyword.iskeyword(n) for n in names)):
-        raise QdlabError(f"--out must be {len(results)} variable name(s), one for each result, not {out!r}.")
-    for name, values in changed.items():
-        if name in given and given[name].flags.writeable:
-            given[name][...] = values
-    if variables is not None:
-        variables.update((name, values[()]) for name, values in zip(names, results.values(), strict=False))

@@ -2,15 +2,13 @@
 
 import functools
 import importlib
-import os
 import re
 import resource
-import signal
-from multiprocessing.connection import Connection
 from typing import Any
 
 from qdlab.compilers.llvm import passes
 from qdlab.run import ptx
+from qdlab.run.child import channel_to_parent
 from qdlab.run.sandbox import Sandbox
 
 
@@ -71,18 +69,9 @@ class _Compiler:
         return ptx.compile_or_explain(text, sm)
 
 
-def _end_with_parent(channel: int) -> None:
-    """A pass that spins holds Python's lock, so the watch is kept by a process."""
-    if os.fork() == 0:
-        os.close(channel)
-        os.read(0, 1)
-        os.killpg(0, signal.SIGKILL)
-
-
 def serve(descriptor: int) -> None:
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-    _end_with_parent(descriptor)
-    channel, compiler, sandbox = Connection(descriptor), _Compiler(), Sandbox()
+    channel, compiler, sandbox = channel_to_parent(descriptor), _Compiler(), Sandbox()
     while True:
         verb, arguments = channel.recv()
         try:

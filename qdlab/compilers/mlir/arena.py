@@ -1,5 +1,6 @@
 """The block of memory that lowered code shares with us: control words, then tables, the heap and its shadow."""
 
+from collections.abc import Mapping
 from enum import IntEnum, auto
 from typing import Final, Literal, NamedTuple
 
@@ -26,6 +27,7 @@ class Word(IntEnum):
     RACE = auto()
     FORKS = auto()
     CALLS = auto()
+    WAITING = auto()  # the site of a launch that has been handed over
     GRID = auto()  # block, thread, grid size and block size, each as x, y and z; then dynamic shared memory
     SCRATCH = GRID + 14
     CLOCK = SCRATCH + 4  # never reset, so that stamps from earlier runs are simply old
@@ -84,7 +86,9 @@ SIZE: Final = SHADOW + HEAP_SIZE
 GAP: Final = 64
 """The least distance between allocations, and their least alignment."""
 
-SiteKind = Literal["undefined", "assertion", "poison", "access", "text", "string", "number", "memref", "format"]
+SiteKind = Literal[
+    "undefined", "assertion", "poison", "access", "text", "string", "number", "memref", "format", "launch"
+]
 
 
 class Site(NamedTuple):
@@ -104,6 +108,19 @@ class Request(NamedTuple):
     jitter: bool
     as_written: bool
     """Whether this is the user's own program, which is held to the letter of the language."""
+    hands_over: bool = False
+    """Whether launches are left to a device outside the lowered code."""
+    loose_library: bool = False
+    """Whether jitter also moves the exact results of math functions, as a GPU's may."""
+
+
+class Handover(NamedTuple):
+    """A launch that waits for a device. The lanes hold its grid, block and shared bytes, and then its arguments."""
+
+    kernel: str
+    parameters: list[Type]
+    character: int
+    """The site by which what the kernel prints joins the host's output."""
 
 
 class Lowered(NamedTuple):
@@ -113,3 +130,5 @@ class Lowered(NamedTuple):
     results: list[Type]
     unobserved: frozenset[int]
     """The memref parameters that the program lets bufferization overwrite."""
+    handovers: Mapping[int, Handover]
+    """By their sites."""

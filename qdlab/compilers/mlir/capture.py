@@ -1,5 +1,6 @@
 """Take an MLIR file or cell through its passes, one step to a pass, and have each module judged."""
 
+import math
 import os
 import re
 import shlex
@@ -10,6 +11,8 @@ from typing import Final
 
 from qdlab.compilers import placement
 from qdlab.compilers.adapter import Program, Validate
+from qdlab.compilers.exchange import Exchange
+from qdlab.compilers.llvm import engine as llvm_engine
 from qdlab.compilers.llvm import spelling
 from qdlab.compilers.mlir import engine, entry, source, storage
 from qdlab.compilers.mlir.compiler import Compiler
@@ -27,7 +30,7 @@ from qdlab.errors import QdlabError
 from qdlab.ir.model import Location
 from qdlab.observer import Observer
 from qdlab.options import Options
-from qdlab.run import cpu
+from qdlab.run import cpu, ptx_text
 from qdlab.trace import Failure, Kernel, Trace
 
 _PATH: Final = re.compile(r"(?<![\w.])/(?:[\w.+@~-]+/)+")
@@ -49,6 +52,7 @@ class _Capture:
         self._started = time.monotonic()
         self._trace = Trace("mlir", compiler.version(), program.name, {program.name: text}, [], "cpu")
         self._trace.seconds = {"capture": 0.0, "check": 0.0}
+        self._placement = placement.Placement(self._trace, options)
         self._parts = source.modules(text)
         self._file = program.name if program.path else "input.mlir"
         self._flags = ["--split-input-file"] * (len(self._parts) > 1)
@@ -61,8 +65,6 @@ class _Capture:
 
     def run(self, validate: Validate | None) -> Trace:
         trace, options = self._trace, self._options
-        if options.arch == "cuda":
-            self._say("MLIR steps are executed on the CPU, whatever --arch says.")
         try:
             self._compile_all()
             trace.seconds["capture"] = time.monotonic() - self._started
@@ -139,6 +141,8 @@ class _Capture:
                 self._trace.failure = self._trace.failure or module.failure
                 return
             done.append(each)
+            if "gpu" in each.name and not self._options.no_check:
+                llvm_engine.warm()  # it will execute the kernels' LLVM IR
             command = self._compiler.command(self._file, done, self._flags)
             module.steps.add(printed.text, each.name, each.stage, each.phase, command)
             if said := self._scrub(f"{self._compiler.engine.take_output()}\n{printed.remarks}").strip():
@@ -202,6 +206,11 @@ class _Capture:
             if ptx is None:
                 raise Unsupported(reason)
             steps.add_generated(ptx, "nvptx", "ptx", self._printing_command(module))
+            if module.function and ptx_text.entries(ptx):
+                wanted = "plan for `qdlab.kernel`"
+                module.kernel.plans[module.function] = ask(
+                    "upstream", "plan", steps.located_text, module.function, module.text
+                )
         except TimeoutError:
             self._say(f"`{module.kernel.label}` has no {wanted}: the time limit (--timeout) ran out.")
         except (Unsupported, Refused, Crashed) as error:
@@ -240,27 +249,45 @@ class _Capture:
             if validate:
                 self._reject(module, module.failure, published)
             return
-        made = GraphExecutor(module, process, main, published) if published else ModuleExecutor(module, process, main)
+        exchange, checked = Exchange(self._program.variables, options.out), validate is not None
+        made = (
+            GraphExecutor(module, process, main, exchange, published)
+            if published
+            else ModuleExecutor(module, process, main, exchange)
+        )
         with closing(made) as executor:
-            executor.prepare(options.args, self._program.variables)
-            executed = [kernel.steps[number] for number in executor.subject.steps if executor.subject.launches]
-            if any(op.form.kind.startswith("gpu.launch") for step in executed for op in step.parts[0].ops):
-                self._trace.ran_on = "cpu (emulating the GPU grid)"
+            executor.prepare(options.args)
+            if checked:
+                executor.choose_steps(checked=True)
+            if not self._placement.on_gpu(kernel, lambda gpu: executor.run_on(gpu, options.args, checked=checked)):
+                if not checked:
+                    executor.choose_steps(checked=False)
+                self._ran_on_cpu(kernel, executor)
             if executor.invented:
                 self._say("The arguments are made up from the entry function's types; --args gives real ones.")
             if validate:
                 validate(kernel, executor)
                 executor.qualify()
-            if output := results.record(kernel, executor, options, self._program.variables):
+                self._placement.qualify(kernel)
+            if output := results.record(kernel, executor, options):
                 self._trace.stdout += output
                 self._observer.output(output, "stdout")
         if module.failure and validate and kernel.verdict in ("agrees", "undecided"):
             kernel.verdict, kernel.message = "rejected", f"{module.failure.message.rstrip('.')}."
 
+    def _ran_on_cpu(self, kernel: Kernel, executor: ModuleExecutor) -> None:
+        executed = [kernel.steps[number] for number in executor.subject.steps if executor.subject.launches]
+        kinds = (op.form.kind for step in executed for op in step.parts[0].ops)
+        self._placement.on_cpu(emulating=any(kind.startswith("gpu.launch") for kind in kinds))
+        for name, launch in executor.emulator.firsts.items() if executor.emulator else ():
+            function = kernel.function(name)
+            function.threads, function.dynamic_shared = math.prod(launch.block), launch.shared
+
     def _reject(self, module: Module, failure: Failure, published: stage.Publication | None) -> None:
         """No graph was published, so there is nothing to compare. An input may show why."""
         if published:
-            with closing(GraphExecutor(module, self._compiler.engine, self._program.name, published)) as executor:
-                if shown := executor.counterexample(self._options.args, self._program.variables):
+            process, exchange = self._compiler.engine, Exchange(self._program.variables, None)
+            with closing(GraphExecutor(module, process, self._program.name, exchange, published)) as executor:
+                if shown := executor.counterexample(self._options.args):
                     failure.message += f". {shown}"
         module.kernel.verdict, module.kernel.message = "rejected", f"{failure.message.rstrip('.')}."

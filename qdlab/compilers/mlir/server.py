@@ -5,22 +5,13 @@ import functools
 import gc
 import importlib
 import os
-import signal
 import sys
-from multiprocessing.connection import Connection
 from typing import Any
 
 from qdlab.compilers.mlir.external import External
 from qdlab.compilers.mlir.messages import Crashed, Refused
 from qdlab.compilers.mlir.types import Unsupported
-
-
-def _end_with_parent(channel: int) -> None:
-    """A pass that spins holds Python's lock, so it takes a process, not a thread, to see that our input has closed."""
-    if os.fork() == 0:
-        os.close(channel)
-        os.read(0, 1)
-        os.killpg(0, signal.SIGKILL)
+from qdlab.run.child import channel_to_parent
 
 
 @functools.cache
@@ -34,9 +25,7 @@ def _part(name: str) -> Any:
 def serve(descriptor: int) -> None:
     gc.set_threshold(100_000)  # lowering makes a great many small objects
     sys.setrecursionlimit(10_000)  # and takes several frames for each region around an operation
-    _end_with_parent(descriptor)
-    channel = Connection(descriptor)
-    os.set_inheritable(descriptor, False)
+    channel = channel_to_parent(descriptor)
     while True:
         if not channel.poll():
             with contextlib.suppress(Exception):  # it is reported when a request needs it

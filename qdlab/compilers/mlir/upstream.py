@@ -4,10 +4,11 @@ import contextlib
 import importlib.metadata
 import re
 from pathlib import Path
-from typing import Any
+from typing import Any, Final
 
+from qdlab.compilers.mlir import kernels, planning, source
 from qdlab.compilers.mlir.arena import Lowered, Request
-from qdlab.compilers.mlir.bindings import Operation, ir, llvm, passmanager
+from qdlab.compilers.mlir.bindings import ir, llvm, passmanager
 from qdlab.compilers.mlir.dataflow import rows
 from qdlab.compilers.mlir.lower import functions
 from qdlab.compilers.mlir.lower.module import find_function, lower
@@ -15,6 +16,10 @@ from qdlab.compilers.mlir.lower.reading import attribute, read_type
 from qdlab.compilers.mlir.lower.translator import body_of
 from qdlab.compilers.mlir.messages import Diagnostic, Printed, Refused
 from qdlab.compilers.mlir.types import Type, Unsupported
+from qdlab.plan import Plan
+
+_OLD_BARRIER: Final = re.compile(r"^( *nvvm\.barrier)0\b", re.MULTILINE)
+"""As a user's MLIR 22 or older prints it."""
 
 
 def _diagnostic(given: Any) -> Diagnostic:
@@ -25,17 +30,6 @@ def _diagnostic(given: Any) -> Diagnostic:
 def _refusal(error: Any) -> Refused:
     found = [each for given in error.error_diagnostics for each in (given, *given.notes)]
     return Refused([_diagnostic(each) for each in found] or [Diagnostic("it gave no reason")])
-
-
-def _every(root: Operation) -> list[Operation]:
-    found: list[Operation] = []
-
-    def visit(op: Operation) -> object:
-        found.append(op)
-        return ir.WalkResult.ADVANCE
-
-    root.walk(visit)
-    return found
 
 
 class Upstream:
@@ -76,7 +70,7 @@ class Upstream:
 
     def _parse(self, text: str) -> Any:
         try:
-            return ir.Module.parse(text)
+            return ir.Module.parse(_OLD_BARRIER.sub(r"\1", text))
         except ir.MLIRError as error:
             raise _refusal(error) from None
 
@@ -128,27 +122,31 @@ class Upstream:
         found = find_function(module.operation, function)
         return functions.parameter_types(found), functions.result_types(found)
 
+    def plan(self, text: str, function: str, written: str) -> Plan:
+        """`written` is the user's text, which has the parameters' names."""
+        module = self._parse(text)
+        found = find_function(module.operation, function)
+        return planning.plan(
+            module.operation, found, source.parameter_names(written, function, len(body_of(found).arguments))
+        )
+
     def translate(self, text: str) -> tuple[str, str]:
         """LLVM IR for the module's kernels, or else for all of it; and the same again with source lines."""
         parsed, module = self._parse(text), ir.Module.create()
-        devices = [op for op in _every(parsed.operation) if op.name == "gpu.module"]
+        holders = kernels.holders(parsed.operation) or [parsed.operation]
+        for op, unique in kernels.unique_names(holders).items():
+            if (name := attribute(op, "sym_name").value) != unique:
+                ir.SymbolTable.replace_all_symbol_uses(name, unique, op.parent)
+                ir.SymbolTable.set_symbol_name(op, unique)
         taken: set[str] = set()
-        for holder in devices or [parsed.operation]:
-            # Outlining gives each kernel of a function its own module, and all of them the same name.
-            for op in body_of(holder).operations:
-                name = attribute(op, "sym_name")
-                is_declaration = op.name == "llvm.func" and not len(op.regions[0].blocks)
-                if name is not None and name.value in taken and not is_declaration:
-                    unique = f"{name.value}_{len(taken)}"
-                    ir.SymbolTable.replace_all_symbol_uses(name.value, unique, holder)
-                    ir.SymbolTable.set_symbol_name(op, unique)
+        for holder in holders:
             for op in list(body_of(holder).operations):
                 name = attribute(op, "sym_name")
                 is_schedule = op.name.startswith("transform.") or "transform.with_named_sequence" in op.attributes
                 if not is_schedule and (name is None or name.value not in taken):
                     taken.add(name.value if name is not None else "")
                     module.body.append(op)
-        for op in _every(module.operation)[:-1]:
+        for op in kernels.every(module.operation)[:-1]:
             if not op.name.startswith(("llvm.", "nvvm.")):  # the translation would crash on it
                 raise Unsupported(f"`{op.name}` was not lowered")
         plain = llvm.translate_module_to_llvmir(module.operation)

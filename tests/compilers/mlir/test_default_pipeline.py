@@ -45,7 +45,7 @@ def test_each_executed_step_matches_numpy(programs, name):
     executed = [step for step in trace.kernel().steps if step.executed]
     assert len(executed) >= 3
     for step in executed:
-        if "llvm.func" not in step.text:  # whose memrefs are no longer arguments that NumPy could fill
+        if "func.func" in step.text:  # the others' memrefs are no longer arguments that NumPy could fill
             copies = [np.copy(each) for each in arguments]
             alone = qdlab.explore(step.text, args=copies, passes="", no_check=True)
             (values,) = qdlab.results(alone).values()
@@ -63,13 +63,13 @@ def test_ptxas_accepts_the_end(programs, name, tmp_path):
     subprocess.run([ptxas, "-arch=sm_90", "k.ptx"], cwd=tmp_path, check=True)
 
 
-def test_execution_ends_at_outlining_and_the_verdict_says_so(programs):
-    trace = qdlab.explore(programs / "matmul.mlir")
+def test_execution_ends_at_the_llvm_ir_and_the_verdict_says_so(programs):
+    trace = qdlab.explore(programs / "matmul.mlir", arch="cpu")
     steps = trace.kernel().steps
     assert list(dict.fromkeys(step.stage for step in steps)) == ["frontend", "simplify", "offload", "lowering"]
-    assert [step.name for step in steps if step.executed][-1] == "gpu-kernel-outlining"
-    assert all(step.check == "same" for step in steps if step.stage != "lowering")
-    assert "device steps" in trace.message and "not executed" in trace.message
+    assert [step.name for step in steps if step.executed][-2:] == ["convert-gpu-to-nvvm", "mlir-to-llvmir"]
+    assert all(step.check == "same" for step in steps[:-1])
+    assert trace.message.endswith(" inputs. The PTX was not executed.")
     assert trace.ran_on == "cpu (emulating the GPU grid)"
     assert steps[-1].text.count(".entry") == 2
 

@@ -2,9 +2,10 @@
 
 import contextlib
 from collections.abc import Iterator
-from typing import Any, Final
+from typing import Final
 
 from qdlab.compilers.adapter import CannotRun, Variation
+from qdlab.compilers.exchange import Exchange
 from qdlab.compilers.mlir.dataflow import reading, steering
 from qdlab.compilers.mlir.dataflow.simulating import GraphStepper
 from qdlab.compilers.mlir.dataflow.stage import Publication
@@ -28,8 +29,10 @@ _TRIES_FOR_LOOPS: Final = 24
 
 
 class GraphExecutor(ModuleExecutor):
-    def __init__(self, module: Module, process: Engine, main: str, publication: Publication) -> None:
-        super().__init__(module, process, main)
+    def __init__(
+        self, module: Module, process: Engine, main: str, exchange: Exchange, publication: Publication
+    ) -> None:
+        super().__init__(module, process, main, exchange)
         self._publication, self._graph = publication, publication.proof.graph
         self.stepper = self._simulator = GraphStepper(process, module, main, self._graph)
         self._branches = sorted({node.line for node in self._graph.nodes if node.kind == "dataflow.mux"})
@@ -130,7 +133,7 @@ class GraphExecutor(ModuleExecutor):
             )
         return said
 
-    def counterexample(self, given: object, variables: dict[str, Any] | None) -> str | None:
+    def counterexample(self, given: object) -> str | None:
         """A sentence with an input on which the rejected witness fires other than once, or else tokens are left."""
         witness, function = self._publication.witness, self._module.function or ""
         if witness is None or not all(map(_can_fire, self._graph.nodes)):
@@ -138,7 +141,7 @@ class GraphExecutor(ModuleExecutor):
         with contextlib.suppress(CannotRun):
             signature = signature_of(self.stepper.lowered(self._kernel.steps[-1]), self._module.text, function)
             self.stepper.signature, lesser = signature, None
-            own = [] if given is None else [arguments.read(given, variables, function, signature.parameters)]
+            own = [] if given is None else [arguments.read(given, self.exchange, function, signature.parameters)]
             for inputs, outcome in self._trials(own):
                 lead = f"With {self._described(inputs)}," if inputs else "When run,"
                 if outcome.miscounts(witness):

@@ -65,7 +65,7 @@ class GraphStepper(Stepper):
             raise OutOfTime(_OUT_OF_TIME) from None
         except (Unsupported, Refused, Crashed):
             raise CannotRun(f"it cannot pass arguments of the types that `@{self._function}` has") from None
-        return Lowered("", [], parameters, results, frozenset())
+        return Lowered("", [], parameters, results, frozenset(), {})
 
     def printed(self, step: Step, run: Run) -> str:
         return super().printed(step, run) if len(run.printed) else ""

@@ -8,6 +8,7 @@ from typing import Any, cast
 import numpy as np
 from numpy.typing import NDArray
 
+from qdlab.compilers.exchange import Exchange
 from qdlab.compilers.mlir.execute import numbers
 from qdlab.compilers.mlir.types import Type, bits_of
 from qdlab.errors import QdlabError
@@ -15,12 +16,12 @@ from qdlab.errors import QdlabError
 Inputs = list[NDArray[Any]]
 
 
-def read(given: object, variables: dict[str, Any] | None, function: str, parameters: Mapping[str, Type]) -> Inputs:
+def read(given: object, exchange: Exchange, function: str, parameters: Mapping[str, Type]) -> Inputs:
     """`given` is the text of `--args`, a sequence of values, or values by their parameters' names."""
     named: list[tuple[str, object]]
     signature = f"@{function}({', '.join(f'%{name}: {shaped.text}' for name, shaped in parameters.items())})"
     if isinstance(given, str):
-        named = [(word, _evaluate(word, variables)) for word in _words(given)]
+        named = [(word, _evaluate(word, exchange.variables)) for word in _words(given)]
     elif isinstance(given, Mapping):
         by_name = cast(Mapping[str, object], given)
         if set(by_name) != set(parameters):
@@ -32,6 +33,7 @@ def read(given: object, variables: dict[str, Any] | None, function: str, paramet
         raise QdlabError(f"args must be a list with a value for each parameter of {signature}.")
     if len(named) != len(parameters):
         raise QdlabError(f"--args gives {len(named)}, but {signature} takes {len(parameters)}.")
+    named = [(label, exchange.on_host(value)) for label, value in named]
     inputs = [_fitted(*pair, *parameter) for pair, parameter in zip(named, parameters.items(), strict=True)]
     memrefs = [(named[at][0], inputs[at]) for at, shaped in enumerate(parameters.values()) if shaped.family == "memref"]
     for at, (name, values) in enumerate(memrefs):

@@ -4,9 +4,13 @@ import contextlib
 import itertools
 import re
 from dataclasses import replace
-from typing import Any, Final
+from typing import Final
 
 from qdlab.compilers.adapter import CannotRun, Executor, Fault, Outcome, OutOfTime, Subject, Values, Variation
+from qdlab.compilers.exchange import Exchange
+from qdlab.compilers.llvm import engine as llvm_engine
+from qdlab.compilers.llvm import spelling
+from qdlab.compilers.llvm.emulator import Emulator
 from qdlab.compilers.mlir import engine, entry, source
 from qdlab.compilers.mlir.arena import Lowered
 from qdlab.compilers.mlir.engine import Engine
@@ -16,22 +20,33 @@ from qdlab.compilers.mlir.execute.running import CalledOtherwise, Run, Signature
 from qdlab.compilers.mlir.execute.stepping import Stepper, alike
 from qdlab.compilers.mlir.steps import LANGUAGE, Module
 from qdlab.ir.model import Listing
+from qdlab.run.cuda import Session
 from qdlab.trace import Step
 
 _DEVICE_CODE: Final = re.compile(r"(nvvm|rocdl|spirv)\..*|gpu\.binary")
 _OPEN_ZERO: Final = re.compile(r"m(ax|in)numf?\b|fastmath<(?!none)")
+_FAST_MATH: Final = re.compile(r"fastmath<(?!none)|@__nv_fast_")
+_NO_PTX: Final = "The PTX was not executed."
 _SPARE_WORK: Final = 20_000_000
 """Lowering a vector operation makes loops that the first step does not have, so later steps get this many more."""
 _MOST_SUSPECTS: Final = 64
 
 
 class ModuleExecutor(Executor):
-    def __init__(self, module: Module, process: Engine, main: str) -> None:
+    def __init__(self, module: Module, process: Engine, main: str, exchange: Exchange) -> None:
+        self.exchange = exchange
+        self.on_gpu: dict[int, Run] = {}
+        """The real runs."""
+        self.emulator: Emulator | None = None
         self.subject = Subject([], [0], fast_math=False, has_real_run=False, main=main)
         self.invented = False
         self._module, self._kernel, self._first = module, module.kernel, module.kernel.steps[0]
         self.stepper = Stepper(process, self._first, module.text, module.function or "", main)
+        self._engine, self._stack = process, contextlib.ExitStack()
+        self._host = [step for step in self._kernel.steps if step.language == LANGUAGE][-1]
+        """The step whose host code launches what was generated from it."""
         self._sets: list[Inputs] = []
+        self._device_printed = False
         self._plain: dict[tuple[Listing, int], Run] = {}
         self._zero_sign_is_open = _OPEN_ZERO.search(module.text) is not None
         self._late_start: str | None = None
@@ -41,24 +56,59 @@ class ModuleExecutor(Executor):
 
     def close(self) -> None:
         self.stepper.close()
+        self._stack.close()
 
-    def prepare(self, given: object, variables: dict[str, Any] | None) -> None:
-        """Settle the signature, the inputs and the steps. Wrong arguments raise QdlabError."""
+    def prepare(self, given: object) -> None:
+        """Settle the signature and the inputs. Wrong arguments raise QdlabError."""
         function = self._module.function
         try:
             if function is None or not engine.is_installed():
                 raise CannotRun(engine.MISSING if function else entry.why_none(self._first))
             self.stepper.signature = signature = signature_of(self._find_first(), self._module.text, function)
             if given is not None:
-                self._sets = [arguments.read(given, variables, function, signature.parameters)]
+                self._sets = [arguments.read(given, self.exchange, function, signature.parameters)]
             elif signature.parameters:
                 self._invent()
             else:
                 self._sets = [[]]
             self.subject.launches = range(1, len(self._sets) + 1)
-            self._choose_steps()
         except CannotRun as reason:
             self.subject.obstacle, self.subject.launches = str(reason), []
+
+    def choose_steps(self, *, checked: bool) -> None:
+        try:
+            if self.subject.launches:
+                self._choose_steps(checked=checked)
+        except CannotRun as reason:
+            self.subject.obstacle, self.subject.launches = str(reason), []
+
+    def run_on(self, session: Session, given: object, *, checked: bool) -> None:
+        """The real runs. Kernels that qdlab cannot execute may still run there."""
+        if not self._sets:
+            function = self._module.function or ""
+            self.stepper.signature = signature_of(self.stepper.host_of(self._host), self._module.text, function)
+            if given is None and (parameters := self.stepper.signature.parameters):
+                raise CannotRun(f"it needs --args for {', '.join(parameters)}")
+            self._sets = [arguments.read(given or (), self.exchange, function, self.stepper.signature.parameters)]
+        last = self._kernel.steps[min(self.subject.steps[-1], self._host.number)]
+        for launch in self.subject.launches if checked and not self.is_invalid(last) else ():
+            run = self.plain_run(last, launch)
+            if run.stopped and (self.invented or not self.plain_run(self._first, launch).endless):
+                raise CannotRun("its run on the CPU stops at a fault")
+        runs: dict[int, Run] = {}
+        for launch, inputs in enumerate(self._sets if checked else self._sets[:1], 1):
+            before, runs[launch] = session.seconds, self.stepper.run_with(session, self._host, inputs)
+            runs[launch].seconds = session.seconds - before
+        if session.firsts:
+            self.on_gpu, self._device_printed = runs, session.has_printed
+            self.subject.has_real_run = self.stepper.loose_library = True
+            self.subject.gaps = [gap for gap in self.subject.gaps if gap != _NO_PTX]
+
+    def real(self, launch: int) -> Values | None:
+        """A GPU's threads print in any order."""
+        run = self.on_gpu[launch]
+        kept = {name: each for name, each in run.values.items() if not (self._device_printed and _is_printed(name))}
+        return None if run.stopped else kept
 
     def _find_first(self) -> Lowered:
         """A dialect of the user's own has no meaning to us, but what its passes make of it may."""
@@ -95,19 +145,25 @@ class ModuleExecutor(Executor):
         said = [f"{name} of shape {each.shape}" if each.ndim else f"{name} = {each!s}" for name, each in given]
         return ", ".join(said[:6] + ["…"] * (len(said) > 6))
 
-    def _choose_steps(self) -> None:
+    def _choose_steps(self, *, checked: bool) -> None:
         every = [step for step in self._kernel.steps[self._first.number :] if step.language == LANGUAGE]
-        steps = every[:1] + list(itertools.takewhile(lambda step: not _is_device_code(step), every[1:]))
-        if any(step.phase == "nvvm" for step in every):  # the default pipeline, which executes up to outlining
-            steps = [step for step in steps if step.stage != "lowering"]
+        on_host = every[:1] + list(itertools.takewhile(lambda step: not _is_device_code(step), every[1:]))
         gaps = list(self.subject.gaps)
         if self._late_start:
             gaps.append(f"The steps up to and including `{self._first.name}` were not judged: {self._late_start}.")
-        if len(steps) < len(every):
-            gaps.append(f"The device steps, from `{every[len(steps)].name}` on, were not executed.")
-        elif (last := self._kernel.steps[-1].language) != LANGUAGE:
-            gaps.append(f"The LLVM IR {'and the PTX were' if last == 'ptx' else 'was'} not executed.")
-        steps = steps + every[len(steps) :][-1:] if self._module.invalid else self._executable(steps)
+        steps = every if self._module.invalid else self._executable(every)
+        generated = [step for step in self._kernel.steps if step.language != LANGUAGE]
+        if len(on_host) <= len(steps) < len(every):  # the rest is beyond us, and no reason to withhold a verdict
+            reason, self._early_end = self._early_end, None
+            gaps.append(f"The device steps, from `{every[len(steps)].name}` on, were not executed: {reason}.")
+        elif generated and len(steps) == len(every) and _is_device_code(self._host):
+            if checked and (reason := self._emulate(generated[0])):
+                gaps.append(f"The LLVM IR was not executed: {reason}.")
+            elif checked:
+                steps = [*steps, generated[0]]
+            gaps += [_NO_PTX] * (len(generated) > 1)
+        elif generated:
+            gaps.append(f"The LLVM IR {'and the PTX were' if len(generated) > 1 else 'was'} not executed.")
         self.subject.steps, self.subject.gaps = [step.number for step in steps], gaps
 
     def _executable(self, steps: list[Step]) -> list[Step]:
@@ -120,6 +176,29 @@ class ModuleExecutor(Executor):
         while len(steps) > 1 and (obstacle := self._obstacle(steps[-1])):
             steps, self._early_end = steps[:-1], f"after `{steps[-1].name}`, {obstacle}"
         return steps
+
+    def _emulate(self, step: Step) -> str | None:
+        """Run the kernels' LLVM IR under the last step's host code, on every set. Gives why that cannot be done."""
+        process = self._stack.enter_context(llvm_engine.borrow())
+        process.deadline = self._engine.deadline
+        emulator = self.emulator = Emulator(process, spelling.for_llvm_22(step.text))
+        try:
+            for launch, inputs in enumerate(self._sets, 1):
+                parent = self.plain_run(self._host, launch)
+                if parent.stopped:
+                    return "the step before it does not run to its end"
+                run = self.stepper.run_with(emulator, self._host, inputs)
+                if run.stopped:
+                    return "the host code does not run to its end with it"
+                if emulator.has_printed:  # as text, so its numbers cannot be compared as numbers
+                    if self.stepper.printed(step, run) != self.stepper.printed(self._host, parent):
+                        return "what it prints cannot be compared"
+                    run.values = {name: each for name, each in run.values.items() if not _is_printed(name)}
+                    run.values |= {name: each for name, each in parent.values.items() if _is_printed(name)}
+                self._plain[step.parts[0], launch] = replace(run, race=None, undefined=[])
+        except CannotRun as reason:
+            return str(reason)
+        return None
 
     def _head(self, step: Step) -> list[str]:
         named = f"@{self._module.function}("
@@ -145,6 +224,10 @@ class ModuleExecutor(Executor):
             said = f"After `{self._first.name}`, {kernel.message[0].lower()}{kernel.message[1:]}"
             kernel.verdict = "undecided"
             kernel.message = f"{said} Whether it did so as written is not known: {self._late_start}."
+        elif kernel.verdict == "backend" and self._host.number not in self.subject.steps:
+            doubt = "the GPU's results differ, and the last steps before the PTX were not executed"
+        elif kernel.verdict == "backend" and _FAST_MATH.search(self._host.text):
+            doubt = "the GPU's results differ, which the fast-math flags in the IR may allow"
         elif kernel.mismatch and self.invented:
             kernel.message += f" The made-up arguments were {self._described(self._sets[kernel.mismatch.launch - 1])}."
         elif kernel.verdict != "agrees":
@@ -224,6 +307,10 @@ def signature_of(code: Lowered, text: str, function: str) -> Signature:
     ]
     parameters = dict(zip(names, code.parameters, strict=True))
     return Signature(parameters, dict(zip(results, code.results, strict=True)), code.unobserved)
+
+
+def _is_printed(name: str) -> bool:
+    return name.startswith("printed ")
 
 
 def _is_device_code(step: Step) -> bool:

@@ -35,6 +35,16 @@ class Dangling(Exception):
     """A buffer to be read out lies in no live allocation."""
 
 
+def _leading(states: NDArray[np.uint8]) -> int:
+    """How many at the start belong to an allocation. It looks no further than it must."""
+    start, size = 0, 1 << 12
+    while start < len(states):
+        if len(gaps := np.flatnonzero(states[start : start + size] == State.NOTHING)):
+            return start + int(gaps[0])
+        start, size = start + size, min(2 * size, 1 << 22)
+    return len(states)
+
+
 class Memory:
     def __init__(self, block: NDArray[np.uint8]) -> None:
         self._block = block
@@ -59,6 +69,33 @@ class Memory:
         self.words[Word.TOP] = start + size
         self._block[arena.SHADOW + start : arena.SHADOW + start + size] = state
         return int(self.words[Word.BASE]) + arena.HEAP + start
+
+    def allocation_around(self, address: int) -> tuple[int, int]:
+        """Its first address and the one past its last. They are equal if nothing is there."""
+        heap = int(self.words[Word.BASE]) + arena.HEAP
+        shadow, at = self._block[arena.SHADOW : arena.SHADOW + int(self.words[Word.TOP])], address - heap
+        if not 0 <= at <= len(shadow):
+            return address, address
+        return address - _leading(shadow[:at][::-1]), address + _leading(shadow[at:])
+
+    def bytes_between(self, first: int, end: int) -> bytes:
+        base = int(self.words[Word.BASE])
+        return self._block[first - base : end - base].tobytes() if end > first else b""
+
+    def overwrite(self, address: int, data: bytes) -> None:
+        """A device does not say what it left unset, so all of it counts as set."""
+        if data:
+            start = address - int(self.words[Word.BASE])
+            self._block[start : start + len(data)] = np.frombuffer(data, np.uint8)
+            states = self._block[start + arena.HEAP_SIZE :][: len(data)]
+            states[states == State.UNSET] = State.SET
+
+    def print(self, site: int, text: bytes) -> None:
+        count = int(self.words[Word.PRINTED])
+        characters = np.frombuffer(text, np.uint8)[: arena.MOST_PRINTED - 1 - count]
+        records = self._block[arena.OUTPUT + 16 * count :][: 16 * len(characters)].view(np.uint64)
+        records[::2], records[1::2] = site, characters
+        self.words[Word.PRINTED] += len(characters)
 
     def _window(self, shaped: Type, at: Descriptor, *, shadow: bool = False) -> NDArray[Any]:
         element, inner = shaped.element, numbers.inner_shape(shaped)

@@ -3,7 +3,7 @@
 import contextlib
 import itertools
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Final
 
@@ -13,12 +13,13 @@ from numpy.typing import NDArray
 from qdlab.compilers.adapter import CannotRun, OutOfTime, Values, Variation
 from qdlab.compilers.mlir import arena
 from qdlab.compilers.mlir.arena import Lowered, Site, State, Stop, Word
-from qdlab.compilers.mlir.execute import numbers, printing
+from qdlab.compilers.mlir.execute import handover, numbers, printing
 from qdlab.compilers.mlir.execute.arguments import Inputs, is_same_view
 from qdlab.compilers.mlir.execute.memory import Dangling, Descriptor, Memory
 from qdlab.compilers.mlir.lower import runtime
 from qdlab.compilers.mlir.types import Type
 from qdlab.run import cpu
+from qdlab.run.launch import Device
 
 _JUNK: Final = (0, 0x5A5A5A5A5A5A5A5A, ~0x5A5A5A5A5A5A5A5A)
 """A large positive number that is even, and a negative one that is odd."""
@@ -63,6 +64,9 @@ class Run:
     race: Site | None = None
     undefined: list[int] = field(default_factory=list[int])
     """The sites that gave an undefined value."""
+    sites: Sequence[Site] = ()
+    seconds: float = 0.0
+    """What its launches took on a GPU."""
 
 
 def _kinds(types: list[Type]) -> list[str]:
@@ -111,6 +115,7 @@ class Runner:
         how: Variation,
         deadline: float,
         focus: int = 0,
+        device: Device | None = None,
     ) -> Run:
         try:
             machine, memory = self._held = self._held or self._start()
@@ -124,7 +129,10 @@ class Runner:
             words[Word.ORDER], words[Word.JITTER], words[Word.RANDOM] = how.order, how.jitter, how.seed
             words[Word.JUNK] = words[Word.JUNK_CONTINUED] = junk
             words[Word.FOCUS] = focus
-            machine.call(name, deadline - time.monotonic())
+            if device:
+                self._attend(machine, name, deadline, lambda: handover.attend(memory, code, device))
+            else:
+                machine.call(name, deadline - time.monotonic())
         except TimeoutError:
             self.close()
             raise OutOfTime("the time limit (--timeout) ran out") from None
@@ -140,6 +148,13 @@ class Runner:
             except Dangling:
                 run.stopped = Site(0, "undefined", "returns a buffer that is freed or lies outside its allocation")
         return run
+
+    def _attend(self, machine: cpu.Machine, name: str, deadline: float, meanwhile: Callable[[], None]) -> None:
+        try:
+            machine.attend(name, deadline - time.monotonic(), meanwhile)
+        except BaseException:
+            self.close()  # the code was ended while it waited
+            raise
 
 
 def _pass_arguments(
@@ -173,7 +188,7 @@ def _pass_arguments(
 
 def _outcome(memory: Memory, code: Lowered) -> Run:
     words = memory.words
-    stop, run = Stop(int(words[Word.STOP])), Run(memory.printed, int(words[Word.WORK]))
+    stop, run = Stop(int(words[Word.STOP])), Run(memory.printed, int(words[Word.WORK]), sites=code.sites)
     if stop in _LIMITS:
         raise CannotRun(_LIMITS[stop])
     run.values = printing.values(run.printed, code.sites)

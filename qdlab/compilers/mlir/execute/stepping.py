@@ -17,6 +17,7 @@ from qdlab.compilers.mlir.execute.running import UNSET_RESULT, Run, Runner, Sign
 from qdlab.compilers.mlir.messages import Crashed, Refused
 from qdlab.compilers.mlir.types import Unsupported
 from qdlab.ir.model import Listing, Role, at_line
+from qdlab.run.launch import Device
 from qdlab.trace import Step
 
 _RESOURCE: Final = re.compile(r'dense_resource<"?([^">]*)"?>')
@@ -30,7 +31,9 @@ class Stepper:
         self._engine, self._written, self._function, self._main = process, written, function, main
         self._resources = source.resources(text)
         self._runner = Runner()
-        self._code: dict[tuple[Listing, bool], tuple[str, Lowered] | str] = {}
+        self._code: dict[tuple[Listing, bool, bool], tuple[str, Lowered] | str] = {}
+        self.loose_library = False
+        """To be set before the first run with jitter."""
 
     def close(self) -> None:
         self._runner.close()
@@ -38,10 +41,15 @@ class Stepper:
     def lowered(self, step: Step) -> Lowered:
         return self._named(step, jitter=False)[1]
 
-    def _named(self, step: Step, *, jitter: bool) -> tuple[str, Lowered]:
-        key = step.parts[0], jitter
+    def host_of(self, step: Step) -> Lowered:
+        """The step without its kernels."""
+        return self._named(step, jitter=False, hands_over=True)[1]
+
+    def _named(self, step: Step, *, jitter: bool, hands_over: bool = False) -> tuple[str, Lowered]:
+        key = step.parts[0], jitter, hands_over
         if key not in self._code:
-            request = Request(self._function, next(_names), jitter, step.parts == self._written.parts)
+            as_written = step.parts == self._written.parts
+            request = Request(self._function, next(_names), jitter, as_written, hands_over, self.loose_library)
             self._code[key] = self._lower(step, request)
         if isinstance(found := self._code[key], str):
             raise CannotRun(found)
@@ -68,8 +76,13 @@ class Stepper:
         name, code = self._named(step, jitter=bool(variation.jitter))
         return self._runner.run(name, code, self.signature, inputs, variation, self._engine.deadline, focus)
 
+    def run_with(self, device: Device, step: Step, inputs: Inputs) -> Run:
+        """Run the step's host code, and give its launches to the device."""
+        name, code = self._named(step, jitter=False, hands_over=True)
+        return self._runner.run(name, code, self.signature, inputs, Variation(), self._engine.deadline, device=device)
+
     def printed(self, step: Step, run: Run) -> str:
-        return printing.text(run.printed, self.lowered(step).sites)
+        return printing.text(run.printed, run.sites or self.lowered(step).sites)
 
     def _place(self, step: Step, line: int) -> str:
         ops = step.parts[0].ops

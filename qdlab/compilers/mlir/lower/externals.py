@@ -60,10 +60,15 @@ def print_value(t: Translator, op: Operation) -> Results:
 
 @MEANINGS("gpu.printf")
 def print_formatted(t: Translator, op: Operation) -> Results:
-    output(t, "format", attribute(op, "format").value_bytes.decode(errors="replace"), len(op.operands))
-    for lane in t.scalars(op.operands):
+    print_with_format(t, attribute(op, "format").value_bytes, t.scalars(op.operands))
+
+
+def print_with_format(t: Translator, template: bytes, lanes: Lanes) -> None:
+    """Floats are widened, as lowering does."""
+    output(t, "format", template.decode(errors="replace"), len(lanes))
+    for lane in lanes:
         wide = widened(t, lane) if lane.is_float else lane.resized("i64", signed=lane.kind != "i1")
-        output(t, "number", "float" if lane.kind == "float" else wide.kind, lane if lane.kind == "float" else wide)
+        output(t, "number", wide.kind, wide)
 
 
 def _scalar(kind: str) -> Type:

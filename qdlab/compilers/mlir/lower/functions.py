@@ -59,7 +59,7 @@ def invoke(t: Translator, callee: str, arguments: Lanes, types: Sequence[Type]) 
     return split(results, types)
 
 
-@MEANINGS("func.call", "func.call_indirect", "llvm.call")
+@MEANINGS("func.call", "func.call_indirect")
 def call(t: Translator, op: Operation) -> Results:
     arguments, types, given = t.handed_over(op, op.operands), list(map(type_of, op.results)), attribute(op, "callee")
     if given is None:

@@ -5,19 +5,28 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Final
 
-from qdlab.compilers.mlir.arena import Owner, Word
+from qdlab.compilers.mlir import kernels
+from qdlab.compilers.mlir.arena import LANES, MOST_LANES, Handover, Owner, Word
 from qdlab.compilers.mlir.bindings import Operation, Region, Value, ir
-from qdlab.compilers.mlir.lower import memrefs
+from qdlab.compilers.mlir.lower import functions, memrefs
 from qdlab.compilers.mlir.lower.code import Lane, Lanes
-from qdlab.compilers.mlir.lower.reading import attribute, integers, keyword, symbol, type_of
+from qdlab.compilers.mlir.lower.reading import attribute, integers, keyword, read_type, symbol, type_of
 from qdlab.compilers.mlir.lower.scalars import combine
-from qdlab.compilers.mlir.lower.translator import Results, Table, Translator, segments
+from qdlab.compilers.mlir.lower.translator import Results, Table, Translator, body_of, flat, segments, split
 from qdlab.compilers.mlir.lower.views import View, sizes_of
-from qdlab.compilers.mlir.types import Unsupported
+from qdlab.compilers.mlir.types import Type, Unsupported
 
 MEANINGS: Final = Table()
 _REGISTERS: Final = ("gpu.block_id", "gpu.thread_id", "gpu.grid_dim", "gpu.block_dim")
-_COLLECTIVES: Final = ("gpu.barrier", "gpu.all_reduce", "gpu.subgroup_reduce", "gpu.shuffle")
+_COLLECTIVES: Final = (
+    "gpu.barrier",
+    "gpu.all_reduce",
+    "gpu.subgroup_reduce",
+    "gpu.shuffle",
+    "nvvm.barrier",
+    "nvvm.barrier0",
+    "nvvm.shfl.sync",
+)
 _WARP: Final = 32
 _FRAME_SIZE: Final = "FRAME_SIZE"
 _DONE: Final = -2
@@ -57,16 +66,25 @@ def _waits(region: Region) -> bool:
     return not names.isdisjoint(_COLLECTIVES)
 
 
+def is_shared(op: Operation) -> bool:
+    return op.name == "llvm.mlir.global" and integers(attribute(op, "addr_space")) == [3]
+
+
+def _shape(t: Translator, groups: list[list[Value]]) -> tuple[Lanes, Lane | None]:
+    """The sizes of a launch's grid and blocks, and of its dynamic shared memory."""
+    if groups[7]:
+        raise Unsupported("a launch in clusters")
+    # What an empty loop is mapped to may have a negative size, and launches nothing.
+    sizes = [t[group[0]][0].resized("i64").most(0) for group in groups[1:7]]
+    return sizes, t[groups[10][0]][0].resized("i64") if groups[10] else None
+
+
 def _launch(
     t: Translator, kernel: Operation, groups: list[list[Value]], leading: Callable[[], list[Lanes]], count: int
 ) -> None:
     """`leading` gives the first `count` arguments of the kernel's body. The rest are shared, then private, memory."""
     code, region = t.code, kernel.regions[0]
-    if groups[7]:
-        raise Unsupported("a launch in clusters")
-    # What an empty loop is mapped to may have a negative size, and launches nothing.
-    sizes = [t[group[0]][0].resized("i64").most(0) for group in groups[1:7]]
-    extra = t[groups[10][0]][0].resized("i64") if groups[10] else None
+    sizes, extra = _shape(t, groups)
     for at, size in enumerate(sizes):
         code.store(size, _register(t, 6 + at))
     buffers = list(region.blocks[0].arguments)[count:]
@@ -80,6 +98,10 @@ def _launch(
         shared = allocated(buffers[:cut])
         for at, word in enumerate((t.allocate(extra), extra) if extra else (code.constant(0),) * 2):
             code.store(word, _register(t, 12 + at))
+        for variable in filter(is_shared, body_of(kernel.parent).operations) if kernel.name == "llvm.func" else ():
+            size = read_type(attribute(variable, "global_type").value).size
+            address = t.allocate(size) if size else code.load("i64", _register(t, 12))
+            code.do(f"store {address}, ptr {t.of_the_block(variable.operation)}")
 
         def body() -> None:
             t.evaluate(region, [*leading(), *shared, *allocated(buffers[cut:])])
@@ -125,14 +147,14 @@ def _take_turns(t: Translator, sizes: Lanes, body: Callable[[], None]) -> None:
     code.jump_if(unfinished, again)
 
 
-def _threads(t: Translator) -> Threads:
+def threads_of(t: Translator) -> Threads:
     if t.threads is None:
         raise Unsupported(f"`{t.op.name}` outside the body of a kernel")
     return t.threads
 
 
-def _wait(t: Translator, *, warp: bool) -> None:
-    threads = _threads(t)
+def wait(t: Translator, *, warp: bool) -> None:
+    threads = threads_of(t)
     state = 2 * (len(threads.resumptions) + 1) + warp
     threads.resumptions[state] = t.code.label()
     t.code.store(t.code.constant(state), threads.frame)
@@ -140,16 +162,16 @@ def _wait(t: Translator, *, warp: bool) -> None:
     t.code.start(threads.resumptions[state])
 
 
-def _exchange(t: Translator, value: Value, gather: Callable[[Callable[[Lane], Lane]], Lane], *, warp: bool) -> Lane:
+def exchange(t: Translator, value: Value, gather: Callable[[Callable[[Lane], Lane]], Lane], *, warp: bool) -> Lane:
     """Every thread posts its value; `gather` makes a result from those of any threads."""
-    threads = _threads(t)
+    threads = threads_of(t)
     if type_of(value).family != "scalar":
         raise Unsupported(f"`{t.op.name}` on a vector")
     (lane,) = t[value]
     t.code.store(lane, threads.mailboxes + threads.number * 16)
-    _wait(t, warp=warp)
+    wait(t, warp=warp)
     result = gather(lambda other: t.code.load(lane.kind, threads.mailboxes + other * 16))
-    _wait(t, warp=warp)
+    wait(t, warp=warp)
     return result
 
 
@@ -157,12 +179,12 @@ def _exchange(t: Translator, value: Value, gather: Callable[[Callable[[Lane], La
 def barrier(t: Translator, op: Operation) -> Results:
     if len(op.operands):
         raise Unsupported("a named `gpu.barrier`")
-    _wait(t, warp=False)
+    wait(t, warp=False)
 
 
 @MEANINGS("gpu.all_reduce", "gpu.subgroup_reduce")
 def reduce(t: Translator, op: Operation) -> Results:
-    threads, warp, kind = _threads(t), op.name == "gpu.subgroup_reduce", attribute(op, "op")
+    threads, warp, kind = threads_of(t), op.name == "gpu.subgroup_reduce", attribute(op, "op")
     if max(integers(attribute(op, "cluster_stride")), default=1) != 1:
         raise Unsupported("a strided `gpu.subgroup_reduce`")
     width = max(integers(attribute(op, "cluster_size")), default=_WARP)
@@ -175,18 +197,18 @@ def reduce(t: Translator, op: Operation) -> Results:
             total.set([combine(t, keyword(kind), *pair)] if kind else t.evaluate(op.regions[0], [[a] for a in pair])[0])
         return total.get()[0]
 
-    return [[_exchange(t, op.operands[0], gather, warp=warp)]]
+    return [[exchange(t, op.operands[0], gather, warp=warp)]]
 
 
 @MEANINGS("gpu.shuffle")
 def shuffle(t: Translator, op: Operation) -> Results:
-    threads, (value, *rest) = _threads(t), op.operands
+    threads, (value, *rest) = threads_of(t), op.operands
     (offset, width), own = (lane.resized("i64") for lane in t.scalars(rest)), threads.number & (_WARP - 1)
     other = {"xor": own.op("xor", offset), "up": own - offset, "down": own + offset, "idx": offset}
     lane = other[keyword(attribute(op, "mode"))]
     source = threads.number - own + lane
     valid = lane.below(width.least(_WARP)) & source.below(threads.count)
-    return [[_exchange(t, value, lambda posted: posted(valid.choose(source, threads.number)), warp=True)], [valid]]
+    return [[exchange(t, value, lambda posted: posted(valid.choose(source, threads.number)), warp=True)], [valid]]
 
 
 @MEANINGS("gpu.dynamic_shared_memory")
@@ -206,26 +228,64 @@ def launch(t: Translator, op: Operation) -> Results:
 @MEANINGS("gpu.launch_func")
 def launch_func(t: Translator, op: Operation) -> Results:
     groups, path = segments(op), symbol(attribute(op, "kernel"))
-    if t.lookup(path[:1]).name != "gpu.module" or (kernel := t.lookup(path)).name != "gpu.func":
-        raise Unsupported("a kernel that is already device code")
-    _launch(t, kernel, groups, lambda: [t[value] for value in groups[11]], len(groups[11]))
+    if t.lookup(path[:1]).name != "gpu.module" or (kernel := t.lookup(path)).name not in ("gpu.func", "llvm.func"):
+        raise Unsupported("a kernel that is already a binary")
+    given = [t[value] for value in groups[11]]
+    if kernel.name == "llvm.func":
+        given = _as_parameters(groups[11], given, functions.parameter_types(kernel))
+    if t.hands_over:
+        _hand_over(t, kernel, groups, flat(given))
+    else:
+        _launch(t, kernel, groups, lambda: given, len(given))
 
 
-def _read(t: Translator, name: str, axis: int) -> Lane:
+def _as_parameters(values: list[Value], given: list[Lanes], types: list[Type]) -> list[Lanes]:
+    """A lowered kernel takes a memref as the fields of its descriptor, or else as a bare pointer."""
+    kinds, lanes = [kind for each in types for kind in each.lanes], flat(given)
+    if len(lanes) != len(kinds):
+        lanes = flat(own[1:2] if type_of(value).is_buffer else own for value, own in zip(values, given, strict=True))
+    pairs = list(zip(lanes, kinds, strict=False))
+    if len(lanes) != len(kinds) or any(
+        lane.kind != kind and (lane.kind, kind) != ("i64", "i32") for lane, kind in pairs
+    ):
+        raise Unsupported("a launch whose arguments are not its kernel's parameters")
+    return split([lane if lane.kind == kind else lane.resized(kind) for lane, kind in pairs], types)
+
+
+def _hand_over(t: Translator, kernel: Operation, groups: list[list[Value]], lanes: Lanes) -> None:
+    variables = (op for op in body_of(kernel.parent).operations if op.name == "llvm.mlir.global")
+    if any(not is_shared(op) and attribute(op, "constant") is None for op in variables):
+        raise Unsupported("a variable of the device's own")
+    if kernel.name != "llvm.func" or any(lane.bits > 64 for lane in lanes) or len(lanes) > MOST_LANES - 7:
+        raise Unsupported("a launch of this kernel")
+    sizes, extra = _shape(t, groups)
+    for at, lane in enumerate([*sizes, extra or t.code.constant(0), *lanes]):
+        t.code.store(lane.as_bits().resized("i64", signed=False), t.runtime("i64", "base") + LANES + 8 * at)
+    name = kernels.unique_names(kernels.holders(t.module))[kernel]
+    site = t.site("launch", name)
+    t.handovers[site] = Handover(name, functions.parameter_types(kernel), t.site("number", "char"))
+    t.runtime("void", "hand_over", site)
+
+
+def read(t: Translator, name: str, axis: int) -> Lane:
     return t.code.load("i64", _register(t, 3 * _REGISTERS.index(name) + axis))
 
 
 @MEANINGS(*_REGISTERS, "gpu.global_id")
 def position(t: Translator, op: Operation) -> Results:
-    read = functools.partial(_read, t, axis="xyz".index(keyword(attribute(op, "dimension"))))
+    along = functools.partial(read, t, axis="xyz".index(keyword(attribute(op, "dimension"))))
     if op.name == "gpu.global_id":
-        return [[read("gpu.block_id") * read("gpu.block_dim") + read("gpu.thread_id")]]
-    return [[read(op.name)]]
+        return [[along("gpu.block_id") * along("gpu.block_dim") + along("gpu.thread_id")]]
+    return [[along(op.name)]]
 
 
 @MEANINGS("gpu.lane_id", "gpu.subgroup_id", "gpu.subgroup_size", "gpu.num_subgroups")
 def place_in_warp(t: Translator, op: Operation) -> Results:
-    (x, y, z), (width, height, depth) = ([_read(t, name, axis) for axis in range(3)] for name in _REGISTERS[1::2])
+    return [[in_warp(t, op.name)]]
+
+
+def in_warp(t: Translator, question: str) -> Lane:
+    (x, y, z), (width, height, depth) = ([read(t, name, axis) for axis in range(3)] for name in _REGISTERS[1::2])
     number = (z * height + y) * width + x
     answers = {
         "gpu.lane_id": number & (_WARP - 1),
@@ -233,7 +293,7 @@ def place_in_warp(t: Translator, op: Operation) -> Results:
         "gpu.subgroup_size": number.like(_WARP),
         "gpu.num_subgroups": (width * height * depth + (_WARP - 1)).op("udiv", _WARP),
     }
-    return [[answers[op.name]]]
+    return answers[question]
 
 
 @MEANINGS("gpu.alloc")

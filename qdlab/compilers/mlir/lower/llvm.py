@@ -7,6 +7,7 @@ from qdlab.compilers.mlir.arena import Owner
 from qdlab.compilers.mlir.bindings import Operation
 from qdlab.compilers.mlir.lower import arithmetic, functions, memrefs, transfers, vectors
 from qdlab.compilers.mlir.lower.code import Lane
+from qdlab.compilers.mlir.lower.gpu import is_shared
 from qdlab.compilers.mlir.lower.reading import attribute, integers, read_type, symbol, type_of
 from qdlab.compilers.mlir.lower.scalars import combine
 from qdlab.compilers.mlir.lower.translator import ATOMIC, LENIENT, PLAIN, Results, Table, Translator, flat
@@ -205,6 +206,8 @@ def address_of(t: Translator, op: Operation) -> Results:
     definition = t.lookup(symbol(attribute(op, "global_name")))
     if definition.name == "llvm.func":
         return [[functions.address_of(t, definition)]]
+    if is_shared(definition):
+        return [[t.code.emit("i64", f"load i64, ptr {t.of_the_block(definition)}")]]
     stored, initial = read_type(attribute(definition, "global_type").value), attribute(definition, "value")
     alignment = max(integers(attribute(definition, "alignment")), default=1)
 

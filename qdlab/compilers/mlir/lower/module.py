@@ -16,6 +16,7 @@ from qdlab.compilers.mlir.lower import (
     llvm,
     loops,
     memrefs,
+    nvvm,
     tensors,
     transfers,
     vectors,
@@ -38,6 +39,7 @@ _TOPICS: Final = (
     externals,
     llvm,
     gpu,
+    nvvm,
     asynchrony,
 )
 _MEANINGS: Final = {name: meaning for topic in _TOPICS for name, meaning in topic.MEANINGS.items()}
@@ -94,7 +96,8 @@ def _lower(t: Translator, function: Operation, name: str) -> Lowered:
     while t.pending:
         texts.append(functions.define(t, t.pending.pop()))
     texts += (t.prologue.text(), f"@results = internal global [{t.widest_result} x i128] zeroinitializer")
-    return Lowered("\n".join([*texts, *t.declarations.values()]), t.sites, parameters, results, _unobserved(function))
+    text = "\n".join([*texts, *t.declarations.values()])
+    return Lowered(text, t.sites, parameters, results, _unobserved(function), t.handovers)
 
 
 def _unobserved(function: Operation) -> frozenset[int]:

@@ -104,6 +104,14 @@ def require(c: _Body, site: Lane, holds: Lane, first: Lane, second: Lane) -> Non
         c.own("void", "stop", Stop.AT_SITE, site)
 
 
+@_function("void", "i64")
+def hand_over(c: _Body, site: Lane) -> None:
+    c.set(Word.WAITING, site)
+    c.start(again := c.label())
+    c.call("i32", "usleep", c.constant(100, "i32"))
+    c.jump_if(~c.get(Word.WAITING).equals(0), again)
+
+
 @_function("i64", "i64 i1")
 def junk(c: _Body, site: Lane, undefined: Lane) -> Lane:
     """The bits for an undefined value, or 0 to keep what the hardware gives."""

@@ -236,7 +236,11 @@ def _library(name: str, *, exact: bool = False) -> Scalar:
     def compute(t: Translator, *operands: Lane) -> Lane:
         return t.code.call("double", name, *operands)
 
-    return _in_double(compute, None if exact else _has_many_digits)
+    return _in_double(compute, None if exact else _is_approximated)
+
+
+def _is_approximated(t: Translator, *lanes: Lane) -> Lane:
+    return t.true if t.loose_library else _has_many_digits(t, *lanes)
 
 
 def _inverse_root(t: Translator, a: Lane) -> Lane:
@@ -350,7 +354,7 @@ SCALARS: Final[dict[str, Scalar]] = {
     "fma": _fused,
     "powf": _library("pow"),
     "fpowi": _library("pow"),
-    "rsqrt": _in_double(_inverse_root, _has_many_digits),
+    "rsqrt": _in_double(_inverse_root, _is_approximated),
     "sincos": _sine_and_cosine,
     "roundeven": _library("rint", exact=True),
     **{name: _library(name, exact=True) for name in ("ceil", "floor", "round", "trunc")},

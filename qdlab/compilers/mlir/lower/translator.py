@@ -7,7 +7,7 @@ from itertools import accumulate, islice
 from typing import TYPE_CHECKING, Any, Final
 
 from qdlab.compilers.mlir import arena
-from qdlab.compilers.mlir.arena import Request, Site, SiteKind
+from qdlab.compilers.mlir.arena import Handover, Request, Site, SiteKind
 from qdlab.compilers.mlir.bindings import Block, Operation, Region, Value
 from qdlab.compilers.mlir.lower import runtime
 from qdlab.compilers.mlir.lower.code import Code, Int, Lane, Lanes, Slots
@@ -59,6 +59,9 @@ def body_of(op: Operation, region: int = 0) -> Block:
 class Translator:
     def __init__(self, module: Operation, meanings: Mapping[str, Meaning], request: Request) -> None:
         self.jitter, self.as_written = request.jitter, request.as_written
+        self.hands_over, self.loose_library = request.hands_over, request.loose_library
+        self.handovers: dict[int, Handover] = {}
+        self.module = module
         self.declarations: dict[str, str] = {}
         self.code = self.prologue = Code("prologue", (), self.declarations)
         self.op: Operation = module
@@ -264,6 +267,13 @@ class Translator:
             self.code.do(f"store {make()}, ptr {name}")
             self.code = outer
         return self.code.emit("i64", f"load i64, ptr {self.globals[key]}")
+
+    def of_the_block(self, variable: Operation) -> str:
+        """Where the address of a variable in shared memory is kept. Each block sets it anew."""
+        if (variable, "shared") not in self.globals:
+            name = self.globals[variable, "shared"] = f"@g{len(self.globals)}"
+            self.declarations[name] = f"{name} = internal global i64 0"
+        return self.globals[variable, "shared"]
 
     def data(self, content: bytes, alignment: int = 1) -> Lane:
         """A new allocation that holds these bytes."""
