@@ -1,5 +1,6 @@
 """What qdlab and its worker tell each other. These go over a private socket, and never into a file."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Final, Literal, NamedTuple
 
@@ -90,6 +91,13 @@ class Callee(NamedTuple):
     """Its optimised IR."""
 
 
+class Checkpoint(NamedTuple):
+    loops: range
+    """Which of the kernel's outermost loops, counted in order, are in it."""
+    flag: int
+    """The argument that it yields on, or -1."""
+
+
 @dataclass
 class Compiling:
     kernel: int
@@ -117,6 +125,7 @@ class Compiling:
     unrecordable: str | None
     invented: bool
     callees: dict[str, Callee] = field(default_factory=dict[str, Callee])
+    checkpoints: Sequence[Checkpoint] = ()
 
 
 @dataclass
@@ -169,6 +178,8 @@ class Launching:
     segments: list[Segment]
     addresses: dict[int, int]
     """Where each child of a root really lies, for `qd.get_addr`."""
+    resume: int = -1
+    """The checkpoint that it resumes from."""
 
 
 @dataclass

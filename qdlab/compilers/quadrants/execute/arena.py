@@ -58,7 +58,7 @@ class Arena:
             if segment.node is not None and segment.is_block:
                 self._bytes[start + size : start + size + self._setting.trees.nodes[segment.node].cell_size] = 0
         self._bytes[self._stand_ins] = 0
-        given["span",] = self._span
+        given["span",], given["resume",] = self._span, launch.resume
         words = [self._word(cast(tuple[Any, ...], key), launch, given) for key in self._setting.slots]
         self._words[runtime.SLOTS // 8 :][: len(words)] = words
 

@@ -253,6 +253,8 @@ class KernelExecutor:
         return remedies.for_step(step, self._compiling.options)
 
     def replay(self, launch: int, option: str) -> Values | None:
+        if self._compiling.checkpoints:  # the worker would launch it with no flags to yield on
+            return None
         if (launch, option) not in self._replays:
             record = self._recording.records[launch]
             request = Replay(record.before, *remedies.parse(option))

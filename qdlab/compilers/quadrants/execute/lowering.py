@@ -9,6 +9,7 @@ from qdlab.compilers.adapter import CannotRun
 from qdlab.compilers.quadrants.execute import (
     arithmetic,
     calls,
+    checkpoints,
     control,
     duals,
     internals,
@@ -76,6 +77,7 @@ class Lowering:
             trees.node_named(first, text).id in setting.by_words for text in loops if "(bit_vectorized)" not in text
         ):
             raise CannotRun("only some of its loops over one field are bit-vectorized")
+        self._checkpoints = checkpoints.assign(setting.compiling, typed, steps.steps)
         self._tasks: dict[tuple[Mode, tuple[tuple[int, Form, tuple[int, ...], int], ...]], str] = {}
 
     def module(self, step: Step, mode: Mode, load: Callable[[str], None]) -> str:
@@ -126,6 +128,7 @@ class Lowering:
         loops = self._setting.compiling.loops
         opened: list[tuple[int, Loop, ExitStack]] = []
         seen: set[int] = set()
+        gates = checkpoints.Gates(f, self._checkpoints, statements)
 
         def move_to(level: int) -> None:
             wanted: list[int] = []
@@ -134,8 +137,7 @@ class Lowering:
                 level = loops[level][1]
             while [each for each, _, _ in opened] != wanted[: len(opened)]:
                 ending, loop, scope = opened.pop()
-                flag = f.let(f"load i32, ptr {f.at(f.given('array', loops[ending][0], False))}")
-                f.leave_unless(f.let(f"icmp ne i32 {flag}, 0"), loop.out)
+                f.leave_unless(f.both(gates.may_repeat(), checkpoints.is_raised(f, loops[ending][0])), loop.out)
                 scope.close()
             for each in wanted[len(opened) :]:
                 if each in seen:
@@ -148,5 +150,5 @@ class Lowering:
         for op in statements:
             if op.id in placed:
                 move_to(placed[op.id])
-            lower(op)
+            gates.lower(op, lower)
         move_to(-1)

@@ -10,6 +10,8 @@ from typing import Any, Final
 from qdlab.compilers.quadrants.messages import Callee, Parameter
 from qdlab.compilers.quadrants.worker.library import core, impl, qd, wrap
 
+_LOOP: Final = re.compile(r"\$\d+ : (?:for|while) ")
+_OF_BOUNDS: Final = re.compile(r"(?:<.*> )?\$\d+ = alloca|@\w+ = (?!.*atomic)")
 _OPTIMISED: Final = re.compile(r"\] \[([^\]\n]+)\] Simplified:.*\n(kernel \{\n(?s:.*?)^\}\n)", re.MULTILINE)
 
 
@@ -19,6 +21,8 @@ class Build:
     level_marks: list[tuple[int, int]] = field(default_factory=list[tuple[int, int]])
     serial_loops: list[int] = field(default_factory=list[int])
     never_activated: list[int] = field(default_factory=list[int])
+    checkpoints: list[range] = field(default_factory=list[range])
+    """The outermost loops in each. One that has other statements with effects is left out."""
     stops_gradients: bool = False
     number: int | None = None
     """Its place among the captured kernels, once it is one."""
@@ -32,11 +36,16 @@ def _loops_so_far() -> int:
     return len(re.findall(r"^ +\$\d+ : for ", impl.get_runtime().compiling_callable.to_string(), re.MULTILINE))
 
 
+def _outermost_so_far() -> list[str]:
+    return re.findall(r"^  ([^ }].*)", impl.get_runtime().compiling_callable.to_string(), re.MULTILINE)
+
+
 class Builds:
     def __init__(self) -> None:
         self._by_kernel: dict[int, Build] = {}
         self._current = Build()
         self._signatures: list[list[tuple[str, int]]] = []
+        self._before_checkpoint: list[str] = []
         self._callees: dict[str, Callee] = {}
         wrap(core.Program, "create_kernel", self._create)
         wrap(importlib.import_module("quadrants.lang.kernel_arguments"), "decl_sparse_matrix", self._builder)
@@ -50,6 +59,8 @@ class Builds:
         wrap(core.ASTBuilder, "strictly_serialize", self._serialize)
         for over in ("snode", "external_tensor"):
             wrap(core.ASTBuilder, f"begin_frontend_struct_for_on_{over}", self._struct_for)
+        wrap(core.ASTBuilder, "begin_checkpoint", self._begin_checkpoint)
+        wrap(core.ASTBuilder, "end_checkpoint", self._end_checkpoint)
         wrap(core.KernelCxx, "no_activate", self._no_activate)
         wrap(core.ASTBuilder, "stop_grad", self._stop_gradient)
         for bits in (32, 64):  # `qd.svd` of a 3x3 matrix builds one serialized loop, from C++
@@ -138,6 +149,17 @@ class Builds:
         if serial and self._in_kernel() and impl.current_cfg().arch != qd.cpu and serial[-1] == _loops_so_far():
             serial.pop()
         return original(*arguments)
+
+    def _begin_checkpoint(self, original: Callable[..., Any], builder: Any) -> Any:
+        self._before_checkpoint = _outermost_so_far()
+        return original(builder)
+
+    def _end_checkpoint(self, original: Callable[..., Any], builder: Any) -> Any:
+        before, after = self._before_checkpoint, _outermost_so_far()
+        if all(_LOOP.match(line) or _OF_BOUNDS.match(line) for line in after[len(before) :]):
+            counts = [sum(bool(_LOOP.match(line)) for line in lines) for lines in (before, after)]
+            self._current.checkpoints.append(range(*counts))
+        return original(builder)
 
     def _no_activate(self, original: Callable[..., Any], kernel: Any, node: Any) -> Any:
         self._current.never_activated.append(node.id)
