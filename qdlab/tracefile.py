@@ -1,11 +1,10 @@
 """The `.qdtrace` file: gzipped JSON, which is only ever data. `docs/format.md` describes it."""
 
-import gzip
 import math
 import os
 import secrets
 import zlib
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import lru_cache
 from pathlib import Path
 from typing import Any, Final, cast
@@ -15,9 +14,10 @@ import numpy as np
 from msgspec import Raw, Struct
 
 from qdlab.errors import QdlabError
-from qdlab.ir import packing
+from qdlab.ir import packing, shelf
 from qdlab.ir.model import Listing
-from qdlab.trace import Array, Blob, Trace
+from qdlab.ir.shelf import Shelf
+from qdlab.trace import Array, Blob, Step, Trace
 
 FORMAT: Final = "qdtrace"
 VERSION: Final = 1
@@ -36,29 +36,62 @@ class _File(_Header):
     trace: Raw
 
 
+_Piece = Shelf | tuple[tuple[Listing, Listing | None], ...]
+"""Listings that are packed together. Those that no shelf has come each with the one that it follows."""
+
+
+def with_bases(steps: Sequence[Step], start: int = 0) -> Iterator[tuple[Listing, Listing | None]]:
+    """Each part that a step does not share with its parent, with the parent's part that it resembles."""
+    for step in steps[start:]:
+        earlier = steps[step.parent].parts if step.parent is not None else ()
+        for at, part in enumerate(step.parts):
+            if at >= len(earlier) or part is not earlier[at]:
+                yield part, earlier[min(at, len(earlier) - 1)] if earlier else None
+
+
+def _packed(piece: _Piece) -> packing.PackedIR:
+    if isinstance(piece, Shelf):
+        return piece.packed()
+    packer = packing.Packer()
+    for listing, base in piece:
+        packer.add(listing, base)
+    return packer.packed
+
+
 @lru_cache(maxsize=1)
-def _packed(listings: tuple[tuple[Listing, int], ...]) -> Raw:
-    """A cell sends its trace twice, before the verdict and with it, and the IR is most of the work."""
-    return Raw(msgspec.json.encode(packing.pack(listings)))
+def _head(pieces: tuple[_Piece, ...]) -> tuple[bytes, Any]:
+    """The file as far as the end of its IR, and the compressor that goes on from there.
+
+    A cell sends its trace twice, before the verdict and with it, and the IR is most of the work.
+    """
+    compressor = zlib.compressobj(wbits=31)
+    head = msgspec.json.encode({"format": FORMAT, "version": VERSION, "ir": packing.joined(map(_packed, pieces))})
+    return compressor.compress(memoryview(head)[:-1]), compressor
 
 
 def dumps(trace: Trace) -> bytes:
-    listings: dict[Listing, tuple[int, int]] = {}
+    firsts: dict[Shelf, int] = {}
+    loose: dict[Listing, Listing | None] = {}
+    count = 0
     for kernel in trace.kernels:
-        for step in kernel.steps:
-            earlier = kernel.steps[step.parent].parts if step.parent is not None else ()
-            for at, part in enumerate(step.parts):
-                if part not in listings:
-                    base = listings[earlier[min(at, len(earlier) - 1)]][0] if earlier else -1
-                    listings[part] = len(listings), base
+        for part, base in with_bases(kernel.steps):
+            if part.shelved is None:
+                loose.setdefault(part, base)
+            elif part.shelved[0] not in firsts:
+                firsts[part.shelved[0]], count = count, count + len(part.shelved[0])
+    places = {listing: at for at, listing in enumerate(loose, count)}
     blobs: dict[bytes, int] = {}
 
-    def index_of(shared: Any) -> int:
-        return listings[shared][0] if isinstance(shared, Listing) else blobs.setdefault(shared.data, len(blobs))
+    def index_of(shared: Listing | Blob) -> int:
+        if isinstance(shared, Blob):
+            return blobs.setdefault(shared.data, len(blobs))
+        return firsts[shared.shelved[0]] + shared.shelved[1] if shared.shelved else places[shared]
 
     body = Raw(msgspec.json.encode(trace, enc_hook=index_of))
-    ir = _packed(tuple((listing, base) for listing, (_, base) in listings.items()))
-    return gzip.compress(msgspec.json.encode(_File(FORMAT, VERSION, ir, list(blobs), body)), 6, mtime=0)
+    head, compressor = _head((*firsts, tuple(loose.items())))
+    compressor = compressor.copy()
+    rest = b"," + msgspec.json.encode({"blobs": list(blobs), "trace": body})[1:]
+    return head + compressor.compress(rest) + compressor.flush()
 
 
 def loads(data: bytes, name: str = "The trace") -> Trace:
@@ -74,7 +107,7 @@ def loads(data: bytes, name: str = "The trace") -> Trace:
         raise QdlabError(f"{name} has {versions}; upgrade qdlab to open it.")
     try:
         file = msgspec.json.decode(text, type=_File)
-        listings = packing.unpack(msgspec.json.decode(file.ir, type=packing.PackedIR))
+        listings = shelf.unpack(msgspec.json.decode(file.ir, type=packing.PackedIR))
         tables: dict[type, Sequence[object]] = {Listing: listings, Blob: [Blob(blob) for blob in file.blobs]}
 
         def shared(kind: type, index: Any) -> object:

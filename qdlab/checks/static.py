@@ -4,45 +4,16 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
-from qdlab.ir import diff
-from qdlab.ir.model import NOWHERE, Listing, Op, Role, memory_of
+from qdlab.ir import diff, scopes
+from qdlab.ir.model import NOWHERE, Op, Role, memory_of
 from qdlab.trace import Kernel, Step
 
 _Levels = Callable[[Step], Mapping[int, int]]
 
 
-def misuse(listing: Listing) -> Op | None:
-    """The first operation that uses a value which is defined later, out of its sight, or nowhere."""
-    by_id = {op.id: op for op in listing.ops}
-    if any(op.form.role & Role.LABEL for op in listing.ops):
-        return None  # with basic blocks, the order of the lines says nothing, and the compiler's verifier is asked
-    visible: set[int] = set()
-    scopes: list[tuple[int, list[int]]] = []
-    for op in listing.ops:
-        if op.form.role & Role.DECOR:
-            continue
-        while scopes and scopes[-1][0] != op.parent:
-            visible.difference_update(scopes.pop()[1])
-        if op.form.role & Role.SECTION and scopes:  # what one region defines, the next cannot see
-            visible.difference_update(scopes[-1][1])
-        # A task may name a bound that it defines itself, and a jump names its loop or its mask.
-        exempt = op.form.role & (Role.TASK | Role.BREAK | Role.CONTINUE)
-        if not exempt and (op.form.role & Role.DANGLING or not visible.issuperset(op.operands)):
-            unseen = [use for use in op.operands if use not in visible]
-            if not unseen or any(use in by_id for use in unseen):
-                return op
-        visible.add(op.id)
-        if scopes:
-            scopes[-1][1].append(op.id)
-        scopes.append((op.id, []))
-    return None
-
-
 def misuses(steps: Sequence[Step]) -> Iterator[tuple[Step, Op | None]]:
-    known: dict[Listing, Op | None] = {}
     for step in steps:
-        known = {part: known[part] if part in known else misuse(part) for part in step.parts}
-        yield step, next((op for op in known.values() if op), None)
+        yield step, next((part.ops[at] for part in step.parts if (at := scopes.misuse(part)) is not None), None)
 
 
 class StaleLoad(NamedTuple):

@@ -2,6 +2,8 @@
 
 from bisect import bisect_left
 from collections.abc import Sequence
+from itertools import compress, filterfalse
+from operator import is_not, itemgetter
 from typing import Final, Literal, NamedTuple
 
 from qdlab.ir.model import Form, Listing, Op, Role, ops_of
@@ -10,6 +12,7 @@ Kind = Literal["removed", "added", "moved", "replaced"]
 """`replaced`: the operation stays, with another operand, type or attribute. `moved` wins if both hold."""
 
 _UNPLACED: Final = Role.CONSTANT | Role.DECOR
+_ID: Final = itemgetter(0)
 
 
 class Change(NamedTuple):
@@ -31,13 +34,15 @@ def changes(before: Sequence[Listing], after: Sequence[Listing]) -> list[Change]
     """What differs. Empty exactly when the steps are equal apart from names and the places of constants."""
     old = ops_of(part for part in before if part not in after)
     new = ops_of(part for part in after if part not in before)
-    old_by_id = {op.id: op for op in old}
-    new_by_id = {op.id: op for op in new}
+    old_by_id = dict(zip(map(_ID, old), old, strict=True))
+    new_by_id = dict(zip(map(_ID, new), new, strict=True))
     reordered = _reordered(old, new, old_by_id, new_by_id)
-    found = [Change("removed", op, None) for op in old if op.id not in new_by_id and not op.form.role & Role.DECOR]
-    for op in new:
+    gone = map(old_by_id.__getitem__, filterfalse(new_by_id.__contains__, old_by_id))
+    found = [Change("removed", op, None) for op in gone if not op.form.role & Role.DECOR]
+    touched = map(is_not, map(old_by_id.get, new_by_id), new)
+    for op in compress(new, map(bool.__or__, touched, map(reordered.__contains__, new_by_id))):
         was = old_by_id.get(op.id)
-        if (was is op and op.id not in reordered) or op.form.role & Role.DECOR:
+        if op.form.role & Role.DECOR:
             continue
         if was is None:
             found.append(Change("added", None, op))
@@ -56,6 +61,8 @@ def _values(op: Op, by_id: dict[int, Op]) -> list[int | str]:
 
 def _reordered(old: list[Op], new: list[Op], old_by_id: dict[int, Op], new_by_id: dict[int, Op]) -> set[int]:
     """The fewest operations whose moves explain the new order."""
+    if list(filter(new_by_id.__contains__, old_by_id)) == list(filter(old_by_id.__contains__, new_by_id)):
+        return set()
     was = [op.id for op in old if op.id in new_by_id and not op.form.role & _UNPLACED]
     now = [op.id for op in new if op.id in old_by_id and not op.form.role & _UNPLACED]
     if was == now:

@@ -1,16 +1,26 @@
-"""Give each line of a new snapshot the identity that it had in the snapshot before."""
+"""Give each line of a new snapshot the identity that it had in the snapshot before.
 
-import itertools
-from collections import deque
-from collections.abc import Callable, Hashable, Sequence
-from typing import Final, NamedTuple
+A large kernel has millions of lines in all, and a pass changes few. So what is done for every line is done with `map`
+and its kin, and Python's own loops run only over the lines that may have changed.
+"""
+
+from collections import defaultdict, deque
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from functools import partial
+from itertools import compress, count, repeat
+from operator import is_not, itemgetter, ne
+from typing import Any, Final, NamedTuple, cast
 
 from rapidfuzz.distance import LCSseq, Levenshtein
 
 from qdlab.ir.model import NOWHERE, Form, Listing, Location, Op, Role
 
 _NEW: Final = -1
+_ABSENT: Final = Op(NOWHERE, Form("", ""), (), NOWHERE, 0, None)
+_ID, _FORM, _PARENT = itemgetter(0), itemgetter(1), itemgetter(3)
 _LARGEST_LCS: Final = 1 << 30  # cells of the bit matrix; past it, an alignment that needs only linear memory
+_make_op: Final = cast("Callable[[Iterable[object]], Op]", partial(cast(Any, tuple).__new__, Op))
+_Operands = dict[int, tuple[int, ...]]
 
 
 class Draft(NamedTuple):
@@ -27,93 +37,120 @@ class Identities:
     """Hands out the identities of one kernel's operations."""
 
     def __init__(self) -> None:
-        self._fresh = itertools.count()
+        self._fresh = count()
         self.donors: dict[int, int] = {}
         """For an operation that a pass made, the one from which it took its source line."""
 
     def first(self, draft: Draft, locations: Sequence[Location | None]) -> Listing:
         """A listing that continues no earlier one."""
         ids = [next(self._fresh) for _ in draft.forms]
-        return Listing(_assemble(draft, ids, locations), draft.names)
+        identity = [*ids, NOWHERE].__getitem__
+        operands = [tuple(map(identity, uses)) for uses in draft.operands]
+        columns = zip(ids, draft.forms, operands, map(identity, draft.parents), draft.indents, locations, strict=True)
+        return Listing(list(map(_make_op, columns)), draft.names)
 
-    def following(self, previous: Listing, draft: Draft, *, renumbered: bool) -> Listing:
-        """The listing after `previous`. Unless `renumbered`, an equal name means the same operation."""
-        old = previous.ops
-        match = _by_structure(previous, draft) if renumbered else _by_name(previous, draft)
-        _match_leftovers(old, draft, match)
-        ids = [old[at].id if at != _NEW else next(self._fresh) for at in match]
-        locations = [old[at].where if at != _NEW else None for at in match]
-        self._inherit(old, draft, match, ids, locations)
-        made = _assemble(draft, ids, locations)
+    def following(
+        self, previous: Listing, draft: Draft, *, renumbered: bool, rewritten: Iterable[int] | None = None
+    ) -> Listing:
+        """The listing after `previous`. Unless `renumbered`, an equal name means the same operation.
+
+        `rewritten`, if given, are all the lines whose text `previous` does not have.
+        """
+        old, lines = previous.ops, range(len(draft.forms))
+        if renumbered:
+            match, doubtful = _by_structure(previous, draft), lines
+        else:
+            match, doubtful = _by_name(previous, draft, lines if rewritten is None else rewritten)
+        operands = {at: draft.operands[at] for at in doubtful}
+        _match_leftovers(old, draft, match, operands)
         # Sharing the unchanged operations keeps hundreds of steps small, and lets a diff skip them.
-        ops = [old[at] if at != _NEW and old[at] == op else op for op, at in zip(made, match, strict=True)]
+        ops = list(map([*old, _ABSENT].__getitem__, match))
+        ids = [*map(_ID, ops), NOWHERE]
+        made = [at for at in doubtful if match[at] == _NEW]
+        for at in made:
+            ids[at] = next(self._fresh)
+        locations = self._inherit(old, ops, operands, match, ids, made)
+        identity = ids.__getitem__
+        parents = list(map(identity, draft.parents))
+        for at in compress(lines, map(ne, parents, map(_PARENT, ops))):
+            operands[at] = draft.operands[at]
+        forms, indents = draft.forms, draft.indents
+        for at, uses in operands.items():
+            was = ops[at]
+            now = ids[at], forms[at], tuple(map(identity, uses)), parents[at], indents[at], locations.get(at, was.where)
+            if now != was:
+                ops[at] = _make_op(now)
         return Listing(ops, draft.names)
 
     def _inherit(
-        self, old: Sequence[Op], draft: Draft, match: list[int], ids: list[int], locations: list[Location | None]
-    ) -> None:
+        self,
+        old: Sequence[Op],
+        matched: list[Op],
+        operands: _Operands,
+        match: list[int],
+        ids: list[int],
+        made: list[int],
+    ) -> dict[int, Location | None]:
         """A new operation stands for the one that it replaced, else its user, else its neighbour."""
-        made = {at for at, was in enumerate(match) if was == _NEW}
+        locations: dict[int, Location | None] = dict.fromkeys(made)
         if not made:
-            return
-        alive = set(ids)
-        gone = {op.id: op for op in old if op.id not in alive}
+            return locations
+        gone = {old[at].id: old[at] for at in set(range(len(old))).difference(match)}
         user: dict[int, int] = {}
         replaced: dict[int, Op] = {}
-        for at, operands in enumerate(draft.operands):
-            if made.isdisjoint(operands):
+        is_unrelated = locations.keys().isdisjoint
+        for at, uses in operands.items():
+            if is_unrelated(uses):
                 continue
-            before = old[match[at]].operands if match[at] != _NEW else ()
-            for slot, operand in enumerate(operands):
+            before = matched[at].operands
+            for slot, operand in enumerate(uses):
                 user.setdefault(operand, at)
-                if len(before) == len(operands) and before[slot] in gone:
+                if len(before) == len(uses) and before[slot] in gone:
                     replaced.setdefault(operand, gone[before[slot]])
-        for at in sorted(made, reverse=True):
+        following, later = len(old), len(match)
+        for at in reversed(made):
+            following, later = match[at + 1] if at + 1 < later else following, at
             donor = replaced.get(at)
-            if donor is None and at not in user:
-                donor = _vacated(old, match, at, gone)
+            if donor is None and at not in user and following:  # the removed one that stood where this one stands
+                donor = gone.get(old[following - 1].id)
             if donor is not None:
                 self.donors[ids[at]], locations[at] = donor.id, donor.where
                 continue
             near = user.get(at, at + 1)
-            if at < near < len(ids):
-                self.donors[ids[at]], locations[at] = ids[near], locations[near]
-        for at in sorted(made):
+            if at < near < len(match):
+                self.donors[ids[at]], locations[at] = ids[near], locations.get(near, matched[near].where)
+        for at in made:
             if locations[at] is None and at:
-                locations[at] = locations[at - 1]
+                locations[at] = locations.get(at - 1, matched[at - 1].where)
+        return locations
 
 
-def _vacated(old: Sequence[Op], match: list[int], at: int, gone: dict[int, Op]) -> Op | None:
-    """The removed operation that stood where the new one at `at` stands."""
-    following = next((match[later] for later in range(at + 1, len(match)) if match[later] != _NEW), len(old))
-    return gone.get(old[following - 1].id) if following else None
-
-
-def _assemble(draft: Draft, ids: list[int], locations: Sequence[Location | None]) -> list[Op]:
-    identity = [*ids, NOWHERE].__getitem__
-    operands = [tuple(map(identity, uses)) for uses in draft.operands]
-    columns = zip(ids, draft.forms, operands, map(identity, draft.parents), draft.indents, locations, strict=True)
-    return list(map(Op._make, columns))
-
-
-def _by_name(previous: Listing, draft: Draft) -> list[int]:
-    position = {name: at for at, name in enumerate(previous.names)}
+def _by_name(previous: Listing, draft: Draft, rewritten: Iterable[int]) -> tuple[list[int], Sequence[int]]:
+    """Also gives the lines that may differ from their matches in more than their parents."""
+    position = dict(zip(previous.names, count()))
     position.pop("", None)
-    old = previous.ops
-    match = [position.pop(name, _NEW) for name in draft.names]
-    return [at if old[at].form.kind == form.kind else _NEW for at, form in zip(match, draft.forms, strict=True)]
+    match = list(map(position.pop, draft.names, repeat(_NEW)))
+    forms, lines = draft.forms, range(len(match))
+    were = list(map(_FORM, map([*previous.ops, _ABSENT].__getitem__, match)))
+    reformed = list(compress(lines, map(is_not, were, forms)))
+    reused = [at for at in reformed if match[at] != _NEW and were[at].kind != forms[at].kind]
+    for at in reused:
+        match[at] = _NEW
+    # If a name has passed to another operation, a line that uses it has changed though its text has not.
+    return match, lines if reused else sorted({*rewritten, *reformed})
 
 
 def _by_structure(previous: Listing, draft: Draft) -> list[int]:
     """Align the two listings, first on whole expressions and then, in the gaps, on looser likenesses."""
-    position = {op.id: at for at, op in enumerate(previous.ops)}
-    old_forms = [op.form for op in previous.ops]
-    old_operands = [tuple([position[use] for use in op.operands]) for op in previous.ops]
-    if old_forms == draft.forms and old_operands == draft.operands:
+    position = dict(zip(map(_ID, previous.ops), count())).__getitem__
+    old_forms = list(map(_FORM, previous.ops))
+    old_operands = [tuple(map(position, op.operands)) for op in previous.ops]
+    new_operands = list(draft.operands)
+    if old_forms == draft.forms and old_operands == new_operands:
         return list(range(len(old_forms)))
-    numbers: dict[Hashable, int] = {}
+    numbers: defaultdict[Hashable, int] = defaultdict(count().__next__)
     old_keys = _keys(old_forms, old_operands, numbers)
-    new_keys = _keys(draft.forms, draft.operands, numbers)
+    new_keys = _keys(draft.forms, new_operands, numbers)
     match = [_NEW] * len(draft.forms)
 
     def align(olds: list[int], news: list[int], depth: int) -> None:
@@ -133,58 +170,57 @@ def _by_structure(previous: Listing, draft: Draft) -> list[int]:
 
 
 def _placed(forms: list[Form]) -> list[int]:
-    return [at for at, form in enumerate(forms) if not form.role & (Role.CONSTANT | Role.DECOR)]
+    placed = {form: not form.role & (Role.CONSTANT | Role.DECOR) for form in set(forms)}
+    return list(compress(count(), map(placed.__getitem__, forms)))
 
 
-def _keys(forms: list[Form], operands: list[tuple[int, ...]], numbers: dict[Hashable, int]) -> list[list[int]]:
+def _keys(forms: list[Form], operands: list[tuple[int, ...]], numbers: defaultdict[Hashable, int]) -> list[list[int]]:
     """Number each operation by its whole expression, by its operands' kinds, by its text, and by its kind."""
-
-    def number(key: Hashable) -> int:
-        return numbers.setdefault(key, len(numbers))
-
     # Offloading turns a loop into a task, and it is still that loop.
-    kinds = [number("loop" if form.role & Role.LOOP else form.kind) for form in forms]
-    texts = [kind if form.role & Role.LOOP else number(form) for form, kind in zip(forms, kinds, strict=True)]
-    whole = list(texts)
-    for at, uses in enumerate(operands):
-        if uses and not forms[at].role & Role.LOOP:
-            whole[at] = number((texts[at], *[whole[use] for use in uses]))
-    near = [
-        text if form.role & Role.LOOP else number((text, *[texts[use] for use in uses]))
-        for form, text, uses in zip(forms, texts, operands, strict=True)
-    ]
+    loop = numbers["loop"]
+    kind_of = {form: loop if form.role & Role.LOOP else numbers[form.kind] for form in dict.fromkeys(forms)}
+    text_of = {form: loop if form.role & Role.LOOP else numbers[form] for form in kind_of}
+    kinds, texts = list(map(kind_of.__getitem__, forms)), list(map(text_of.__getitem__, forms))
+    whole, near = list(texts), list(texts)
+    whole_of, text_at = whole.__getitem__, texts.__getitem__
+    for at, text, uses in zip(count(), texts, operands):
+        if uses and text != loop:
+            whole[at] = numbers[text, *map(whole_of, uses)]
+            near[at] = numbers[text, *map(text_at, uses)]
     return [whole, near, texts, kinds]
 
 
-def _match_leftovers(old: Sequence[Op], draft: Draft, match: list[int]) -> None:
+def _match_leftovers(old: Sequence[Op], draft: Draft, match: list[int], operands: _Operands) -> None:
     """Pair what has no name, what was moved, and what a pass made again just as it was."""
-    taken = set(match)
-    free = [at for at in range(len(old)) if at not in taken]
-    if not free or _NEW not in taken:
+    unmatched = [at for at in operands if match[at] == _NEW]
+    free = set(range(len(old))).difference(match) if unmatched else set[int]()
+    if not free:
         return
-    constants = {op.id: op.form for op in old if op.form.role & Role.CONSTANT}
-    likenesses: list[Callable[[Form, Hashable, int | None], Hashable]] = [
-        lambda form, operands, parent: (form, operands, parent),
-        lambda form, operands, parent: (form, parent) if form.role & (Role.DECOR | Role.SECTION) else (form, operands),
-    ]
-    waiting: list[dict[Hashable, deque[int]]] = [{} for _ in likenesses]
-    for at in free:
-        op = old[at]
-        values = tuple([constants.get(use, use) for use in op.operands])
-        for queues, likeness in zip(waiting, likenesses, strict=True):
-            queues.setdefault(likeness(op.form, values, op.parent), deque()).append(at)
+    forms, old_form = draft.forms, dict(zip(map(_ID, old), map(_FORM, old), strict=True))
+    shared = {forms[at] for at in unmatched} & {old[at].form for at in free}
+
+    def likenesses(form: Form, values: Hashable, parent: int | None) -> tuple[Hashable, Hashable]:
+        return (form, values, parent), (form, parent if form.role & (Role.DECOR | Role.SECTION) else values)
+
+    waiting: defaultdict[Hashable, deque[int]] = defaultdict(deque)
+    for at in sorted(free):
+        if (op := old[at]).form in shared:
+            values = tuple([old_form[use] if old_form[use].role & Role.CONSTANT else use for use in op.operands])
+            for likeness in likenesses(op.form, values, op.parent):
+                waiting[likeness].append(at)
 
     def identity(at: int) -> int | None:
         return NOWHERE if at == NOWHERE else None if match[at] == _NEW else old[match[at]].id
 
-    forms = draft.forms
-    for at in [at for at, was in enumerate(match) if was == _NEW]:
-        values = tuple([forms[use] if forms[use].role & Role.CONSTANT else identity(use) for use in draft.operands[at]])
-        for queues, likeness in zip(waiting, likenesses, strict=True):
-            queue = queues.get(likeness(forms[at], values, identity(draft.parents[at])))
-            while queue and queue[0] in taken:
+    for at in unmatched:
+        if forms[at] not in shared:
+            continue
+        values = tuple([forms[use] if forms[use].role & Role.CONSTANT else identity(use) for use in operands[at]])
+        for likeness in likenesses(forms[at], values, identity(draft.parents[at])):
+            queue = waiting.get(likeness)
+            while queue and queue[0] not in free:
                 queue.popleft()
             if queue:
                 match[at] = queue.popleft()
-                taken.add(match[at])
+                free.remove(match[at])
                 break

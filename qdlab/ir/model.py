@@ -8,7 +8,11 @@ import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import Final, NamedTuple
+from itertools import chain
+from typing import TYPE_CHECKING, Final, NamedTuple
+
+if TYPE_CHECKING:
+    from qdlab.ir.shelf import Shelf
 
 DEF: Final = "\x01"
 """Marks where a form's text holds the operation's own name."""
@@ -87,14 +91,24 @@ def _format_of(text: str) -> str:
 class Listing:
     """A run of operations with the names that the compiler printed for them. Never changed once made."""
 
-    __slots__ = ("names", "ops")
+    __slots__ = ("__weakref__", "_length", "names", "ops", "shelved")
 
     def __init__(self, ops: Sequence[Op], names: Sequence[str]) -> None:
-        self.ops: Final = ops
-        self.names: Final = names
+        self.ops = ops
+        self.names = names
+        self.shelved: tuple[Shelf, int] | None = None
+        """The shelf that has a packed copy, and its place there. `ops` and `names` are then loaded on demand."""
+        self._length = len(ops)
 
     def __len__(self) -> int:
-        return len(self.ops)
+        return self._length
+
+    if not TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> object:
+            if name in ("ops", "names") and self.shelved:
+                self.shelved[0].open()
+            return object.__getattribute__(self, name)
 
     def lines(self) -> list[str]:
         """The compiler's own text, a line for each operation."""
@@ -106,7 +120,7 @@ class Listing:
 
 
 def ops_of(parts: Iterable[Listing]) -> list[Op]:
-    return [op for part in parts for op in part.ops]
+    return list(chain.from_iterable(part.ops for part in parts))
 
 
 def memory_of(op: Op, by_id: dict[int, Op]) -> str | None:

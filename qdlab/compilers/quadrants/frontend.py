@@ -12,8 +12,7 @@ from qdlab.ir.identity import Draft
 from qdlab.ir.model import DEF, NOWHERE, Role
 
 # `print_ir_dbg_info` follows a statement with this header, and then with pairs of a source line and its carets.
-_POSITION: Final = re.compile(r'^ *File "(.*)", line (\d+), in .*:\n(?:.*\n[ ^\t]*\n)*', re.MULTILINE)
-
+_POSITION: Final = re.compile(r'\n *File "(.*)", line (\d+), in .*:(?=\n)(?:\n.*\n[ ^\t]*(?=\n))*')
 
 _LIBRARY: Final = re.compile(r"/quadrants/(?:(?:lang|math|algorithms|types|ad|linalg)/[\w/]+|_\w+)\.py$")
 
@@ -28,7 +27,7 @@ def split_positions(text: str) -> tuple[list[str], list[tuple[str, int] | None]]
     positions: list[tuple[str, int] | None] = []
     pieces = _POSITION.split(text)
     for at in range(0, len(pieces), 3):
-        run = pieces[at].split("\n")[:-1]
+        run = pieces[at].split("\n")[bool(at) : -1 if at == len(pieces) - 1 else None]
         lines += run
         positions += [None] * len(run)
         if run and at + 1 < len(pieces):

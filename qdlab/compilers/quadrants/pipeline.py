@@ -260,8 +260,8 @@ class Dumps:
     def _next_print(self, *, whole: bool) -> tuple[str, str] | None:
         """The next heading and IR in the log. Unless that is `whole`, only a later heading shows that one is over."""
         while True:
-            heading = _HEADING.search(self._log)
-            following = heading and _HEADING.search(self._log, heading.end())
+            heading = _heading(self._log, 0)
+            following = heading and _heading(self._log, heading.end())
             if not following and self._read_log():
                 continue
             if not heading or not (following or whole):
@@ -281,6 +281,15 @@ class Dumps:
         self._log += more
         self._log_offset += len(more)
         return bool(more)
+
+
+def _heading(log: bytes, start: int) -> re.Match[bytes] | None:
+    """The log of a large kernel has hundreds of megabytes, and a plain search gets through them far sooner."""
+    while (mark := log.find(b"[ir_printer.cpp", start)) >= 0:
+        if found := _HEADING.match(log, log.rfind(b"\n", 0, mark) + 1):
+            return found
+        start = mark + 1
+    return None
 
 
 def _decode(data: bytes) -> str:

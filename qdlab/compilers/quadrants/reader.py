@@ -1,8 +1,11 @@
 """Read the text of Quadrants' IR printer (`transforms/ir_printer.cpp`) into the SSA model."""
 
 import re
+from collections.abc import Iterator, Sequence
 from functools import lru_cache
-from typing import Final, NamedTuple
+from itertools import chain, compress, count, pairwise
+from operator import itemgetter, ne, not_
+from typing import Final, cast
 
 from qdlab.ir.identity import Draft
 from qdlab.ir.model import DEF, NOWHERE, USE, Form, Role
@@ -55,11 +58,8 @@ _STORAGE: Final = re.compile(r"(?:ptr \[|->)(S\d+)place|offset ?= ?(\d+) ?B|arga
 _LEVEL: Final = re.compile(r"gdw_level=(\d+)")
 
 
-class _Line(NamedTuple):
-    form: Form
-    name: str
-    uses: tuple[str, ...]
-    indent: int
+_Line = tuple[Form, str, tuple[str, ...], int]
+"""Its form, its name, the names that it uses, and its indent."""
 
 
 @lru_cache(maxsize=1 << 14)
@@ -73,29 +73,67 @@ def one_line_assertions(text: str) -> str:
     return _LONG_ASSERTION.sub(lambda found: found[0].replace("\n", "\\n"), text) if " : assert " in text else text
 
 
+class _Operands(list[tuple[int, ...]]):
+    """A draft's operands, each worked out when it is asked for. After most passes, few are."""
+
+    def __init__(self, uses: Sequence[tuple[str, ...]], position: dict[str, int]) -> None:
+        self._uses, self._position = uses, position.__getitem__
+
+    def __getitem__(self, at: int) -> tuple[int, ...]:  # pyright: ignore[reportIncompatibleMethodOverride]
+        return tuple(map(self._position, self._uses[at]))
+
+    def __iter__(self) -> Iterator[tuple[int, ...]]:
+        return (tuple(map(self._position, uses)) for uses in self._uses)
+
+    def __len__(self) -> int:
+        return len(self._uses)
+
+
 class Reader:
     """Reads the snapshots of one kernel. Nearly every line repeats between them, and is taken apart once."""
 
     def __init__(self) -> None:
+        self.fresh: list[int] = []
+        """The lines of the latest snapshot that the one before did not have."""
         self._lines: dict[str, _Line] = {}
+        self._shapes: dict[str, tuple[Form, bool, int, int]] = {}
         self._forms: dict[str, Form] = {}
 
     def read(self, lines: list[str]) -> Draft:
-        known = self._lines
-        parsed = [known.get(line) or self._parse(line) for line in lines]
-        forms = [line.form for line in parsed]
-        names = [line.name for line in parsed]
-        indents = [line.indent for line in parsed]
-        position = dict(zip(names, range(len(names)), strict=True))
-        lookup = position.__getitem__
-        try:
-            operands = [tuple(map(lookup, line.uses)) for line in parsed]
-        except KeyError:
-            operands = [tuple([position[use] for use in line.uses if use in position]) for line in parsed]
-            for at, line in enumerate(parsed):
-                if len(operands[at]) != len(line.uses):
-                    forms[at] = self._dangling(line, position)
+        parsed = list(map(self._lines.get, lines))
+        self.fresh = list(compress(count(), map(not_, parsed)))
+        for at, line in zip(self.fresh, self._parse_all([lines[at] for at in self.fresh]), strict=True):
+            parsed[at] = line
+        whole = cast(list[_Line], parsed)
+        self._lines = dict(zip(lines, whole, strict=True))
+        forms, names, uses, indents = (list(map(itemgetter(column), whole)) for column in range(4))
+        position = dict(zip(names, count()))
+        operands: list[tuple[int, ...]] = _Operands(uses, position)
+        if not all(map(position.__contains__, chain.from_iterable(uses))):
+            operands = [tuple([position[use] for use in each if use in position]) for each in uses]
+            for at, each in enumerate(uses):
+                if len(operands[at]) != len(each):
+                    forms[at] = self._dangling(forms[at], each, position)
         return Draft(forms, names, operands, _parents(forms, indents), indents)
+
+    def _parse_all(self, lines: list[str]) -> list[_Line]:
+        """The names are cut out of all the lines at once. What is left of a line has nearly always been seen."""
+        pieces = _VALUE.split("\n".join(lines))
+        numbers, used = pieces[1::2], 0
+        parsed: list[_Line] = []
+        for line, shape in zip(lines, f"${USE}".join(pieces[::2]).split("\n"), strict=False):
+            if (known := self._shapes.get(shape)) is None:
+                parsed.append(self._parse(line))
+                form, name, uses, indent = parsed[-1]
+                used += len(_VALUE.findall(line))
+                if '"' not in shape and " : return tmp" not in shape:
+                    self._shapes[shape] = form, bool(name), bool(name) + len(uses), indent
+                continue
+            form, is_named, holes, indent = known
+            name = numbers[used] if is_named else ""
+            parsed.append((form, name, tuple(numbers[used + is_named : used + holes]), indent))
+            used += holes
+        return parsed
 
     def _parse(self, line: str) -> _Line:
         body = line.lstrip(" ")
@@ -106,15 +144,12 @@ class Reader:
         elif _DEFINITION.match(shape):
             name, shape = numbers.pop(0), shape.replace(USE, DEF, 1)
         form = self._forms.get(shape) or self._forms.setdefault(shape, _classify(shape))
-        parsed = self._lines[line] = _Line(form, name, tuple(numbers), len(line) - len(body))
-        return parsed
+        return form, name, tuple(numbers), len(line) - len(body)
 
-    def _dangling(self, line: _Line, position: dict[str, int]) -> Form:
-        first, *rest = line.form.text.split(USE)
-        shape = first + "".join(
-            (USE if use in position else use) + text for use, text in zip(line.uses, rest, strict=True)
-        )
-        return self._forms.setdefault(shape, Form(shape, line.form.kind, line.form.role | Role.DANGLING))
+    def _dangling(self, form: Form, uses: tuple[str, ...], position: dict[str, int]) -> Form:
+        first, *rest = form.text.split(USE)
+        shape = first + "".join((USE if use in position else use) + text for use, text in zip(uses, rest, strict=True))
+        return self._forms.setdefault(shape, Form(shape, form.kind, form.role | Role.DANGLING))
 
 
 def _cut(body: str) -> tuple[str, list[str]]:
@@ -161,7 +196,10 @@ def _parents(forms: list[Form], indents: list[int]) -> list[int]:
     open_regions: list[tuple[int, int]] = []  # the indent and the parent of the lines around the current region
     indent, parent = -1, NOWHERE
     owner = opener = NOWHERE  # the latest statement at this indent, and the parent of whatever is indented next
-    for at, (form, here) in enumerate(zip(forms, indents, strict=True)):
+    frames = {form for form in set(forms) if form.role & (Role.DECOR | Role.SECTION)}
+    turns = compress(count(), map(bool.__or__, map(ne, indents, [-1, *indents]), map(frames.__contains__, forms)))
+    for at, end in pairwise([*turns, len(forms)]):
+        form, here = forms[at], indents[at]
         if here != indent:
             if here > indent:
                 open_regions.append((indent, parent))
@@ -176,4 +214,7 @@ def _parents(forms: list[Form], indents: list[int]) -> list[int]:
         else:
             parents.append(parent)
             owner = opener = at
+        if end > at + 1:
+            parents += [parent] * (end - at - 1)
+            owner = opener = end - 1
     return parents

@@ -7,8 +7,12 @@ from dataclasses import dataclass
 from qdlab.compilers.quadrants.messages import Compiled, Compiling, Launched, Launching
 from qdlab.compilers.quadrants.pipeline import Dumps
 from qdlab.compilers.quadrants.sources import Sources
-from qdlab.compilers.quadrants.steps import Steps
+from qdlab.compilers.quadrants.steps import LANGUAGE, Steps
+from qdlab.ir import scopes, shelf
+from qdlab.ir.model import Listing
+from qdlab.ir.packing import Packer
 from qdlab.trace import HostLoop, Kernel
+from qdlab.tracefile import with_bases
 
 
 @dataclass
@@ -33,6 +37,9 @@ class Recording:
         self.read = False
         self.modules: list[str] = []
         """For CUDA, what its first launch loaded."""
+        self._packer = Packer()
+        self._waiting: list[tuple[Listing, Listing | None]] = []
+        self._seen = self._lines = 0
         self._snapshots = self.dumps.snapshots()
         parameters = compiling.parameters
         self.kernel = Kernel(
@@ -62,11 +69,34 @@ class Recording:
         except StopIteration:
             if not self.read:
                 shutil.rmtree(self.compiling.folder, ignore_errors=True)
+                self._shelve()
             self.read = True
             return False
         if snapshot is not None:
             self.steps.add(snapshot)
+            self._pack()
         return snapshot is not None
+
+    def _pack(self) -> None:
+        """For a large kernel, do now, while the compiler is at work, what saving and checking would have to later."""
+        for part, base in with_bases(self.kernel.steps, self._seen):
+            self._waiting.append((part, base))
+            self._lines += len(part)
+        self._seen = len(self.kernel.steps)
+        if self._lines >= shelf.LEAST_LINES:
+            for part, base in self._waiting:
+                if part not in self._packer.listings:
+                    self._packer.add(part, base)
+            self._waiting.clear()
+            for step in self.kernel.steps[-1:]:
+                for part in step.parts if step.changes and step.language == LANGUAGE else ():
+                    scopes.misuse(part)
+
+    def _shelve(self) -> None:
+        if self._packer.listings:
+            shelf.Shelf(self._packer.packed, list(self._packer.listings))
+        self._packer, self._waiting = Packer(), []
+        self.steps.end()
 
     def read_all(self) -> None:
         """Call once, when the compiler has nothing more to say about this kernel."""

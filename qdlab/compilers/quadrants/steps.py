@@ -33,7 +33,9 @@ class Steps:
         self._front: tuple[Draft, list[Location | None]] | None = None
         self._parts: tuple[Listing, ...] = ()
         self._latest: int | None = None
-        self._text = ""
+        self._raw: str = ""
+        self._text: str = ""
+        self._last_read: Listing | None = None
 
     def level_written_at(self, op: int) -> int | None:
         """The `graph.do_while` loop in whose body the source put this operation, or the one that it stands for."""
@@ -54,10 +56,12 @@ class Steps:
             self._front = draft, [self._sources.locate(*position) if position else None for position in positions]
             self._record(snapshot, FRONTEND_LANGUAGE, (self._identities.first(*self._front),))
         else:
-            text = one_line_assertions(snapshot.text)
-            text = frontend.without_positions(text) if snapshot.source == "print" else text
+            text = self._text
+            if snapshot.text != self._raw:
+                text = one_line_assertions(snapshot.text)
+                text = frontend.without_positions(text) if snapshot.source == "print" else text
             parts = self._parts if text == self._text and snapshot.name else self._read(snapshot, text)
-            self._text = text
+            self._raw, self._text = snapshot.text, text
             self._record(snapshot, LANGUAGE, parts)
 
     def _read(self, snapshot: Snapshot, text: str) -> tuple[Listing, ...]:
@@ -69,7 +73,10 @@ class Steps:
             parts, at = _split_tasks(parts[0]) if len(parts) == 1 else parts, snapshot.task + 1
             self._parts, lines = parts, lines[1:-1]
         renumbered = snapshot.source != "dump"
-        listing = self._identities.following(parts[at], self._reader.read(lines), renumbered=renumbered)
+        draft = self._reader.read(lines)
+        rewritten = self._reader.fresh if parts[at] is self._last_read else None
+        listing = self._identities.following(parts[at], draft, renumbered=renumbered, rewritten=rewritten)
+        self._last_read = listing
         return (*parts[:at], listing, *parts[at + 1 :])
 
     def _first_lowered(self, draft: Draft, front: Draft, locations: list[Location | None]) -> Listing:
@@ -102,6 +109,10 @@ class Steps:
         where = next((op.where for op in task if op.where and not op.form.role & Role.CONSTANT), None)
         parts = (self._identities.first(draft, [where] * len(draft.forms)),)
         self._append(snapshot, snapshot.source, parts, Changes.of(diff.changes((), parts)))
+
+    def end(self) -> None:
+        """Let go of what only the next snapshot would need."""
+        self._reader, self._raw, self._text, self._last_read = Reader(), "", "", None
 
     def add_modules(self, texts: list[str]) -> None:
         """What the CUDA back end loads: optimised LLVM IR and its PTX, for the whole kernel or for each task."""
