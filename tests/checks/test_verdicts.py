@@ -123,12 +123,12 @@ def innocent():
         def residual(a: Floats, out: Floats):
             for i in range(1, 4999):
                 out[i] = 4 * a[i] - a[i - 1] - a[i + 1] - a[i] * 0.5 - a[i] * 1.5
-        @qd.real_func
-        def called(v: qd.i32) -> qd.i32:
+        @qd.func
+        def called(v: qd.i64) -> qd.i64:
             return v + 1
         @qd.kernel
-        def calls() -> qd.i32:
-            return called(2)
+        def calls() -> qd.i64:
+            return called(qd.clock_counter())
         for kernel in (append, prefix_sum, one_value, unused_shift):
             kernel(np.ones(5000, np.int32) * 2)
         floats = np.zeros(5000, np.float32)
@@ -156,7 +156,7 @@ def test_no_error_and_the_real_run_is_left_out(innocent, kernel, why):
 
 def test_what_cannot_be_run_is_named_and_hides_no_other_verdict(innocent):
     assert innocent.verdict == "undecided"
-    assert "`call" in innocent.message
+    assert "`internal call" in innocent.message
     assert "at line 53" in innocent.message
     assert [kernel.name for kernel in innocent.kernels if kernel.verdict != "agrees"] == ["calls"]
 

@@ -138,7 +138,7 @@ class _Capture:
         if self._companion:
             self._observer.progress(f"Compiling for sm_{self._companion.sm}")
             deadline = max(self._deadline, time.monotonic() + _LONGEST_CHECK_OF_ENDLESS)
-            check = self._validate and partial(self._check, deadline=deadline, ask=lambda _request, _longest: None)
+            check = self._validate and partial(self._check, deadline=deadline, ask=None)
             branch.add(self._trace, self._for_cuda, self._companion, check, deadline, asked=self._asked_for_cuda)
 
     def _follow(self) -> None:
@@ -317,9 +317,12 @@ class _Capture:
         self._trace.seconds["check"] += spent
         self._deadline += spent
 
-    def _check(self, recording: Recording, deadline: float, ask: Replayer) -> None:
+    def _check(self, recording: Recording, deadline: float, ask: Replayer | None) -> None:
+        """With nobody to `ask`, these steps have no real run."""
         assert self._validate is not None
-        with closing(KernelExecutor(recording, Recorded(self._worker.folder), ask, deadline)) as executor:
+        recorded = Recorded(self._worker.folder)
+        with closing(KernelExecutor(recording, recorded, ask or (lambda _what, _longest: None), deadline)) as executor:
+            executor.subject.has_real_run = ask is not None
             self._validate(recording.kernel, executor)
 
     def _ask(self, request: messages.Replay | messages.Time, longest: float) -> Any:

@@ -126,6 +126,22 @@ def test_a_kernel_for_the_gpu_alone_is_not_rejected():
     assert "bar.sync" in ptx_of(trace.kernel())
 
 
+def test_what_goes_wrong_only_for_cuda_is_a_warning():
+    trace = qdlab.explore(for_cuda("""
+        @qd.kernel
+        def running_sum(a: qd.types.ndarray(qd.i32, 1)):
+            qd.loop_config(serialize=True)  # on a GPU, this does not hold for a loop over an array
+            for i in a:
+                if i > 0:
+                    a[i] = a[i] + a[i - 1]
+        running_sum(np.ones(8, np.int32))
+    """))  # fmt: skip
+    assert trace.verdict == "agrees"
+    [warning] = trace.kernel().findings
+    assert warning.message.startswith("In the CUDA pipeline")
+    assert "race" in warning.message
+
+
 def test_a_mistake_is_still_rejected():
     trace = qdlab.explore(for_cuda("@qd.kernel\ndef wrong():\n    print(missing)\nwrong()"))
     assert trace.verdict == "rejected"

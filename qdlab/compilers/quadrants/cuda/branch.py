@@ -65,8 +65,9 @@ def _execute(twin: Recording, recording: Recording, check: Callable[[Recording],
 def _graft(kernel: Kernel, twin: Kernel) -> None:
     """No GPU has confirmed a fault that only the CUDA pipeline shows, so it is a warning."""
     numbers = grafting.graft(kernel, twin.steps)
-    if twin.verdict == "miscompiled" and twin.guilty is not None:
-        kernel.findings.append(Finding(f"In the CUDA pipeline, run on the CPU: {twin.message}", numbers[twin.guilty]))
+    if twin.verdict in ("miscompiled", "user-error"):
+        step = None if twin.guilty is None else numbers[twin.guilty]
+        kernel.findings.append(Finding(f"In the CUDA pipeline, executed on the CPU: {twin.message}", step))
 
 
 def _needs_gpu(kernel: Kernel, failure: Failure) -> None:
