@@ -1,15 +1,17 @@
-"""`qdlab doctor`: what this installation has, and whether a small kernel gets its verdict."""
+"""`qdlab doctor`: what this installation has, how to add the rest, and whether a small kernel gets its verdict."""
 
 import importlib.metadata
+import os
 import platform
+import shlex
 import shutil
-import sys
-from pathlib import Path
 from typing import Any, Final
 
 from qdlab import api
 from qdlab.compilers.quadrants import releases
 from qdlab.errors import QdlabError
+from qdlab.run import assembler, cuda, device, ptx
+from qdlab.views import files
 
 _PROBE: Final = """
 import quadrants as qd
@@ -23,13 +25,43 @@ def probe(n: qd.i32) -> qd.i32:
 probe(5)
 """
 _PACKAGES: Final = ("qdlab", "quadrants", "llvmlite", "numpy", "jupyterlab", "torch-mlir")
+_LABELS: Final = {
+    "torch-mlir": "mlir",
+    "ptxas": "assembler",
+    "nvdisasm": "disassembler",
+    "cached_releases": "cached releases",
+    "c_compiler": "c compiler",
+}
+_NOT_LISTED: Final = ("nvidia-smi", "missing", "ok", "message")
 
 
-def _version(package: str) -> str | None:
-    try:
-        return importlib.metadata.version(package)
-    except importlib.metadata.PackageNotFoundError:
-        return None
+def _version(*packages: str) -> str | None:
+    """Of the first that is installed."""
+    for package in packages:
+        try:
+            return importlib.metadata.version(package)
+        except importlib.metadata.PackageNotFoundError:
+            continue
+    return None
+
+
+def _c_compiler() -> str | None:
+    named = shlex.split(os.environ.get("CC", ""))[:1]
+    return next(filter(None, map(shutil.which, named or ("cc", "gcc", "clang"))), None)
+
+
+def _remedies(gpu: device.Gpu | None) -> dict[str, str]:
+    return {
+        "jupyterlab": "pip install 'qdlab[lab]'",
+        "torch-mlir": "pip install 'qdlab[mlir]'",
+        "extension": "in a checkout, with Node.js 20.19 or later: pip install --force-reinstall --no-deps .",
+        "gpu": "kernels run on the CPU; if there is a card, check that nvidia-smi lists it",
+        "driver": "with an NVIDIA card, on Ubuntu: sudo ubuntu-drivers install",
+        "cupy": cuda.install_command(gpu and gpu.driver),
+        **dict.fromkeys(("ptxas", "nvdisasm", "libdevice"), assembler.INSTALL),
+        "c_compiler": "for Quadrants' PTX with no GPU, on Debian or Ubuntu: sudo apt install gcc",
+        "cached_releases": "each is fetched on first use: qdlab FILE --quadrants VERSION",
+    }
 
 
 def examine() -> dict[str, Any]:
@@ -38,21 +70,31 @@ def examine() -> dict[str, Any]:
         works, message = trace.verdict == "agrees", f"A small kernel's verdict is {trace.verdict}. {trace.message}"
     except QdlabError as error:
         works, message = False, str(error)
-    cached = [folder.name.partition("-")[2] for folder in releases.cached()]
-    return {
+    gpu, cached = device.here(), [folder.name.partition("-")[2] for folder in releases.cached()]
+    found: dict[str, Any] = {
         "python": platform.python_version(),
         **{package: _version(package) for package in _PACKAGES},
-        "extension": Path(sys.prefix, "share", "jupyter", "labextensions", "qdlab-jupyterlab").is_dir(),
+        "extension": files.has_extension(),
         "nvidia-smi": shutil.which("nvidia-smi") is not None,
+        "gpu": gpu and f"{gpu.name} (sm_{gpu.sm})",
+        "driver": gpu and f"for CUDA {gpu.driver[0]}.{gpu.driver[1]}",
+        "cupy": _version("cupy-cuda13x", "cupy-cuda12x", "cupy"),
+        "ptxas": assembler.find("ptxas"),
+        "nvdisasm": assembler.find("nvdisasm"),
+        "libdevice": ptx.libdevice() is not None,
+        "c_compiler": _c_compiler(),
         "cached_releases": sorted(cached, key=releases.number),
-        "ok": works,
-        "message": message,
     }
+    missing = {name: remedy for name, remedy in _remedies(gpu).items() if not found[name]}
+    return found | {"missing": missing, "ok": works, "message": message}
 
 
 def text(findings: dict[str, Any]) -> str:
-    def said(value: Any) -> str:
+    def said(name: str, value: Any) -> str:
+        if name in findings["missing"]:
+            return f"none     {findings['missing'][name]}"
         return "yes" if value is True else value if isinstance(value, str) else " ".join(value or ["none"])
 
-    lines = [f"{name:<16} {said(value)}" for name, value in findings.items() if name not in ("ok", "message")]
+    listed = {name: value for name, value in findings.items() if name not in _NOT_LISTED}
+    lines = [f"{_LABELS.get(name, name):<16} {said(name, value)}" for name, value in listed.items()]
     return "\n".join([*lines, findings["message"]])

@@ -260,6 +260,8 @@ class Trace(Struct):
     verdict: Verdict = "unchecked"
     message: str = ""
     seconds: dict[str, float] = {}
+    is_comparison: bool = False
+    """Whether it pairs the steps of two runs. It then has no verdict of its own."""
 
     def kernel(self, name: str | None = None) -> Kernel:
         """The first kernel with that name or label; with no name, the first of all."""

@@ -10,6 +10,7 @@ from qdlab.ir.model import DEF, Location, Op, Role, at_line, memory_of
 from qdlab.trace import Kernel, Step
 
 _MOST_CHANGES: Final = 6
+_WHOLESALE: Final = 40
 _ACCESS: Final = Role.READS | Role.WRITES
 _JUMPS: Final = Role.BREAK | Role.CONTINUE | Role.RETURN | Role.JUMP
 
@@ -60,6 +61,14 @@ class _Case:
         self.old, self.new = {op.id: op for op in before.ops}, {op.id: op for op in after.ops}
         self.changes = diff.changes(before.parts, after.parts)
         self.successors = diff.successors(self.changes)
+
+    def lowered_to(self, before: Step, after: Step) -> str | None:
+        """If nearly every operation is new, no single change says anything."""
+        if (before.language, after.language) == ("mlir", "llvm"):
+            return "LLVM IR"
+        old, new = ({op.form.kind.partition(".")[0] for op in ops.values()} for ops in (self.old, self.new))
+        is_conversion = after.language == "mlir" and "llvm" in new - old and len(self.changes) > _WHOLESALE
+        return "the `llvm` dialect" if is_conversion else None
 
     def relevant(self, result: str | None, ops: Collection[int]) -> set[int]:
         found: set[int] = set()
@@ -126,8 +135,11 @@ class _Case:
             return f"moved {self.phrase(was, self.old)}" + (
                 f" out of {self.phrase(left, self.old)}" if left and out else ""
             )
-        for old, new in zip(was.operands, now.operands, strict=False):
-            if old != new and self.phrase(self.old[old], self.old) != self.phrase(self.new[new], self.new):
+        # Places correspond only if no operand came or went. A loop's bounds may also move into and out of its text.
+        pairs = zip(was.operands, now.operands, strict=True) if len(was.operands) == len(now.operands) else ()
+        for old, new in pairs:
+            is_swap = old != new and (was.form.text == now.form.text or not was.form.role & Role.LOOP)
+            if is_swap and self.phrase(self.old[old], self.old) != self.phrase(self.new[new], self.new):
                 swap = f"{self.phrase(self.new[new], self.new)} in place of {self.phrase(self.old[old], self.old)}"
                 return f"made {self.phrase(now, self.new)} use {swap}"
         return f"changed {self.phrase(now, self.new)}"
@@ -171,6 +183,9 @@ def gather(
     """`result` names what came out wrong, `ops` are what failed, and `diverging` were seen to take other values."""
     case = _Case(kernel, kernel.steps[step.parent or 0], step, main)
     relevant, suspects = case.relevant(result, ops), case.suspects(set(diverging))
+    if target := case.lowered_to(kernel.steps[step.parent or 0], step):
+        places = {where for identity in ops if identity in case.new and (where := case.new[identity].where)}
+        return Evidence(f"lowered the kernel to {target}", tuple(ops), tuple(sorted(places)))
     changes = [each for each in case.changes if (op := each.before or each.after) and op.id in relevant] or case.changes
     changes = sorted(changes, key=lambda change: case.weight(change, suspects))
     if not changes:

@@ -2,6 +2,7 @@
 
 import functools
 import importlib
+import os
 import re
 import sys
 from pathlib import Path
@@ -25,6 +26,13 @@ class PtxError(Exception):
 def from_nvidia(pattern: str) -> Path | None:
     """A file out of NVIDIA's wheels, whose folders differ from one CUDA release to the next."""
     return next((found for folder in sys.path for found in Path(folder, "nvidia").glob(f"*/{pattern}")), None)
+
+
+def libdevice() -> Path | None:
+    """From NVIDIA's wheel, or else from a CUDA toolkit."""
+    place = "nvvm/libdevice/libdevice.10.bc"
+    toolkit = Path(os.environ.get("CUDA_PATH") or "/usr/local/cuda", place)
+    return from_nvidia(place) or (toolkit if toolkit.is_file() else None)
 
 
 @functools.cache
@@ -69,7 +77,7 @@ def compile_module(text: str, sm: int = DEFAULT_SM) -> str:
 
 
 def _link_libdevice(llvm: Any, module: Any, own: set[str]) -> None:
-    path = from_nvidia("nvvm/libdevice/libdevice.10.bc")
+    path = libdevice()
     if path is None:
         raise PtxError("its math functions need NVIDIA's libdevice; run: pip install nvidia-nvvm")
     library = llvm.parse_bitcode(path.read_bytes())

@@ -1,5 +1,6 @@
-"""The viewer's modules and the templates, which lie beside this file."""
+"""The viewer's modules and the templates, which lie beside this file, and JupyterLab's copy of the viewer."""
 
+import sys
 from functools import cache
 from pathlib import Path
 from typing import Final
@@ -9,6 +10,7 @@ import jinja2
 from qdlab.views import phrases
 
 FOLDER: Final = Path(__file__).parent
+_EXTENSION: Final = "qdlab-jupyterlab"
 
 
 @cache
@@ -19,6 +21,15 @@ def modules() -> dict[str, str]:
 @cache
 def stylesheet() -> str:
     return (FOLDER / "viewer" / "viewer.css").read_text("utf-8")
+
+
+def has_extension() -> bool:
+    """Whether JupyterLab would find qdlab's extension."""
+    try:
+        from jupyter_core.paths import jupyter_path
+    except ImportError:
+        return Path(sys.prefix, "share", "jupyter", "labextensions", _EXTENSION).is_dir()
+    return any(Path(folder).is_dir() for folder in jupyter_path("labextensions", _EXTENSION))
 
 
 def _finalise(value: object) -> object:

@@ -60,6 +60,10 @@ def place(where: Location, trace: Trace) -> str:
     return f"line {where.line}" if where.file == trace.main else f"{where.file}:{where.line}"
 
 
+def badge(trace: Trace) -> str:
+    return "⇄ compared" if trace.is_comparison else f"{SYMBOLS[TONES[trace.verdict]]} {trace.verdict}"
+
+
 def ran_on(trace: Trace) -> str:
     return f"Ran on {trace.ran_on}, with {trace.compiler} {trace.version}."
 

@@ -8,8 +8,8 @@ from rich.text import Text
 
 from qdlab.ir.graph_tasks import task_graph
 from qdlab.ir.graphs import Scene
-from qdlab.trace import Kernel, Trace
-from qdlab.views import drawing, excerpt, phrases
+from qdlab.trace import WORST_FIRST, Kernel, Trace
+from qdlab.views import drawing, excerpt, phrases, sharing
 
 _MOST_CHANGES: Final = 12
 _STYLES: Final = {"good": "green", "bad": "red", "unsure": "yellow", "plain": "dim"}
@@ -40,6 +40,18 @@ def steps(kernel: Kernel) -> Iterator[Text]:
             yield literal(text.rstrip(), "bold red" if guilty else "")
 
 
+def overview(trace: Trace) -> Iterator[Text]:
+    """A row for each kernel, the worst on top."""
+    width = max(len(kernel.label) for kernel in trace.kernels)
+    yield Text(f"  {'verdict':<11}  {'kernel':<{width}}  launches  compile time  lines of IR", "dim")
+    for kernel in sorted(trace.kernels, key=lambda kernel: WORST_FIRST.index(kernel.verdict)):
+        tone, lines = phrases.TONES[kernel.verdict], sharing.largest_step(kernel)
+        figures = (
+            f"  {kernel.label:<{width}}  {kernel.launch_count:>8,}  {kernel.compile_seconds:>10.2f} s  {lines:>11,}"
+        )
+        yield Text.assemble((f"{phrases.SYMBOLS[tone]} {kernel.verdict:<11}", _STYLES[tone]), literal(figures))
+
+
 def functions(kernel: Kernel) -> Iterator[Text]:
     for at, (name, figures) in enumerate(phrases.figures(kernel)):
         if not at:
@@ -68,9 +80,7 @@ def tasks(trace: Trace, kernel: Kernel) -> Iterator[Text]:
 def verdict(trace: Trace) -> Iterator[Text]:
     """The verdict, then for each kernel the evidence and the advice."""
     tone = phrases.TONES[trace.verdict]
-    yield Text.assemble(
-        (f"{phrases.SYMBOLS[tone]} {trace.verdict}: ", f"bold {_STYLES[tone]}"), sentence(trace.message)
-    )
+    yield Text.assemble((f"{phrases.badge(trace)}: ", f"bold {_STYLES[tone]}"), sentence(trace.message))
     yield literal(phrases.ran_on(trace), "dim")
     for kernel in trace.kernels:
         lines = list(_evidence(trace, kernel))

@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Iterable
-from typing import Literal, Self
+from typing import Final, Literal, Self
 
 from rich.console import Console
 from rich.progress import BarColumn, Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
@@ -12,6 +12,8 @@ from qdlab.errors import QdlabError
 from qdlab.observer import Observer
 from qdlab.trace import Trace
 from qdlab.views import excerpt, phrases, plain, report
+
+_MOST_DETAILED: Final = 4
 
 
 class Live(Observer):
@@ -77,7 +79,11 @@ def show(trace: Trace, output: bool) -> None:
         lines.append(report.literal(plain.failure_text(trace), "red"))
     if trace.notes or trace.failure:
         lines.append(Text())
-    for kernel in trace.kernels:
+    detailed = trace.kernels
+    if len(trace.kernels) > _MOST_DETAILED:
+        detailed = [kernel for kernel in trace.kernels if kernel is trace.worst and kernel.guilty is not None]
+        lines += [*report.overview(trace), Text("--kernel NAME lists one kernel's steps.", "dim"), Text()]
+    for kernel in detailed:
         lines += [*report.steps(kernel), *report.tasks(trace, kernel), *report.functions(kernel), Text()]
     _print([*lines, *report.verdict(trace)])
 

@@ -53,7 +53,7 @@ export class Heading {
     // Not `disabled`: that would drop the focus, and with it the keys.
     this.#previous.setAttribute("aria-disabled", !step || !place.neighbour(-1));
     this.#next.setAttribute("aria-disabled", !step || !place.neighbour(1));
-    if (!step) return fill(this.#title, "This kernel has no steps.");
+    if (!step) return fill(this.#title, !kernel.absent && "This kernel has no steps.");
     const changes = against ? place.diffAt(step).changes : step.changes;
     const check = CHECKS.get(step.check);
     fill(

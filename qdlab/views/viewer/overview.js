@@ -26,7 +26,7 @@ export class Overview {
     const { kernels, ir } = place.trace;
     this.#rows = kernels.map((kernel) => ({
       kernel,
-      lines: kernel.steps.reduce((most, step) => Math.max(most, ir.lengthOf(step.parts)), 0),
+      lines: kernel.steps.reduce((most, step) => Math.max(most, ir.lengthOf(step.parts)), kernel.absent),
     }));
     this.element = h(
       "details.overview",

@@ -22,7 +22,7 @@ export class Verdict {
     const tone = (!this.#checking && TONES.get(trace.verdict)) || "plain";
     const [badge, message] = this.#checking
       ? ["… checking", "The steps are ready, and the verdict follows."]
-      : [`${SYMBOLS[tone]} ${printable(trace.verdict)}`, trace.message];
+      : [trace.is_comparison ? "⇄ compared" : `${SYMBOLS[tone]} ${printable(trace.verdict)}`, trace.message];
     this.element.className = `qd-verdict qd-tone-${tone}`;
     const go = (step, value) => () => place.select(value ?? null, { step, against: null, tab: "diff" });
     const link = (number, value) =>

@@ -4,6 +4,8 @@ export interface Parcel {
   trace: string;
   /** The graphs that were drawn for it, as gzipped JSON in base64. */
   graphs?: string;
+  /** By index, the kernels whose steps were left out, each with the lines of its largest step. */
+  absent?: Record<string, number>;
   /** Whether the verdict is still to come. */
   checking?: boolean;
   /** The token of the widget that can draw more graphs, for as long as its kernel runs. */

@@ -5,12 +5,20 @@ import { Link } from "./link.js";
 import { Stepper } from "./stepper.js";
 import { Refusal, fromBase64, inflate, load } from "./tracefile.js";
 
+async function opened(parcel) {
+  const trace = await load(fromBase64(parcel.trace));
+  trace.kernels.forEach((kernel, at) => (kernel.absent = Number(parcel.absent?.[at] ?? 0)));
+  return trace;
+}
+
 export class Viewer {
   // The attribute keeps JupyterLab's own shortcuts off the keys, and the classes keep MathJax off `$1 … $2`.
   element = h("div", { class: "qd-viewer tex2jax_ignore mathjax_ignore", "data-lm-suppress-shortcuts": true });
   #stepper = null;
   #link = null;
   #shown = null;
+  #loading = null;
+  #notice = h("p.refusal", { role: "status", hidden: true });
   #opening = null;
   #syncing = false;
 
@@ -24,18 +32,12 @@ export class Viewer {
     const earlier = this.#shown;
     this.#shown = parcel;
     try {
-      const trace = await load(fromBase64(parcel.trace));
+      const trace = await opened(parcel);
       const graphs = parcel.graphs ? await inflate(fromBase64(parcel.graphs)) : [];
       if (parcel !== this.#shown) return;
       const old = earlier?.checking ? this.#stepper?.place : null;
       const moved = old && (old.step !== this.#opening || old.value !== null || old.tab !== "diff");
-      const focused = this.element.matches(":focus-within");
-      this.#stepper?.dispose();
-      const hooks = { checking: parcel.checking, changed: () => this.#draw(), live: () => this.#link };
-      const { place, element } = (this.#stepper = new Stepper(trace, graphs, hooks));
-      this.#opening = place.step;
-      fill(this.element, element);
-      if (focused) element.focus({ preventScroll: true });
+      const place = this.#mount(trace, graphs);
       if (moved) {
         Object.assign(place, { tab: old.tab, chosenLayout: old.chosenLayout });
         this.#go({ kernel: old.kernel.label, step: old.step?.number });
@@ -47,6 +49,39 @@ export class Viewer {
       }
     } catch (error) {
       if (parcel === this.#shown) this.#refuse(error);
+    }
+  }
+
+  #mount(trace, graphs) {
+    const focused = this.element.matches(":focus-within");
+    this.#stepper?.dispose();
+    const hooks = { checking: this.#shown.checking, changed: () => this.#draw(), live: () => this.#link };
+    const { place, element } = (this.#stepper = new Stepper(trace, graphs, hooks));
+    this.#opening = place.step;
+    fill(this.element, element, this.#notice);
+    if (focused) element.focus({ preventScroll: true });
+    return place;
+  }
+
+  /** A large trace comes with only some kernels' steps. The others are asked for as the reader comes to them. */
+  async #fetch(kernel) {
+    const [link, stepper] = [this.#link, this.#stepper];
+    const lines = `${kernel.absent.toLocaleString("en")} lines of IR`;
+    const advice = "Run the cell again, or open a saved trace with qdlab.widget, to step through it.";
+    fill(this.#notice, link ? `Loading ${lines}…` : `This kernel (${lines}) was left out, to keep the file small. ${advice}`);
+    if (!link || this.#loading === kernel) return;
+    this.#loading = kernel;
+    try {
+      const at = stepper.place.trace.kernels.indexOf(kernel);
+      const trace = await opened(await link.steps(at));
+      if (stepper !== this.#stepper || stepper.place.kernel !== kernel) return;
+      const { tab, chosenLayout } = stepper.place;
+      const place = Object.assign(this.#mount(trace, []), { tab, chosenLayout });
+      place.open(trace.kernels[at], link.position.kernel === kernel.label ? link.position.step : undefined);
+    } catch (error) {
+      fill(this.#notice, error.message);
+    } finally {
+      if (this.#loading === kernel) this.#loading = null;
     }
   }
 
@@ -87,6 +122,8 @@ export class Viewer {
     } catch (error) {
       return this.#refuse(error);
     }
+    this.#notice.hidden = !kernel?.absent;
+    if (kernel?.absent) this.#fetch(kernel);
     if (!this.#link || !step || this.#syncing) return;
     this.#syncing = true;
     this.#link.position = { kernel: kernel.label, step: step.number };

@@ -15,6 +15,16 @@ def block_sums(programs, **options):
     return qdlab.explore(programs / "block_sums.mlir", args=[ROWS, np.zeros(3, np.int32)], arch="cpu", **options)
 
 
+def faulty_opt(mlir_opt_22, tmp_path, edit):
+    wrapper = tmp_path / "opt"
+    wrapper.write_text(
+        f'#!/bin/sh\ncase "$*" in\n*convert-gpu-to-nvvm*) {mlir_opt_22} "$@" | sed \'{edit}\' ;;\n'
+        f'*) exec {mlir_opt_22} "$@" ;;\nesac\n'
+    )
+    wrapper.chmod(0o755)
+    return wrapper
+
+
 def test_shuffles_reductions_and_dynamic_shared_memory(programs):
     x, y = np.linspace(1, 5, 64, dtype=np.float32), np.zeros(64, np.float32)
     trace = qdlab.explore(programs / "warps.mlir", args=[x, y], arch="cpu")
@@ -36,15 +46,30 @@ def test_shuffles_reductions_and_dynamic_shared_memory(programs):
     ],
 )
 def test_a_fault_in_the_conversion_to_nvvm_is_blamed(programs, mlir_opt_22, tmp_path, edit, words):
-    wrapper = tmp_path / "opt"
-    wrapper.write_text(
-        f'#!/bin/sh\ncase "$*" in\n*convert-gpu-to-nvvm*) {mlir_opt_22} "$@" | sed \'{edit}\' ;;\n'
-        f'*) exec {mlir_opt_22} "$@" ;;\nesac\n'
-    )
-    wrapper.chmod(0o755)
-    trace = block_sums(programs, mlir_opt=wrapper)
+    trace = block_sums(programs, mlir_opt=faulty_opt(mlir_opt_22, tmp_path, edit))
     assert (trace.verdict, trace.guilty.name) == ("miscompiled", "convert-gpu-to-nvvm")
     assert words in trace.message
+
+
+def test_a_lost_barrier_is_blamed_though_one_order_hides_it(mlir_opt_22, tmp_path):
+    text = """func.func @shift(%x: memref<8xi32>, %y: memref<8xi32>) {
+      %c0 = arith.constant 0 : index
+      %c1 = arith.constant 1 : index
+      %c8 = arith.constant 8 : index
+      gpu.launch blocks(%a, %b, %c) in (%gx = %c1, %gy = %c1, %gz = %c1)
+                 threads(%t, %u, %w) in (%sx = %c8, %sy = %c1, %sz = %c1) {
+        %own = arith.index_cast %t : index to i32
+        memref.store %own, %x[%t] : memref<8xi32>
+        gpu.barrier
+        %first = memref.load %x[%c0] : memref<8xi32>
+        memref.store %first, %y[%t] : memref<8xi32>
+        gpu.terminator
+      }
+      return
+    }"""
+    trace = qdlab.explore(text, mlir_opt=faulty_opt(mlir_opt_22, tmp_path, "/nvvm.barrier/d"), arch="cpu")
+    assert (trace.verdict, trace.guilty.name) == ("miscompiled", "convert-gpu-to-nvvm")
+    assert "data race" in trace.message
 
 
 def test_the_same_build_without_the_fault_agrees_down_to_llvm_ir(programs, mlir_opt_22):

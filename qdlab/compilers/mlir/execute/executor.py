@@ -190,6 +190,10 @@ class ModuleExecutor(Executor):
                 run = self.stepper.run_with(emulator, self._host, inputs)
                 if run.stopped:
                     return "the host code does not run to its end with it"
+                # The emulator looks for neither races nor undefined values, and would seem to undo such a fault.
+                shows = self.stepper.culprit(self._host, inputs, parent, [0]) is not None
+                if shows or self.run(self._host, launch, Variation()).fault:
+                    return "the step before it is undefined"
                 if emulator.has_printed:  # as text, so its numbers cannot be compared as numbers
                     if self.stepper.printed(step, run) != self.stepper.printed(self._host, parent):
                         return "what it prints cannot be compared"

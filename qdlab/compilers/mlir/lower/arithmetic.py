@@ -96,7 +96,7 @@ def index_width(t: Translator, _: Operation) -> Results:
     return [[t.code.constant(64)]]
 
 
-@MEANINGS("ub.poison", "llvm.mlir.poison", "llvm.mlir.undef")
+@MEANINGS("ub.poison")
 def poison(t: Translator, op: Operation) -> Results:
     shaped = type_of(op.result)
     if shaped.family == "tensor" and shaped.ranked:

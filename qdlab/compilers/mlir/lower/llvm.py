@@ -63,6 +63,19 @@ def zero(t: Translator, op: Operation) -> Results:
     return [[t.code.constant(0, kind) for kind in type_of(op.result).lanes]]
 
 
+@MEANINGS("llvm.mlir.poison", "llvm.mlir.undef")
+def blank(t: Translator, op: Operation) -> Results:
+    """Every descriptor starts as poison. Where it is filled at once, that saves the runs that would look for junk."""
+    whole, value = type_of(op.result), op.result
+    unset = set(range(len(whole.lanes)))
+    while unset and len(uses := list(value.uses)) == 1:
+        if (user := uses[0].owner).name != "llvm.insertvalue" or uses[0].operand_number:
+            break
+        first, member = _member(whole, integers(attribute(user, "position")))
+        unset, value = unset.difference(range(first, first + len(member.lanes))), user.results[0]
+    return arithmetic.poison(t, op) if unset else zero(t, op)
+
+
 @MEANINGS(*(f"llvm.intr.vector.reduce.{name}" for name in _REDUCTIONS))
 def reduce(t: Translator, op: Operation) -> Results:
     return [[vectors.reduced(t, _REDUCTIONS[op.name.rpartition(".")[2]], flat(t[value] for value in op.operands))]]
