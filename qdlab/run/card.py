@@ -71,7 +71,8 @@ def is_array(value: object) -> bool:
 
 
 def overlap(one: Any, other: Any) -> bool:
-    return bool(sys.modules["cupy"].shares_memory(one, other))
+    cupy = sys.modules["cupy"]
+    return bool(cupy.may_share_memory(one, other) and cupy.shares_memory(one, other))
 
 
 def download(array: Any) -> Any:

@@ -94,12 +94,14 @@ def extent(kernel: Kernel) -> str:
 
 def figures(kernel: Kernel) -> list[tuple[str, str]]:
     """Each device function's name, and what is known of it."""
-    return [(each.name, _figures(each)) for each in kernel.functions if each.registers is not None]
+    return [(each.name, said) for each in kernel.functions if (said := _figures(each))]
 
 
 def _figures(function: DeviceFunction) -> str:
     said = [] if function.seconds is None else [duration(function.seconds)]
-    said.append(f"{counted(function.registers or 0, 'register')} on {function.target}")
+    if function.registers is None:
+        return "".join(said)
+    said.append(f"{counted(function.registers, 'register')} on {function.target}")
     if function.occupancy is not None:
         said.append(f"{function.occupancy:.0%} occupancy in blocks of {function.threads}")
     shared = (function.shared or 0) + function.dynamic_shared

@@ -12,11 +12,17 @@ from qdlab.run import image
 from qdlab.run.image import Image, Request
 from qdlab.run.launch import Launch, Region, Result
 
+TOO_LONG: Final = "its launches would take too long to emulate"
 _BUDGET: Final = 30_000_000
 _LAUNCH: Final = 150_000
 _BLOCK: Final = 100
 _WAIT: Final = 300
 """Costs in loop iterations: of all launches together, of each, of a block, and of one thread's wait for others."""
+
+
+def is_affordable(launches: int, work: int) -> bool:
+    """An estimate beforehand, from another run of the same program, so that little is started in vain."""
+    return launches * _LAUNCH + work < _BUDGET
 
 
 class Emulator:
@@ -47,7 +53,7 @@ class Emulator:
             self._images[entry] = next(engine.keys), harness.build([module], entry, [], strict=False)
         key, made = self._images[entry]
         self._left -= _LAUNCH + math.prod(launch.grid) * (_BLOCK + math.prod(launch.block) * _WAIT * made.has_waits)
-        too_long = CannotRun("its launches would take too long to emulate")
+        too_long = CannotRun(TOO_LONG)
         if self._left <= 0:
             raise too_long
         addresses = [image.address(len(made.variables) + 1 + at) for at in range(len(launch.buffers))]

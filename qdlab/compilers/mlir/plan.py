@@ -90,10 +90,6 @@ class Plan:
             self._say(f"The default pipeline has no lowering for `{foreign[0]}`, so it ends early; --passes gives one.")
             return
         on_device = self._has(r"gpu\.module")
-
-        def both(name: str) -> str:
-            return f"gpu.module({name})" if on_device else name
-
         yield from self._phase(
             "lowering",
             "expand",
@@ -107,7 +103,7 @@ class Plan:
             (r"affine\..*", "lower-affine"),
             (r"complex\..*", "convert-complex-to-standard"),
             (r"arith\.(ceil|floor)div.*", "arith-expand"),
-            (r"math\.ipowi", both("convert-math-to-funcs")),
+            (r"math\.ipowi", "" if on_device else "convert-math-to-funcs"),  # it cannot run on a `gpu.module`
             (r"scf\..*", "convert-scf-to-cf"),
         )
         if on_device:
@@ -115,7 +111,9 @@ class Plan:
                 "lowering",
                 "nvvm",
                 (r"vector\..*", "gpu.module(convert-vector-to-llvm)"),
-                "gpu.module(convert-gpu-to-nvvm),reconcile-unrealized-casts",
+                "gpu.module(convert-gpu-to-nvvm)",
+                (r"math\..*", "gpu.module(convert-math-to-llvm)"),  # what libdevice lacks
+                "reconcile-unrealized-casts",
             )
             return
         yield from self._phase(

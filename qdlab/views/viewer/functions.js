@@ -32,7 +32,7 @@ export class Functions {
     const { kernel } = this.#place;
     if (kernel === this.#kernel) return;
     this.#kernel = kernel;
-    const functions = (kernel?.functions ?? []).filter((each) => each.registers !== null);
+    const functions = (kernel?.functions ?? []).filter((each) => each.registers !== null || each.seconds !== null);
     this.element.hidden = !functions.length;
     this.element.open = functions.length <= 3;
     const columns = Object.entries(COLUMNS).filter(([, text]) => functions.some((each) => text(each) !== null));

@@ -10,7 +10,7 @@ from qdlab.compilers.adapter import CannotRun, Executor, Fault, Outcome, OutOfTi
 from qdlab.compilers.exchange import Exchange
 from qdlab.compilers.llvm import engine as llvm_engine
 from qdlab.compilers.llvm import spelling
-from qdlab.compilers.llvm.emulator import Emulator
+from qdlab.compilers.llvm.emulator import TOO_LONG, Emulator, is_affordable
 from qdlab.compilers.mlir import engine, entry, source
 from qdlab.compilers.mlir.arena import Lowered
 from qdlab.compilers.mlir.engine import Engine
@@ -179,6 +179,9 @@ class ModuleExecutor(Executor):
 
     def _emulate(self, step: Step) -> str | None:
         """Run the kernels' LLVM IR under the last step's host code, on every set. Gives why that cannot be done."""
+        launches = sum(op.form.kind == "gpu.launch_func" for op in self._host.parts[0].ops)
+        if not is_affordable(len(self._sets) * launches, len(self._sets) * self.plain_run(self._host, 1).work):
+            return TOO_LONG
         process = self._stack.enter_context(llvm_engine.borrow())
         process.deadline = self._engine.deadline
         emulator = self.emulator = Emulator(process, spelling.for_llvm_22(step.text))
