@@ -151,6 +151,11 @@ def test_a_callable_has_the_programs_grid_unless_it_is_given_another(cpu_card):
         qdlab.kernel(qdlab.explore(REVERSE, passes="", no_check=True, arch="cpu"))(x, 1)
 
 
+def test_a_quadrants_trace_has_no_callable():
+    with pytest.raises(QdlabError, match="only inside Quadrants' runtime"):
+        qdlab.kernel(qdlab.load(Path(__file__).parents[2] / "samples" / "v1.qdtrace"))
+
+
 @pytest.mark.parametrize(("name", "words"), [("swap", "calls.*, which the module's host"), ("scale", "rows")])
 def test_a_kernel_that_needs_its_host_is_no_callable(cpu_card, name, words):
     with pytest.raises(QdlabError, match=words):
