@@ -6,6 +6,8 @@ from qdlab.trace import Trace
 from qdlab.views import drawing, files, parcel, report, sharing, summary
 
 MIME_TYPE: Final = "application/vnd.qdlab.trace+json"
+MOST_LINES: Final = 1_000_000
+"""Of IR, over all steps. They take about 1.5 MB of a notebook."""
 _LEAST_ARRAY_BYTES: Final = 40_000
 _MOST_ARRAY_BYTES: Final = 600_000
 _CHECKING: Final = "The steps are ready, and the verdict follows."
@@ -21,16 +23,28 @@ class Output(NamedTuple):
 
 
 def of(trace: Trace, *, spare: bool = False) -> Output:
-    # Previews grow with the kernel, so that a small kernel stays a small output.
-    lines = sum(max((sum(map(len, step.parts)) for step in kernel.steps), default=0) for kernel in trace.kernels)
-    shared = sharing.with_previews(trace, min(max(40 * lines, _LEAST_ARRAY_BYTES), _MOST_ARRAY_BYTES))
-    graphs = drawing.saved(shared)
+    shared = _with_previews(trace)
+    kept, absent = sharing.abridged(shared, MOST_LINES)
+    graphs = drawing.saved(kept)
     text = "\n".join(line.plain for line in report.verdict(trace))
-    return Output(parcel.pack(shared, graphs), summary.render(shared, graphs, spare=spare), text)
+    return Output(parcel.pack(kept, graphs, absent), summary.render(shared, graphs, spare=spare), text)
+
+
+def _with_previews(trace: Trace) -> Trace:
+    """Previews grow with the kernel, so that a small kernel stays a small output."""
+    lines = sum(map(sharing.largest_step, trace.kernels))
+    return sharing.with_previews(trace, min(max(40 * lines, _LEAST_ARRAY_BYTES), _MOST_ARRAY_BYTES))
 
 
 def before_verdict(trace: Trace) -> Output:
     """The steps alone, made as quickly as can be."""
-    packed = parcel.pack(sharing.without_arrays(trace))
+    kept, absent = sharing.abridged(sharing.without_arrays(trace), MOST_LINES)
+    packed = parcel.pack(kept, absent=absent)
     packed["checking"] = True
     return Output(packed, files.template("progress.html").render(text=_CHECKING), _CHECKING)
+
+
+def with_steps_of(trace: Trace, kernel: int) -> parcel.Parcel:
+    """For a viewer that has come to a kernel whose steps its output left out."""
+    kept, absent = sharing.abridged(_with_previews(trace), MOST_LINES, kernel)
+    return parcel.pack(kept, absent=absent)

@@ -10,16 +10,19 @@ from qdlab.trace import Trace
 from qdlab.views import drawing, files, parcel, sharing, summary
 
 _ARRAY_BYTES: Final = 4 << 20
+_MOST_LINES: Final = 12_000_000
+"""Of IR, over all steps. Many more would be past what the viewer unpacks."""
 
 
 def render(trace: Trace) -> str:
     shared = sharing.with_previews(trace, _ARRAY_BYTES)
-    graphs = drawing.saved(shared, every_step=True)
+    kept, absent = sharing.abridged(shared, _MOST_LINES)
+    graphs = drawing.saved(kept, every_step=True)
     imports = {f"qdlab/{name}": _data_url(text) for name, text in files.modules().items()}
     scripts = {"imports": htmlsafe_json_dumps({"imports": imports}), "start": _data_url(_start())}
     return files.template("page.html").render(
         trace=trace,
-        parcel=parcel.pack(shared, graphs),
+        parcel=parcel.pack(kept, graphs, absent),
         summary=summary.render(shared, graphs),
         css=files.stylesheet(),
         imports_hash=base64.b64encode(hashlib.sha256(scripts["imports"].encode()).digest()).decode(),

@@ -2,7 +2,7 @@
 
 import base64
 import gzip
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NotRequired, TypedDict
 
 import msgspec
@@ -17,14 +17,17 @@ class Parcel(TypedDict):
 
     trace: str
     graphs: NotRequired[str]
+    absent: NotRequired[dict[str, int]]
     checking: NotRequired[bool]
     widget: NotRequired[str]
 
 
-def pack(trace: Trace, graphs: Sequence[Saved] = ()) -> Parcel:
+def pack(trace: Trace, graphs: Sequence[Saved] = (), absent: Mapping[int, int] | None = None) -> Parcel:
     parcel = Parcel(trace=base64.b64encode(tracefile.dumps(trace)).decode())
     if graphs:
         parcel["graphs"] = base64.b64encode(gzip.compress(msgspec.json.encode(graphs), 6, mtime=0)).decode()
+    if absent:
+        parcel["absent"] = {str(at): lines for at, lines in absent.items()}
     return parcel
 
 

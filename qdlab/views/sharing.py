@@ -7,7 +7,7 @@ import numpy as np
 from msgspec.structs import replace
 from numpy.typing import NDArray
 
-from qdlab.trace import Array, Blob, Kernel, Launch, Mismatch, Trace, Value
+from qdlab.trace import WORST_FIRST, Array, Blob, Kernel, Launch, Mismatch, Trace, Value
 
 _SMALLEST_PREVIEW: Final = 256
 
@@ -22,6 +22,31 @@ def _without_arrays(kernel: Kernel) -> Kernel:
     return replace(
         kernel, launches=[Launch(each.number, each.seconds, []) for each in kernel.launches], mismatch=mismatch
     )
+
+
+def abridged(trace: Trace, most_lines: int, wanted: int | None = None) -> tuple[Trace, dict[int, int]]:
+    """The trace with the steps of only so many lines of IR, and the size of each kernel whose steps were left out.
+
+    The `wanted` kernel keeps its steps whatever their size, and by default that is the worst. Then come the others, by
+    their verdicts, and the smallest first.
+    """
+    lines = [sum(map(len, {part for step in kernel.steps for part in step.parts})) for kernel in trace.kernels]
+    ranks = [(not kernel.steps, WORST_FIRST.index(kernel.verdict)) for kernel in trace.kernels]
+    wanted = ranks.index(min(ranks)) if wanted is None and ranks else wanted
+    kernels, absent = list(trace.kernels), dict[int, int]()
+    for at in sorted(range(len(kernels)), key=lambda at: (at != wanted, ranks[at], lines[at])):
+        if at == wanted or lines[at] <= max(most_lines, 0):
+            most_lines -= lines[at]
+            continue
+        kernel, absent[at] = kernels[at], largest_step(kernels[at])
+        findings = [replace(finding, step=None) for finding in kernel.findings]
+        kernels[at] = replace(kernel, steps=[], guilty=None, opens_at=None, findings=findings)
+    return replace(trace, kernels=kernels), absent
+
+
+def largest_step(kernel: Kernel) -> int:
+    """In lines."""
+    return max((sum(map(len, step.parts)) for step in kernel.steps), default=0)
 
 
 def with_previews(trace: Trace, budget: int) -> Trace:

@@ -1,4 +1,4 @@
-"""The stepping widget. It composes with ipywidgets, and draws any step's graphs for the viewer."""
+"""The stepping widget. It composes with ipywidgets, and gives the viewer graphs and steps on demand."""
 
 import hashlib
 import uuid
@@ -18,6 +18,7 @@ Bundle = tuple[dict[str, Any], dict[str, Any]]
 """An output's data and metadata, by MIME type."""
 
 # Jupyter keeps every widget alive, so a widget holds its trace packed, and only the latest few are held open.
+# A trace that is too large for one output is held as it is: its kernels are packed already.
 _opened: Final = lru_cache(maxsize=2)(parcel.unpack)
 
 
@@ -62,6 +63,7 @@ class TraceWidget(anywidget.AnyWidget):
 
     def _take(self, trace: Trace, shown: output.Output) -> None:
         self._output = shown
+        self._whole = trace if "absent" in shown.parcel else None
         self._lengths = {kernel.label: len(kernel.steps) for kernel in trace.kernels}
         first = min(trace.kernels, key=lambda each: (not each.steps, WORST_FIRST.index(each.verdict)), default=None)
         self._opening = (first.label, excerpt.opening(first)) if first else ("", 0)
@@ -87,16 +89,19 @@ class TraceWidget(anywidget.AnyWidget):
         return max(self._lengths.get(self.kernel, 0) - 1, 0)
 
     def _answer(self, _: object, message: dict[str, Any], __: object) -> None:
-        if message.get("type") == "open":
-            reply = {"parcel": self._output.parcel, **_viewer()}
-        else:
-            try:
-                asked = msgspec.convert(message, _GraphRequest)
-                trace = _opened(self._output.parcel["trace"])
-                graph = drawing.draw(trace, asked.kernel, asked.step, asked.kind, asked.focus)
-                reply = {"graph": msgspec.to_builtins(graph)}
-            except Exception as error:  # the viewer is waiting, and a traceback would only reach Jupyter's log
-                reply = {"error": f"The kernel could not draw it ({type(error).__name__}: {error})."}
+        try:
+            if message.get("type") == "open":
+                reply = {"parcel": self._output.parcel, **_viewer()}
+            else:
+                trace = self._whole or _opened(self._output.parcel["trace"])
+                if message.get("type") == "steps":
+                    reply = {"parcel": output.with_steps_of(trace, msgspec.convert(message.get("kernel"), int))}
+                else:
+                    asked = msgspec.convert(message, _GraphRequest)
+                    graph = drawing.draw(trace, asked.kernel, asked.step, asked.kind, asked.focus)
+                    reply = {"graph": msgspec.to_builtins(graph)}
+        except Exception as error:  # the viewer is waiting, and a traceback would only reach Jupyter's log
+            reply = {"error": f"The kernel could not draw it ({type(error).__name__}: {error})."}
         self.send({"type": message.get("type"), "id": message.get("id"), **reply})  # pyright: ignore[reportUnknownMemberType]
 
     def _repr_mimebundle_(self, **_: Any) -> Bundle:

@@ -208,3 +208,23 @@ def test_mlir_and_llvm_cells_are_highlighted_as_what_they_are(lab, page):
     page.keyboard.insert_text("%%qdllvm\n")
     expect(other).to_have_attribute("data-language", "llvm")
     expect(other.get_by_text("; a sum", exact=True)).to_have_css("font-style", "italic")
+
+
+def test_the_steps_of_a_large_trace_load_on_demand(lab, page):
+    lab.write("large.ipynb", OPEN + "from qdlab.views import output\noutput.MOST_LINES = 0\ntrace")
+    lab.open(page, "large.ipynb")
+    area = lab.run(page, 0)
+    at_step(area, samples.blamed().guilty.number)
+    expect(area.locator(".qd-viewer[data-live]")).to_be_visible()
+    area.get_by_label("Kernel", exact=True).select_option(index=0)
+    at_step(area, 0)
+    area.locator("[role=option][data-step='1']").click()
+    expect(area.locator(".qd-title")).to_contain_text("lower_ast")
+    expect(area.locator(".qd-refusal")).to_be_hidden()
+
+    lab.save(page)
+    lab.stop_kernels()
+    lab.open(page, "large.ipynb")
+    at_step(area, samples.blamed().guilty.number)
+    area.get_by_label("Kernel", exact=True).select_option(index=0)
+    expect(area.locator(".qd-refusal")).to_contain_text("was left out, to keep the file small")

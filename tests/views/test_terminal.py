@@ -1,6 +1,7 @@
 import re
 
 import pytest
+from msgspec.structs import replace
 from views import samples
 
 from qdlab import QdlabError
@@ -36,3 +37,12 @@ def test_one_step_or_any_two_are_diffed(capsys):
     assert "No change" in capsys.readouterr().out
     with pytest.raises(QdlabError, match="A:B"):
         terminal.show_diff(trace, "5:")
+
+
+def test_many_kernels_are_a_table_with_the_worst_on_top(capsys):
+    trace = samples.blamed()
+    others = [replace(trace.kernel("double"), label=f"double #{number}") for number in range(2, 6)]
+    terminal.show(replace(trace, kernels=[*others, *trace.kernels]), output=False)
+    text = capsys.readouterr().out
+    assert re.search(r"lines of IR\n✗ miscompiled +drain +1 .*\n✓ agrees +double #2 ", text), text
+    assert re.findall(r"^kernel (\w+)", text, re.MULTILINE) == ["drain"]

@@ -1,10 +1,11 @@
-// The line to a `TraceWidget` in a running kernel: its `kernel` and `step` traits, and graphs on request.
+// The line to a `TraceWidget` in a running kernel: its `kernel` and `step` traits, and graphs and steps on request.
 
 export class Link {
   #model;
   #moved;
   #asked = null;
   #next = null;
+  #loading = new Map();
   #answered = (message) => this.#answer(message);
 
   /** `moved` is called when Python changes a trait. */
@@ -42,12 +43,24 @@ export class Link {
     });
   }
 
+  /** A parcel that has the steps of the kernel with this index. */
+  steps(kernel) {
+    return new Promise((resolve, reject) => {
+      const id = Math.random().toString(36).slice(2);
+      this.#loading.set(id, { resolve, reject });
+      this.#model.send({ type: "steps", id, kernel });
+    });
+  }
+
   #send() {
     [this.#asked, this.#next] = [this.#next, null];
     if (this.#asked) this.#model.send({ type: "graph", id: this.#asked.id, ...this.#asked.request });
   }
 
-  #answer({ type, id, graph, error }) {
+  #answer({ type, id, graph, parcel, error }) {
+    if (parcel) this.#loading.get(id)?.resolve(parcel);
+    else this.#loading.get(id)?.reject(new Error(error));
+    this.#loading.delete(id);
     if (type !== "graph" || id !== this.#asked?.id) return;
     if (graph) this.#asked.resolve(graph);
     else this.#asked.reject(new Error(error));
