@@ -147,6 +147,7 @@ class _Capture:
             busy = self._read_step()
             if self._companion:
                 self._companion.listen()
+                busy = busy or self._companion.read_step()
             try:
                 message = self._worker.channel.recv() if self._worker.channel.poll(0 if busy else _POLL) else None
                 dead = message is None and self._worker.exit_status() is not None and not self._worker.channel.poll()

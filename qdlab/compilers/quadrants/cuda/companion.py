@@ -55,9 +55,15 @@ class Companion:
                 elif self._worker.exit_status():
                     self.reason = "the program crashed with the compile-only driver"
 
+    def read_step(self) -> bool:
+        """False if no dump is waiting."""
+        return any(each.read_one() for each in self.recordings if not each.read)
+
     def _handle(self, message: object) -> None:
         match message:
             case messages.Compiling():
+                for earlier in self.recordings:
+                    earlier.dumps.finished = True
                 label = label_for(message.name, [each.kernel for each in self.recordings])
                 self.recordings.append(Recording(message, self._sources, label, self._main))
             case messages.Compiled():
@@ -87,7 +93,9 @@ class Companion:
         self._heard = time.monotonic()
         patience = _PATIENCE + 2 * (self._heard - self._started)
         while self._running:
-            self.listen(0.01)
+            if is_reading := self.read_step():
+                self._heard = time.monotonic()
+            self.listen(0 if is_reading else 0.01)
             if wanted is not None and wanted <= Counter(each.kernel.name for each in self.recordings if each.modules):
                 break
             if time.monotonic() > deadline or (time.monotonic() > self._heard + patience and not self._is_compiling):

@@ -4,7 +4,8 @@ import contextlib
 import os
 import re
 import shutil
-from collections.abc import Callable, Generator
+import time
+from collections.abc import Callable, Generator, Sequence
 from pathlib import Path
 from typing import Any, Final
 
@@ -12,8 +13,24 @@ from qdlab.compilers.quadrants.messages import LOG
 from qdlab.compilers.quadrants.worker.library import core, flush, log_level
 from qdlab.compilers.quadrants.worker.replay import configured
 
+_MOST_UNREAD_BYTES: Final = 256 << 20
 _TASK_START: Final = re.compile(rb"^.*\] Start offload_to_executable:", re.MULTILINE)
 _SIMPLIFIED: Final = re.compile(rb"\] (?:Simplified X|Simplified before lower access|Simplified IV|Scalarized):")
+
+
+def wait_for_reader(folders: Sequence[str]) -> None:
+    """qdlab removes each kernel's folder when it has read it. If it falls behind, the dumps must not fill the disk."""
+    while sum(map(_size_of, folders)) > _MOST_UNREAD_BYTES:
+        time.sleep(0.05)
+
+
+def _size_of(folder: str) -> int:
+    size = 0
+    with contextlib.suppress(FileNotFoundError), os.scandir(folder) as files:
+        for file in files:
+            with contextlib.suppress(FileNotFoundError):
+                size += file.stat().st_size
+    return size
 
 
 def compile_into(folder: Path, compile_kernel: Callable[[], Any]) -> Any:

@@ -121,6 +121,7 @@ class Hooks:
         call = self._call
         if call is None or call.build.number is not None:
             return compile_only.UNCOMPILED if self._driver else original(program, config, caps, native)
+        dumping.wait_for_reader([each.compiling.folder for each in self.captured])
         call.build.number = len(self.captured)
         compiling = self._describe(call, config)
         self.captured.append(
