@@ -22,7 +22,8 @@ def read(text: str, language: str) -> Draft:
         for at, (line, owner) in enumerate(zip(lines, owners, strict=True))
         if owner != NOWHERE and (found := _LABEL.match(line))
     }
-    draft, forms, functions = Draft([], [], [], owners, []), dict[tuple[str, str, int], Form](), set(owners)
+    uses: list[tuple[int, ...]] = []
+    draft, forms, functions = Draft([], [], uses, owners, []), dict[tuple[str, str, int], Form](), set(owners)
     for at, line in enumerate(lines):
         shape, name, operands = line.lstrip(" "), "", tuple[int, ...]()
         kind, role = (ASSEMBLY, 0) if at in functions else ("directive", Role.DECOR * (owners[at] != NOWHERE))
@@ -42,7 +43,7 @@ def read(text: str, language: str) -> Draft:
         key = shape, kind, role
         draft.forms.append(forms.get(key) or forms.setdefault(key, Form(*key)))
         draft.names.append(name)
-        draft.operands.append(operands)
+        uses.append(operands)
         draft.indents.append(len(line) - len(line.lstrip(" ")))
     return draft
 

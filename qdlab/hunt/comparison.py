@@ -215,5 +215,6 @@ def compare(quarry: Quarry, sides: tuple[Mapping[str, Any], Mapping[str, Any]], 
     message += f" The results {'differ' if differ else 'are the same'} between {first} and {second}."
     version = a.version if a.version == b.version else f"{a.version} and {b.version}"
     paired = Trace(a.compiler, version, a.main, b.sources | a.sources, kernels, b.ran_on, message=message)
+    paired.is_comparison = True
     paired.notes = list(dict.fromkeys(a.notes + b.notes))
     return Comparison(labels, traces, paired, parting, Table(labels, rows))

@@ -28,7 +28,7 @@ class Draft(NamedTuple):
 
     forms: list[Form]
     names: list[str]
-    operands: list[tuple[int, ...]]
+    operands: Sequence[tuple[int, ...]]
     parents: list[int]
     indents: list[int]
 

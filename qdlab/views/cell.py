@@ -2,7 +2,6 @@
 
 import sys
 import time
-from pathlib import Path
 from typing import Any, Final, Literal, Self
 
 import IPython.display
@@ -16,7 +15,6 @@ from qdlab.views.output import Output
 from qdlab.views.widget import VIEW_MIME_TYPE, Bundle, TraceWidget
 
 _BETWEEN_UPDATES: Final = 0.15
-_EXTENSION: Final = "qdlab-jupyterlab"
 
 
 def bundle(trace: Trace) -> Bundle:
@@ -41,12 +39,6 @@ def _watched() -> bool:
     """Whether a person is at the front end. Under nbconvert or papermill, a widget would hide the saved summary."""
     request = getattr(_kernel(), "get_parent", dict[str, Any])()
     return _kernel() is not None and bool(request.get("content", {}).get("allow_stdin", True))
-
-
-def _has_extension() -> bool:
-    from jupyter_core.paths import jupyter_path
-
-    return any(Path(folder).is_dir() for folder in jupyter_path("labextensions", _EXTENSION))
 
 
 class _Slot:
@@ -107,7 +99,7 @@ class Live(Observer):
         if self._quiet or (trace.failure and not trace.kernels and trace.failure.kind != "no-launch"):
             return  # with no steps, the cell's error says all that there is
         if self._watched:
-            self._show(trace, output.of(trace, spare=not _has_extension()))
+            self._show(trace, output.of(trace, spare=not files.has_extension()))
         elif _kernel() is not None:
             self._steps.show(output.of(trace).bundle())
         else:
@@ -119,7 +111,7 @@ class Live(Observer):
         else:
             self._widget.renew(trace, shown)
         data, metadata = self._widget.bundle()
-        if _has_extension():
+        if files.has_extension():
             self._steps.show(data, metadata)
             return
         # JupyterLab on its own draws a widget whose kernel is gone as an error, whatever else the output holds.

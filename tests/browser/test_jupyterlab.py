@@ -150,7 +150,7 @@ def test_a_notebook_from_a_stranger_reads_with_and_without_qdlab(lab, page):
 
 
 def test_with_no_extension_a_cell_has_the_widget_and_then_the_summary(lab, page):
-    hide = "%load_ext qdlab\nimport qdlab.views.cell\nqdlab.views.cell._has_extension = lambda: False"
+    hide = "%load_ext qdlab\nimport qdlab.views.files\nqdlab.views.files.has_extension = lambda: False"
     lab.write("bare.ipynb", hide, f"%%qdkernel --no-check\n{samples.PROGRAM}")
     lab.open(page, "bare.ipynb", extension=False)
     lab.run(page, 0)

@@ -5,6 +5,7 @@ from programs import need_release, program
 
 import qdlab
 from qdlab import cli
+from qdlab.views import output
 
 ABSORB = program("""
     @qd.kernel
@@ -32,6 +33,7 @@ def test_two_sets_of_options():
     assert found.summary()["parting"]["passes"] == ["unreachable_code_elimination+binary_op_simplify"] * 2
     assert ("absorb: a[1]", "0.0", "3.0", False) in found.table.rows
     assert "&lt;b&gt;" in found.table.html()
+    assert "⇄ compared" in output.of(found.paired).bundle()["text/html"]
     view = qdlab.widget(found.paired)
     step = found.paired.kernel().steps[view.step]
     assert step.changes

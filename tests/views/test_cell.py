@@ -16,7 +16,7 @@ def front_end(monkeypatch):
     seen = SimpleNamespace(outputs={}, allow_stdin=True)
     kernel = SimpleNamespace(get_parent=lambda: {"content": {"allow_stdin": seen.allow_stdin}})
     monkeypatch.setattr(cell, "_kernel", lambda: kernel)
-    monkeypatch.setattr(cell, "_has_extension", lambda: True)
+    monkeypatch.setattr(cell.files, "has_extension", lambda: True)
     for name in ("display", "update"):
         monkeypatch.setattr(
             IPython.display.DisplayHandle, name, lambda slot, data, **_: seen.outputs.update({slot: data})

@@ -23,7 +23,8 @@ _ROLES: Final = {
 def read(text: str) -> Draft:
     """Function parameters and type names are not operations, so they stay in the text of their users."""
     lines = text.rstrip("\n\0").split("\n")
-    draft = Draft([], [], [], [], [])
+    uses: list[tuple[int, ...]] = []
+    draft = Draft([], [], uses, [], [])
     forms: dict[str, Form] = {}
     function = NOWHERE
     defined: dict[str, int] = {}
@@ -34,7 +35,7 @@ def read(text: str) -> Draft:
         name, operands, shape, kind, role = _instruction(body, defined) if function != NOWHERE else _outer(body)
         draft.forms.append(forms.get(shape) or forms.setdefault(shape, Form(shape, kind, role)))
         draft.names.append(name)
-        draft.operands.append(operands)
+        uses.append(operands)
         draft.parents.append(function)
         draft.indents.append(len(line) - len(body))
         if kind == "define":

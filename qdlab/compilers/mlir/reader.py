@@ -50,7 +50,8 @@ class Reader:
 
     def read(self, text: str) -> tuple[Draft, list[int | None]]:
         """The draft, and each of its lines' line in the user's source. `text` has its locations inline."""
-        draft, origins = Draft([], [], [], [], []), list[int | None]()
+        uses: list[tuple[int, ...]] = []
+        draft, origins = Draft([], [], uses, [], []), list[int | None]()
         lines: list[tuple[_Line, list[dict[str, int]], int]] = []
         scopes: list[dict[str, int]] = [{}]
         openers: list[tuple[int, int]] = []  # the operation, and the line that its current region hangs from
@@ -78,7 +79,7 @@ class Reader:
                 storage.note(line.kind, line.buffers, line.names, origins[at])
             form, operands = self._resolve(draft, line, visible, primary, storage)
             draft.forms.append(form)
-            draft.operands.append(operands)
+            uses.append(operands)
             if origins[at] is None and draft.parents[at] != NOWHERE:
                 origins[at] = origins[draft.parents[at]]
         return draft, origins

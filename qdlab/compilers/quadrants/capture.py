@@ -1,6 +1,5 @@
 """Run a Quadrants program in a worker, and gather its output, steps and launches into a Trace."""
 
-import codecs
 import os
 import signal
 import time
@@ -17,6 +16,7 @@ from qdlab.compilers.quadrants.execute.executor import KernelExecutor, Replayer
 from qdlab.compilers.quadrants.execute.memory import Recorded, keep_launches
 from qdlab.compilers.quadrants.recording import Record, Recording, label_for
 from qdlab.compilers.quadrants.sources import Sources
+from qdlab.compilers.quadrants.streams import Stream
 from qdlab.errors import QdlabError
 from qdlab.observer import Observer
 from qdlab.options import Options
@@ -24,8 +24,6 @@ from qdlab.run import cpu, ptx
 from qdlab.trace import Failure, Trace
 
 _POLL: Final = 0.005
-_MOST_OUTPUT: Final = 4 << 20
-"""Characters of each stream that are shown and kept."""
 _LONGEST_INVENTED_LAUNCH: Final = 10.0
 _LONGEST_CHECK_OF_ENDLESS: Final = 10.0
 _KEPT_BYTES: Final = 32 << 20
@@ -41,31 +39,6 @@ def explore(program: Program, options: Options, observer: Observer, validate: Va
     observer.progress("Starting Quadrants")
     with closing(workers.Worker(release, stdin=program.reads_stdin)) as worker:
         return _Capture(program, options, observer, validate, worker, release).run()
-
-
-class _Stream:
-    """Follows the file that the worker has as its standard output or error."""
-
-    def __init__(self, path: os.PathLike[str]) -> None:
-        self.text = ""
-        self._path = path
-        self._offset = 0
-        self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
-
-    def more(self) -> str:
-        if len(self.text) >= _MOST_OUTPUT or os.path.getsize(self._path) <= self._offset:
-            return ""
-        with open(self._path, "rb") as file:
-            file.seek(self._offset)
-            data = file.read(_MOST_OUTPUT)
-        self._offset += len(data)
-        more = self._decoder.decode(data)
-        more += "\n[qdlab: the rest of the output is left out]\n" * (len(self.text) + len(more) >= _MOST_OUTPUT)
-        self.text += more
-        return more
-
-    def skip(self) -> None:
-        self._offset = os.path.getsize(self._path)
 
 
 class _Capture:
@@ -105,9 +78,9 @@ class _Capture:
         main = self._sources.include(program.path or program.name) if program.module is None else program.name
         self._trace = Trace("quadrants", worker.version, main, self._sources.texts, [], "cpu")
         self._trace.seconds = {"capture": 0.0, "check": 0.0}
-        self._streams: dict[Literal["stdout", "stderr"], _Stream] = {
-            "stdout": _Stream(worker.folder / "stdout"),
-            "stderr": _Stream(worker.folder / "stderr"),
+        self._streams: dict[Literal["stdout", "stderr"], Stream] = {
+            "stdout": Stream(worker.folder / "stdout"),
+            "stderr": Stream(worker.folder / "stderr"),
         }
         self._recordings: list[Recording] = []
         self._unread: deque[Recording] = deque()

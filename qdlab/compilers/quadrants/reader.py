@@ -73,7 +73,7 @@ def one_line_assertions(text: str) -> str:
     return _LONG_ASSERTION.sub(lambda found: found[0].replace("\n", "\\n"), text) if " : assert " in text else text
 
 
-class _Operands(list[tuple[int, ...]]):
+class _Operands(Sequence[tuple[int, ...]]):
     """A draft's operands, each worked out when it is asked for. After most passes, few are."""
 
     def __init__(self, uses: Sequence[tuple[str, ...]], position: dict[str, int]) -> None:
@@ -108,7 +108,7 @@ class Reader:
         self._lines = dict(zip(lines, whole, strict=True))
         forms, names, uses, indents = (list(map(itemgetter(column), whole)) for column in range(4))
         position = dict(zip(names, count()))
-        operands: list[tuple[int, ...]] = _Operands(uses, position)
+        operands: Sequence[tuple[int, ...]] = _Operands(uses, position)
         if not all(map(position.__contains__, chain.from_iterable(uses))):
             operands = [tuple([position[use] for use in each if use in position]) for each in uses]
             for at, each in enumerate(uses):

@@ -68,7 +68,8 @@ export class Viewer {
     const [link, stepper] = [this.#link, this.#stepper];
     const lines = `${kernel.absent.toLocaleString("en")} lines of IR`;
     const advice = "Run the cell again, or open a saved trace with qdlab.widget, to step through it.";
-    fill(this.#notice, link ? `Loading ${lines}…` : `This kernel (${lines}) was left out, to keep the file small. ${advice}`);
+    const leftOut = `This kernel (${lines}) was left out, to keep the file small. ${advice}`;
+    fill(this.#notice, link ? `Loading ${lines}…` : leftOut);
     if (!link || this.#loading === kernel) return;
     this.#loading = kernel;
     try {

@@ -1,0 +1,31 @@
+"""A worker's standard output and error, which are files, read while they grow."""
+
+import codecs
+import os
+from typing import Final
+
+_MOST_OUTPUT: Final = 4 << 20
+"""Characters of each stream that are shown and kept."""
+
+
+class Stream:
+    def __init__(self, path: os.PathLike[str]) -> None:
+        self.text = ""
+        self._path = path
+        self._offset = 0
+        self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
+
+    def more(self) -> str:
+        if len(self.text) >= _MOST_OUTPUT or os.path.getsize(self._path) <= self._offset:
+            return ""
+        with open(self._path, "rb") as file:
+            file.seek(self._offset)
+            data = file.read(_MOST_OUTPUT)
+        self._offset += len(data)
+        more = self._decoder.decode(data)
+        more += "\n[qdlab: the rest of the output is left out]\n" * (len(self.text) + len(more) >= _MOST_OUTPUT)
+        self.text += more
+        return more
+
+    def skip(self) -> None:
+        self._offset = os.path.getsize(self._path)
