@@ -13,6 +13,7 @@ from typing import Any, Final
 from qdlab.compilers.quadrants import layout
 from qdlab.compilers.quadrants.messages import (
     LOG,
+    Checkpoint,
     Compiled,
     Compiling,
     FieldName,
@@ -158,13 +159,15 @@ class Hooks:
             loops = [(kernel._graph_do_while_cpp_arg_id, -1)]
         autodiff = kernel.autodiff_mode.name.lower()
         unknown = next((node for node in nodes.values() if node.kind not in layout.KINDS), None)
+        flags = getattr(kernel, "checkpoint_yield_on_cpp_arg_ids", ())
+        checkpoints = list(map(Checkpoint, call.build.checkpoints, flags))
         unrecordable = (
             f"it ran on {config.arch.name}, and launches are recorded only on the CPU and CUDA (try --arch cpu)"
             if not self._can_record()
             else f"it uses a `{unknown.kind}` layout (S{unknown.id}), which is not executed"
             if unknown
-            else "it uses `qd.checkpoint`, which is not executed"
-            if getattr(kernel, "use_checkpoints", False)
+            else "it has a `qd.checkpoint` that is not made of loops alone, which is not executed"
+            if len(checkpoints) != len(getattr(kernel, "checkpoint_yield_on_args", ()))
             else None
         )
         options = {name: getattr(config, name) for name in _SHOWN_OPTIONS if hasattr(config, name)}
@@ -187,6 +190,7 @@ class Hooks:
             stops_gradients=call.build.stops_gradients,
             unrecordable=unrecordable,
             invented=self.inventing,
+            checkpoints=checkpoints,
         )
 
     def _launch(self, original: Callable[..., Any], program: Any, compiled: Any, context: Any) -> None:
@@ -212,6 +216,7 @@ class Hooks:
             captured.recording = False
             run()
             return flush() if call.kernel.has_print else None
+        recorded[0].resume = getattr(context, "resume_from_checkpoint", -1)
         self._channel.send(recorded[0])
         call.launched = self._recorder.launch(run, recorded[1])
         return None
