@@ -20,6 +20,7 @@ import psutil
 from jupyter_client.manager import start_new_kernel
 
 import qdlab
+from qdlab.views.widget import VIEW_MIME_TYPE
 
 CASES = Path(__file__).parents[3] / "shared" / "cases" / "quadrants"
 PARTICLES = """
@@ -54,11 +55,23 @@ def notebook():
         manager.shutdown_kernel()
 
 
-def cell(client, code):
+def cell(client, code, output_hook=lambda _: None):
     start = time.perf_counter()
-    reply = client.execute_interactive(code, output_hook=lambda _: None, allow_stdin=True)
+    reply = client.execute_interactive(code, output_hook=output_hook, allow_stdin=True)
     assert reply["content"]["status"] == "ok", reply["content"]
     return time.perf_counter() - start
+
+
+def steps_and_end(client, code):
+    """The seconds until a cell first shows its steps, and until it ends."""
+    start, shown = time.perf_counter(), []
+
+    def note(message):
+        if VIEW_MIME_TYPE in message["content"].get("data", ()):
+            shown.append(time.perf_counter() - start)
+
+    seconds = cell(client, code, note)
+    return shown[0], seconds
 
 
 @contextlib.contextmanager
@@ -84,7 +97,7 @@ def peak_memory(process):
 def program_cost(name, folder, repeats):
     source = (CASES / f"{name}.py").read_text()
     (path := folder / f"{name}.py").write_text(re.sub(r"qd\.(cuda|gpu)\b", "qd.cpu", source))
-    for options in ("--no-check", ""):
+    for options in ("--arch cpu --no-check", "--arch cpu"):
         with notebook() as (process, client):
             cell(client, "%load_ext qdlab")
             cell(client, "%%qdkernel\nimport quadrants as qd\n@qd.kernel\ndef warm():\n    pass\n")
@@ -94,9 +107,20 @@ def program_cost(name, folder, repeats):
                 cell(client, f"%%qdkernel {options}\n{source}")
         base, ours = map(statistics.median, zip(*pairs, strict=True))
         size = (folder / "saved.qdtrace").stat().st_size
-        what = "steps only" if options else "with verdict"
+        what = "steps only" if "--no-check" in options else "with verdict"
         sizes = f"{peak[0] / 1e6:.0f} MB, saved {size / 1e3:.0f} kB"
         print(f"{name}, {what}: {ours / base:.2f}x ({ours:.2f} s / {base:.2f} s), {sizes}")
+
+
+def ptx_cost(name, repeats):
+    source = (CASES / f"{name}.py").read_text()
+    with notebook() as (_, client):
+        cell(client, "%load_ext qdlab")
+        codes = [f"%%qdkernel {options}\n{source}" for options in ("--arch cpu", "--sm 80")]
+        rounds = [[each for code in codes for each in steps_and_end(client, code)] for _ in range(repeats + 1)]
+    steps, end, steps_with, end_with = map(statistics.median, zip(*rounds[1:], strict=True))
+    print(f"{name}, with PTX: {end_with / end:.2f}x the cell without ({end_with:.2f} s / {end:.2f} s)")
+    print(f"{name}, with PTX: steps on screen {steps_with / steps:.2f}x ({steps_with:.2f} s / {steps:.2f} s)")
 
 
 def main():
@@ -110,6 +134,7 @@ def main():
     print(f"%load_ext qdlab: {statistics.median(loads):.3f} s more than an empty cell")
     with tempfile.TemporaryDirectory() as folder:
         program_cost("stale_loop_bound", Path(folder), repeats)
+        ptx_cost("stale_loop_bound", repeats)
         program_cost("mpm3d", Path(folder), max(repeats // 2, 1))
     few, many = (
         statistics.median(qdlab.explore(PARTICLES.format(count=count)).seconds["check"] for _ in range(3))
