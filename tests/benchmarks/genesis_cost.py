@@ -54,6 +54,7 @@ def main():
     for scene in parser.parse_args().scenes:
         path = SCENES / f"{scene}.py"
         seconds, memory, disk, output = measure("-m", "qdlab", path, "--json", "--timeout", "3000")
+        assert output, f"qdlab gave no result; try: qdlab {path}"
         found = json.loads(output)
         plain_seconds, plain_memory, _, printed = measure(path)
         assert found["stdout"].strip() in printed, (found["stdout"], printed)

@@ -17,6 +17,7 @@ import subprocess
 import sys
 import tempfile
 import zlib
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from xml.etree import ElementTree
 
@@ -122,25 +123,29 @@ def main():
     parser.add_argument("--per-file", type=int, help="a seeded sample of at most this many tests from each file")
     parser.add_argument("--skip", type=int, default=0, help="leave out the tests that this --per-file would take")
     parser.add_argument("--only", default="", help="only the files whose path matches this")
+    parser.add_argument("--jobs", type=int, default=1, help="batches to run at a time")
     parser.add_argument("--report", action="store_true", help="report what has been run, and run no more")
     options = parser.parse_args()
     options.results.mkdir(parents=True, exist_ok=True)
     suite, index = Suite(options.checkout, options.quadrants), options.results / "tests.index"
     if not index.exists():
         index.write_text(json.dumps(suite.collect()))
-    results = {}
     files = json.loads(index.read_text())
     wanted = [tests for file, tests in files.items() if re.search(options.only, file)]
     chosen = [test for tests in wanted for test in sample(tests, options.per_file, options.skip)]
-    for start in range(0, len(chosen), BATCH):
+
+    def batch(start):
         tests = chosen[start : start + BATCH]
         kept = options.results / f"{zlib.crc32(' '.join(tests).encode()):08x}.json"
         if not kept.exists() and not options.report:
             print(f"{start} of {len(chosen)}: {tests[0]}", flush=True)
             kept.with_suffix(".part").write_text(json.dumps(suite.judge(tests)))
             kept.with_suffix(".part").replace(kept)
-        if kept.exists():
-            results[Path(tests[0].partition("::")[0]).stem + f"+{start}"] = json.loads(kept.read_text())
+        name = Path(tests[0].partition("::")[0]).stem + f"+{start}"
+        return (name, json.loads(kept.read_text())) if kept.exists() else None
+
+    with ThreadPoolExecutor(options.jobs) as pool:
+        results = dict(filter(None, pool.map(batch, range(0, len(chosen), BATCH))))
     report(results)
 
 
