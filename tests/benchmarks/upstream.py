@@ -4,7 +4,7 @@
 
 CHECKOUT is a clone of github.com/Genesis-Embodied-AI/quadrants at the release's tag. Each batch's result is kept
 in the folder RESULTS, so an interrupted run goes on where it stopped. A test that fails is run again without qdlab.
-Tests marked slow are left out, as in Quadrants' own runner.
+Tests marked slow are left out, as in Quadrants' own runner. The suite needs pytest-xdist, pydantic, scipy and torch.
 """
 
 import argparse
@@ -25,7 +25,8 @@ from qdlab.compilers.quadrants import releases
 
 ACCUSATIONS = ("miscompiled", "backend", "user-error", "imprecise")
 BATCH = 40
-PYTEST = ["-q", "-p", "no:cacheprovider", "-p", "no:hypothesispytest", "-o", "addopts=", "--tb=line"]
+PYTEST = ["-q", "-p", "no:cacheprovider", "-p", "no:hypothesispytest", "--tb=line"]
+PYTEST += ["-o", "addopts=", "-o", "pythonpath=tests"]
 
 
 class Suite:
@@ -53,22 +54,29 @@ class Suite:
         return tests
 
     def outcomes(self, start, tests, environment):
-        """Which of the tests pass, and the command's output."""
+        """Which of the tests pass, which skip, and the command's output."""
         with tempfile.TemporaryDirectory() as folder:
             report = Path(folder, "report.xml")
             done = self.run([*start, *PYTEST, "--rootdir=.", f"--junitxml={report}", *tests], environment, 1500)
-            cases = ElementTree.parse(report).iter("testcase") if report.exists() else ()
-            fine = {case.get("name") for case in cases if case.find("failure") is None and case.find("error") is None}
-        return {test for test in tests if test.rpartition("::")[2] in fine}, done.stdout
+            cases = list(ElementTree.parse(report).iter("testcase")) if report.exists() else ()
+        ends = {case.get("name"): {child.tag for child in case} & {"failure", "error", "skipped"} for case in cases}
+        passed, skipped = (
+            {test for test in tests if ends.get(test.rpartition("::")[2]) == end} for end in (set(), {"skipped"})
+        )
+        return passed, skipped, done.stdout
 
     def judge(self, tests):
         start = ["-m", "qdlab", "-m", "pytest", "--quadrants", self.release, "--json", "--timeout", "400", "--"]
-        passed, output = self.outcomes(start, tests, self.environment)
-        failed = [test for test in tests if test not in passed]
+        passed, skipped, output = self.outcomes(start, tests, self.environment)
+        failed = [test for test in tests if test not in passed | skipped]
         broken = self.outcomes(["-m", "pytest"], failed, self.plain)[0] if failed else set()
+        if not (passed or skipped or broken):
+            sys.exit(f"No test of this batch passes, even without qdlab:\n{output[:3000]}")
         summary = json.loads(output) if output.startswith("{") else {"kernels": [], "message": "qdlab itself failed"}
         return {
             "tests": len(tests),
+            "passed": len(passed),
+            "skipped": len(skipped),
             "broken": sorted(broken),
             "message": summary["message"],
             "kernels": summary["kernels"],
@@ -91,7 +99,8 @@ def report(results):
     kernels = [(file, kernel) for file, result in results.items() for kernel in result["kernels"]]
     launched = [(file, kernel) for file, kernel in kernels if kernel["verdict"] != "rejected"]
     verdicts = collections.Counter(kernel["verdict"] for _, kernel in launched)
-    print(f"{sum(result['tests'] for result in results.values())} tests, {len(launched)} kernels")
+    tests, passed, skipped = (sum(each[key] for each in results.values()) for key in ("tests", "passed", "skipped"))
+    print(f"{tests} tests ({passed} passed, {skipped} skipped), {len(launched)} kernels")
     print(f"decided: {1 - verdicts['undecided'] / max(len(launched), 1):.1%} {dict(verdicts)}")
     print("\nUndecided, by reason:")
     reasons = collections.Counter(
