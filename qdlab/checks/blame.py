@@ -4,11 +4,10 @@ from dataclasses import replace
 from typing import Final
 
 from qdlab.checks import evidence, static, wording
-from qdlab.checks.compare import Difference
+from qdlab.checks.compare import Difference, Rule
 from qdlab.checks.reference import Deviation, Reference
 from qdlab.checks.search import Search
-from qdlab.compilers.adapter import CannotRun, Executor, Fault, OutOfTime, Values, Variation
-from qdlab.ir.model import Op, at_line
+from qdlab.compilers.adapter import CannotRun, Executor, Fault, IllFormed, OutOfTime, Values, Variation
 from qdlab.trace import Finding, Kernel, Step, Verdict
 
 _LONGEST_TO_ASSERTION: Final = 1 << 30
@@ -39,7 +38,11 @@ class Trial:
     def judge(self) -> None:
         try:
             self._read()
-            self._run()
+            try:
+                self._run()
+            except IllFormed:
+                self._blame_misuse()
+                raise
         except _Settled:
             pass
         except CannotRun as reason:
@@ -59,21 +62,42 @@ class Trial:
 
     def _read(self) -> None:
         """The static checks."""
-        lasting: tuple[Step, Op] | None = None
-        for step, op in static.misuses(() if self._quick and self._kernel.verdict != "rejected" else self._steps):
-            if op and not lasting:
-                use = f"the `{op.form.kind}`{at_line(op.where, self._main)} using a value before its definition"
-                self._warn(f"{wording.culprit(step)} leaves {use}.", step, (op.id,))
-            lasting = op and (lasting or (step, op))
-        if self._kernel.verdict == "rejected":
-            if lasting and lasting[0] is not self._steps[0]:
-                self._kernel.guilty, self._kernel.evidence = lasting[0].number, (lasting[1].id,)
-                raise self._settle("miscompiled", f"{self._kernel.findings.pop().message} The compiler then stops.")
+        is_rejected = self._kernel.verdict == "rejected"
+        misuses = list(static.misuses(() if self._quick and not is_rejected else self._steps))
+        for misuse in misuses:
+            self._warn(wording.misuse(misuse, self._main), misuse.step, (misuse.op.id,))
+        if is_rejected:
+            if misuses and misuses[-1].lasts:
+                self._convict_of_misuse(misuses[-1], "The compiler then stops.")
             raise _Settled
         self._stale = list(static.stale_loads(self._kernel, self._steps, self._executor.levels))
         for found in self._stale:
             deed = wording.stale(self._kernel, found, self._main)
             self._warn(f"{wording.culprit(found.step)} {deed}.", found.step, (found.load.id, found.outside.id))
+
+    def _blame_misuse(self) -> None:
+        """A step cannot run. That is a verdict if the IR stays invalid, or if the real gradient is wrong."""
+        if not (misuses := list(static.misuses(self._steps))):
+            return
+        derive = self._subject.derive if self._subject.has_real_run else None
+        for launch in self._subject.launches:
+            if derive and (real := self._executor.real(launch)) is not None:
+                found = derive(launch, self._executor.inputs(launch), real)
+                rule = Rule(self._subject.fast_math, zero_sign_counts=False)
+                if not found.excuse and (wrong := rule.differences(real, found.expected, partial=True)):
+                    self._convict_of_misuse(misuses[0], self._against_derivative(wrong[0], launch))
+        if misuses[-1].lasts:
+            self._convict_of_misuse(misuses[-1], "The IR stays invalid to its last step.")
+
+    def _convict_of_misuse(self, misuse: static.Misuse, outcome: str) -> None:
+        """Unless the first typed IR has it, which no pass made."""
+        kernel, step, said = self._kernel, misuse.step, wording.misuse(misuse, self._main)
+        if step is self._steps[0] and self._subject.derive is None:
+            return
+        kernel.guilty, kernel.evidence, step.check = step.number, (misuse.op.id,), "undefined"
+        kernel.locations = (misuse.op.where,) if misuse.op.where else ()
+        kernel.findings = [finding for finding in kernel.findings if finding.message != said]
+        raise self._settle("miscompiled", f"{said} {outcome}")
 
     def _run(self) -> None:
         if self._subject.obstacle or not self._steps or not self._subject.launches:
@@ -180,10 +204,7 @@ class Trial:
             self._reservations[f"The gradient may still be wrong: the kernel {found.broken_rule.message}."] = None
         if not (wrong := reference.of_real(found.expected).wrong):
             return
-        kernel.mismatch = wording.mismatch(
-            replace(wrong[0], expected=wrong[0].actual, actual=wrong[0].expected), launch
-        )
-        seen = wording.contrast(kernel.mismatch, "by the derivative", "by the gradient kernel")
+        seen = self._against_derivative(wrong[0], launch)
         if found.excuse:
             raise self._settle("undecided", f"No pass is to blame: the kernel {found.excuse}. {seen}")
         self._excuse(reference)
@@ -195,6 +216,11 @@ class Trial:
             else "changes the derivative"
         )
         raise self._settle("miscompiled", f"{wording.culprit(step)} {deed}. {seen}")
+
+    def _against_derivative(self, found: Difference, launch: int) -> str:
+        """`found` expects the gradient kernel's results."""
+        self._kernel.mismatch = wording.mismatch(replace(found, expected=found.actual, actual=found.expected), launch)
+        return wording.contrast(self._kernel.mismatch, "by the derivative", "by the gradient kernel")
 
     def _user_error(self, reference: Reference, fault: Fault) -> _Settled:
         first, launch = self._steps[0], reference.launch

@@ -11,9 +11,23 @@ from qdlab.trace import Kernel, Step
 _Levels = Callable[[Step], Mapping[int, int]]
 
 
-def misuses(steps: Sequence[Step]) -> Iterator[tuple[Step, Op | None]]:
+class Misuse(NamedTuple):
+    """From this step on, for a while or to the last step, some operation uses a value that is not defined there."""
+
+    step: Step
+    op: Op
+    lasts: bool
+
+
+def misuses(steps: Sequence[Step]) -> Iterator[Misuse]:
+    current: Misuse | None = None
     for step in steps:
-        yield step, next((part.ops[at] for part in step.parts if (at := scopes.misuse(part)) is not None), None)
+        op = next((part.ops[at] for part in step.parts if (at := scopes.misuse(part)) is not None), None)
+        if current and not op:
+            yield current._replace(lasts=False)
+        current = op and (current or Misuse(step, op, lasts=True))
+    if current:
+        yield current
 
 
 class StaleLoad(NamedTuple):

@@ -6,7 +6,7 @@ from typing import Final
 import numpy as np
 
 from qdlab.checks.compare import Difference
-from qdlab.checks.static import StaleLoad
+from qdlab.checks.static import Misuse, StaleLoad
 from qdlab.ir.model import at_line
 from qdlab.trace import Array, Kernel, Mismatch, Step
 
@@ -36,6 +36,11 @@ def contrast(found: Mismatch, first: str, second: str) -> str:
     element = found.name + found.subscript
     launch = f" in launch {found.launch}" if found.launch > 1 else ""
     return f"{element}{launch}: {found.expected} {first}, {found.actual} {second}."
+
+
+def misuse(found: Misuse, main: str) -> str:
+    user = f"the `{found.op.form.kind}`{at_line(found.op.where, main)}"
+    return f"{culprit(found.step)} leaves {user} using a value before its definition or outside its block."
 
 
 def stale(kernel: Kernel, found: StaleLoad, main: str) -> str:

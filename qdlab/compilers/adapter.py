@@ -92,6 +92,10 @@ class OutOfTime(CannotRun):
     pass
 
 
+class IllFormed(CannotRun):
+    """The step uses a value where it is not defined, and no verifier of the compiler's has refused it."""
+
+
 @dataclass(frozen=True)
 class Derivation:
     expected: Values = field(default_factory=dict[str, NDArray[Any]])

@@ -59,14 +59,22 @@ def test_a_fault_that_the_next_step_undoes_is_a_warning_on_its_step():
     assert [step.number for step in kernel.steps if step.check == "differs"] == [planted]
 
 
-def test_a_use_before_its_definition_is_warned_of_and_not_run():
-    def choose(step):
-        return next((op for op in step.ops if op.form.role & Role.READS and op.where.line == 11), None)
+def a_load(step):
+    return next((op for op in step.ops if op.form.role & Role.READS and op.where.line == 11), None)
 
-    def use_itself(op):
-        return op._replace(operands=(op.id,))
 
-    kernel, planted = judge_planted(SMALL, choose, use_itself, lasting=False)
+def use_itself(op):
+    return op._replace(operands=(op.id,))
+
+
+def test_a_use_before_its_definition_that_lasts_is_invalid_ir():
+    kernel, planted = judge_planted(SMALL, a_load, use_itself)
+    assert (kernel.verdict, kernel.guilty, kernel.findings) == ("miscompiled", planted, [])
+    assert "at line 11 using a value before its definition" in kernel.message
+
+
+def test_a_use_before_its_definition_that_is_undone_is_warned_of_and_not_run():
+    kernel, planted = judge_planted(SMALL, a_load, use_itself, lasting=False)
     assert [finding.step for finding in kernel.findings] == [planted]
     assert "before its definition" in kernel.findings[0].message
     assert (kernel.verdict, kernel.steps[planted].check) == ("agrees", "cannot-run")

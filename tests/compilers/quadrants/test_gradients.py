@@ -1,5 +1,5 @@
 import pytest
-from programs import assert_every_step_agrees, explore
+from programs import assert_every_step_agrees, explore, need_release
 
 from qdlab.compilers.quadrants.execute import duals
 
@@ -36,6 +36,33 @@ def test_a_right_gradient_agrees_and_one_that_is_not_the_derivative_is_blamed_on
     trace = explore(body, STACKS)
     assert (trace.verdict, trace.guilty.name) == ("miscompiled", "auto_diff")
     assert trace.worst.mismatch.name in ("x.grad", "y.dual")
+
+
+@pytest.mark.parametrize(
+    ("seed", "outcome"), [(1, "v.grad[0, 0]: 3.0 by the derivative, 1.0 by the gradient"), (0, "stays invalid")]
+)
+def test_an_adjoint_that_auto_diff_puts_out_of_sight(seed, outcome):
+    trace = explore(
+        f"""
+        n = qd.field(qd.i32, ())
+        v, out = qd.Vector.field(2, qd.f32, 1, needs_grad=True), qd.field(qd.f32, 3, needs_grad=True)
+        @qd.kernel
+        def spread():
+            for i in range(1):
+                for m in range(n[None] - 2):
+                    base = v[i]
+                    for k in range(n[None]):
+                        out[k] = base[0]
+        n[None] = 3
+        out.grad.fill({seed})
+        spread.grad()
+        """,
+        STACKS,
+        quadrants=need_release("1.3.0"),
+    )
+    assert (trace.verdict, trace.guilty.name) == ("miscompiled", "auto_diff")
+    assert "`local load` at line 9" in trace.message
+    assert outcome in trace.message
 
 
 def test_ndarray_gradients():

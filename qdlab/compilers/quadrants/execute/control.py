@@ -17,9 +17,10 @@ from qdlab.ir.model import NOWHERE, USE, Op, Role
 class Unsupported(CannotRun):
     """Names the statement. The executor adds its text and its line."""
 
-    def __init__(self, op: Op, reason: str) -> None:
+    def __init__(self, op: Op, reason: CannotRun) -> None:
         super().__init__(reason)
         self.op: Final = op
+        self.kind: Final = type(reason)
 
 
 class Indices(NamedTuple):
@@ -44,9 +45,9 @@ def lower(f: Function, op: Op) -> None:
     except Unsupported:
         raise
     except CannotRun as reason:
-        raise Unsupported(op, str(reason)) from None
+        raise Unsupported(op, reason) from None
     except (LookupError, ValueError, StopIteration):
-        raise Unsupported(op, "it has a form that qdlab does not know") from None
+        raise Unsupported(op, CannotRun("it has a form that qdlab does not know")) from None
 
 
 def _digest(f: Function, op: Op, values: Iterable[object]) -> None:

@@ -42,7 +42,7 @@ class Faults:
 
     def unsupported(self, error: Unsupported) -> CannotRun:
         text = parts_of(error.op.form)[1].replace(USE, "…").removesuffix(" {").strip()
-        return CannotRun(f"the statement `{text[:60]}`{self.at(error.op.id)} cannot be run: {error}")
+        return error.kind(f"the statement `{text[:60]}`{self.at(error.op.id)} cannot be run: {error}")
 
     def poison(self, identity: int) -> Fault:
         kind = self._ops[identity].form.kind

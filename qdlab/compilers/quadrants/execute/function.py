@@ -9,7 +9,7 @@ from typing import Final, Literal, NamedTuple, TypeVar
 
 import numpy as np
 
-from qdlab.compilers.adapter import CannotRun
+from qdlab.compilers.adapter import CannotRun, IllFormed
 from qdlab.compilers.quadrants.execute import runtime
 from qdlab.compilers.quadrants.execute.datatypes import Scalar, Type
 from qdlab.compilers.quadrants.layout import Trees
@@ -240,7 +240,7 @@ class Function:
     def operand(self, op: Op, at: int, kind: type[T]) -> T:
         identity = op.operands[at]
         if identity not in self.values:
-            raise CannotRun("it uses a value before its definition")
+            raise IllFormed("it uses a value before its definition")
         value = self.values[identity]
         if not isinstance(value, kind):
             raise CannotRun(f"its operand is a `{self.ops[identity].form.kind}`")
