@@ -6,6 +6,7 @@ import pytest
 from programs import explore, need_release, program
 
 import qdlab
+from qdlab.compilers.quadrants import releases
 
 SCALE = """
     @qd.func
@@ -90,6 +91,58 @@ def test_capture_changes_no_result(tmp_path):
     assert qdlab.explore(path).stdout.split() == [
         w for line in plain.splitlines() if "[Quadrants]" not in line for w in line.split()
     ]
+
+
+CACHED = """
+    @qd.kernel(fastcache=True)
+    def fast(a: qd.types.ndarray(qd.i32, 1)):
+        a[0] += 1
+    worst = qd.field(qd.f32, ())
+    @qd.kernel
+    def highest(losses: qd.types.ndarray(qd.f32, 1)):
+        for i in range(3):
+            qd.atomic_max(worst[None], losses[i])
+    a, worst[None] = np.zeros(1, np.int32), -np.inf
+    fast(a), highest(np.full(3, -np.inf, np.float32))
+    print(a, worst[None])
+    print(fast._primal.src_ll_cache_observations.cache_loaded, highest._primal.fe_ll_cache_observations.cache_hit)
+    qd.reset()
+"""
+
+
+def test_a_cache_folder_that_the_program_names_works_and_swallows_no_step(tmp_path):
+    path, release = tmp_path / "cached.py", need_release("1.3.0")
+    path.write_text(program(CACHED, f"fast_math=False, offline_cache_file_path={str(tmp_path / 'cache')!r}"))
+    cold, warm = (qdlab.explore(path, quadrants=release) for _ in range(2))
+    assert [trace.stdout.splitlines()[1] for trace in (cold, warm)] == ["False False", "True True"]
+    for trace in (cold, warm):
+        assert [kernel.verdict for kernel in trace.kernels] == ["agrees", "miscompiled"]
+        assert trace.worst.workaround == "make_thread_local=False"
+    assert [len(kernel.steps) for kernel in cold.kernels] == [len(kernel.steps) for kernel in warm.kernels]
+    # What was compiled to confirm the workaround did not get into the program's cache.
+    environment = os.environ | {"PYTHONPATH": releases.folder_for(release, print) or ""}
+    plain = subprocess.run([sys.executable, path], capture_output=True, text=True, check=True, env=environment).stdout
+    assert plain.splitlines()[-2] == warm.stdout.splitlines()[0]
+    assert plain.endswith("True\n")
+
+
+def test_otherwise_no_cache_hits_and_print_ir_prints_nothing(tmp_path):
+    again = "qd.init(arch=qd.cpu, offline_cache=True, print_ir=True)"
+    body = f"{CACHED}    {again}\n    fast(a)\n    qd.field(qd.i32, 2).fill(1)\n"
+    source = program(f"{body}    print(fast._primal.src_ll_cache_observations.cache_loaded, qd.cfg.print_ir)\n")
+    (tmp_path / "cached.py").write_text(source)
+    for trace in (qdlab.explore(source), qdlab.explore(tmp_path / "cached.py")):
+        assert (trace.failure, trace.stdout.splitlines()[1:]) == (None, ["False False", "False True"])
+        assert [kernel.name for kernel in trace.kernels] == ["fast", "highest", "fast"]
+
+
+def test_a_dry_run_of_init_and_the_programs_environment_are_left_alone(monkeypatch):
+    monkeypatch.setenv("QD_OFFLINE_CACHE", "1")
+    trace = explore("""
+        import os
+        print(qd.init(_test_mode=True, log_level="warn").log_level, os.environ["QD_OFFLINE_CACHE"])
+    """)
+    assert (trace.failure, trace.stdout) == (None, "warn 1\n")
 
 
 def test_asking_for_cuda_says_where_it_ran():

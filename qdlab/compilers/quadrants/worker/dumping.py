@@ -10,8 +10,7 @@ from pathlib import Path
 from typing import Any, Final
 
 from qdlab.compilers.quadrants.messages import LOG
-from qdlab.compilers.quadrants.worker.library import core, flush, log_level
-from qdlab.compilers.quadrants.worker.replay import configured
+from qdlab.compilers.quadrants.worker.library import configured, core, flush, log_level
 
 _MOST_UNREAD_BYTES: Final = 256 << 20
 _TASK_START: Final = re.compile(rb"^.*\] Start offload_to_executable:", re.MULTILINE)

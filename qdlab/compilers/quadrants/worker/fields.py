@@ -8,7 +8,7 @@ from typing import Any, cast
 from qdlab.compilers.quadrants.layout import Trees
 from qdlab.compilers.quadrants.messages import FieldName, Node
 from qdlab.compilers.quadrants.parcels import is_data_oriented, leaves, unwrapped
-from qdlab.compilers.quadrants.worker.library import core, impl, qd, wrap
+from qdlab.compilers.quadrants.worker.library import configured, core, impl, qd, wrap
 
 _DEEPEST = 4
 _WIDEST = 2000
@@ -101,7 +101,8 @@ class Layouts:
         managers = runtime.target_tape, runtime.fwd_mode_manager
         runtime.target_tape = runtime.fwd_mode_manager = None  # they would record this launch as the user's
         try:
-            return _address_of(qd.SNode(self._native[top.id]))
+            with configured(offline_cache=False):
+                return _address_of(qd.SNode(self._native[top.id]))
         finally:
             runtime.target_tape, runtime.fwd_mode_manager = managers
 

@@ -27,11 +27,12 @@ from qdlab.compilers.quadrants.messages import (
 )
 from qdlab.compilers.quadrants.worker import compile_only, device, dumping
 from qdlab.compilers.quadrants.worker.building import Build, Builds
+from qdlab.compilers.quadrants.worker.caches import Caches
 from qdlab.compilers.quadrants.worker.field_memory import FieldMemory
 from qdlab.compilers.quadrants.worker.fields import Layouts, field_names, note_chunk_sizes
-from qdlab.compilers.quadrants.worker.library import RELEASE, core, flush, impl, kernels, qd, wrap
+from qdlab.compilers.quadrants.worker.library import RELEASE, configured, core, flush, impl, kernels, qd, wrap
 from qdlab.compilers.quadrants.worker.recorder import Arguments, Recorder
-from qdlab.compilers.quadrants.worker.replay import Replayable, configured, replay, time_on_gpu
+from qdlab.compilers.quadrants.worker.replay import Replayable, replay, time_on_gpu
 
 _SHOWN_OPTIONS: Final = (
     "arch", "debug", "check_out_of_bound", "default_fp", "default_ip", "fast_math", "opt_level",
@@ -57,6 +58,7 @@ class _Call:
 
     kernel: Any
     native: Any
+    is_twin: bool
     build: Build
     arguments: tuple[Any, ...]
     launched: Launched | None = None
@@ -69,6 +71,7 @@ class Hooks:
         self.captured: list[_Captured] = []
         self.skipped: dict[str, None] = {}
         """The user's kernels that `--kernel` left out."""
+        self.caches: Final = Caches(os.path.join(folder, "cache"), self.wants)
         self._request, self._channel, self._folder = request, channel, folder
         self._pid = os.getpid()
         self._lock = threading.RLock()
@@ -101,7 +104,8 @@ class Hooks:
             outer = self._call, self._recorder.arguments
             self._call = self._recorder.arguments = call = None
             if os.getpid() == self._pid and self.wants(kernel.func):
-                self._call = call = _Call(kernel, native, self._builds.of(native), rest[1:])
+                traced = self.caches.traced(native)
+                self._call = call = _Call(kernel, traced, traced is not native, self._builds.of(traced), rest[1:])
                 known = self.captured[call.build.number] if call.build.number is not None else None
                 if self._request.budget and self._can_record() and (known is None or known.recording):
                     self._recorder.arguments = Arguments()
@@ -120,22 +124,31 @@ class Hooks:
 
     def _compile(self, original: Callable[..., Any], program: Any, config: Any, caps: Any, native: Any) -> Any:
         call = self._call
-        if call is None or call.build.number is not None:
-            return compile_only.UNCOMPILED if self._driver else original(program, config, caps, native)
+        if call and call.build.number is None:
+            result = self._capture(call, config, partial(original, program, config, caps, call.native))
+            if native is call.native:
+                return result
+        if self._driver:
+            return compile_only.UNCOMPILED
+        with configured(print_ir=False):
+            return original(program, config, caps, native)
+
+    def _capture(self, call: _Call, config: Any, compile_kernel: Callable[[], Any]) -> Any:
+        native = call.native
         dumping.wait_for_reader([each.compiling.folder for each in self.captured])
         call.build.number = len(self.captured)
         compiling = self._describe(call, config)
-        self.captured.append(
-            _Captured(compiling, Replayable(native, compiling.loops, FieldMemory({}, {}), Arguments()))
-        )
+        replayable = Replayable(native, compiling.loops, FieldMemory({}, {}), Arguments())
+        self.captured.append(_Captured(compiling, replayable))
         os.mkdir(compiling.folder)
         Path(compiling.folder, LOG).touch()
         self._channel.send(compiling)
         start = time.perf_counter()
         # A kernel whose body equals an earlier one's would come from the cache, with no dumps. `random_seed` is part
         # of the cache's key, and no pass reads it.
-        with configured(random_seed=config.random_seed ^ len(self.captured)):
-            result = dumping.compile_into(Path(compiling.folder), lambda: original(program, config, caps, native))
+        with configured(random_seed=config.random_seed ^ len(self.captured), offline_cache=False):
+            result = dumping.compile_into(Path(compiling.folder), compile_kernel)
+        replayable.compiled = result.compiled_kernel_data if call.is_twin else None
         seconds = time.perf_counter() - start
         callees = self._builds.callees(native, Path(compiling.folder, LOG))
         if compiling.autodiff != "none" or callees:
@@ -195,11 +208,13 @@ class Hooks:
 
     def _launch(self, original: Callable[..., Any], program: Any, compiled: Any, context: Any) -> None:
         call, arguments = self._call, self._recorder.arguments
+        if call and call.is_twin and call.build.number is None:  # the program's own came from the fast cache
+            program.compile_kernel(program.config(), program.get_device_caps(), call.native)
         if call is None or call.build.number is None:
             return None if self._driver else original(program, compiled, context)
         captured = self.captured[call.build.number]
         captured.launches += 1
-        captured.replayable.compiled = compiled
+        compiled = captured.replayable.compiled = captured.replayable.compiled or compiled
         run = partial(original, program, compiled, context)
         if captured.launches == 1 and device.on_cuda():
             load = partial(self._driver.load, run, context) if self._driver else run

@@ -4,35 +4,37 @@ import contextlib
 import inspect
 import io
 import os
-from collections.abc import Callable
-from typing import Any, Final, cast
+from collections.abc import Callable, Generator, Iterable
+from typing import Any, cast
 
 from qdlab.compilers.quadrants import overrides
 from qdlab.compilers.quadrants.messages import Request, Started
 from qdlab.compilers.quadrants.worker import device
+from qdlab.compilers.quadrants.worker.caches import Caches
 from qdlab.compilers.quadrants.worker.library import end_at_once_on_crashes, impl, log_level, misc, qd, wrap
-
-# A cache hit prints nothing, and compile threads would interleave their prints. With none, an error in a task's
-# lowering is an exception, and not the end of the process.
-_NEEDED: Final = {"offline_cache": False, "src_ll_cache": False, "num_compile_threads": 0, "print_ir": False}
 
 
 def install(
-    request: Request, folder: str, before_reset: Callable[[], None], after_init: Callable[[Started], None]
+    request: Request, caches: Caches, before_reset: Callable[[], None], after_init: Callable[[Started], None]
 ) -> None:
     signature = inspect.signature(qd.init)
+    names_folder = False
 
     def init(original: Callable[..., Any], *arguments: Any, **keywords: Any) -> Any:
+        nonlocal names_folder
         options = dict(signature.bind(*arguments, **keywords).arguments)
         options |= options.pop("kwargs", {})
-        for name, value in overrides.parse(request.init).items():
-            os.environ.pop(f"QD_{name.upper()}", None)
-            options[name] = getattr(qd, value.name) if isinstance(value, overrides.Member) else value
-        for name, value in (_NEEDED | {"offline_cache_file_path": os.path.join(folder, "cache")}).items():
-            os.environ.pop(f"QD_{name.upper()}", None)
-            if name != "src_ll_cache" or name in signature.parameters:
-                options[name] = value
-        if from_environment := os.environ.pop("QD_ARCH", None):
+        ours = {
+            name: getattr(qd, value.name) if isinstance(value, overrides.Member) else value
+            for name, value in overrides.parse(request.init).items()
+        }
+        names_folder = "offline_cache_file_path" in options | ours
+        if not names_folder and "offline_cache" not in options:  # or Quadrants may warn that its cache hides the IR
+            ours.setdefault("offline_cache", False)
+        if request.source is not None and "src_ll_cache" in signature.parameters:
+            ours["src_ll_cache"] = False  # it would look for the cell's text on disk
+        options |= ours
+        if from_environment := os.environ.get("QD_ARCH"):
             options["arch"] = qd._lib.core.arch_from_name(from_environment)
         insists = options.get("enable_fallback") is False and request.arch == "auto"
         wanted = {"cpu": qd.cpu, "cuda": qd.cuda}.get(request.arch, options.get("arch"))
@@ -42,11 +44,13 @@ def install(
             options |= {"arch": qd.cuda, "enable_fallback": False, "kernel_profiler": False}
         elif not insists or wanted in (None, qd.cuda) or choices is wanted:  # else Quadrants' own refusal stands
             options["arch"], note = _choose(choices)
-        with contextlib.redirect_stdout(io.StringIO()):  # its banner; the trace says where the program ran
+        # What it prints is its banner. The trace says where the program ran.
+        with _unset([*ours, "arch"]), contextlib.redirect_stdout(io.StringIO()):
             result = original(**options)
-        if from_environment:
-            os.environ["QD_ARCH"] = from_environment
         end_at_once_on_crashes()
+        if impl.get_runtime()._prog is None:  # a dry run, or the back end that compiles nothing
+            after_init(Started("cpu", None))
+            return result
         arch = impl.current_cfg().arch
         device.use(cuda=arch == qd.cuda)
         ran_on = f"cuda ({device.name()})" if arch == qd.cuda else "cpu" if arch == qd.cpu else arch.name
@@ -54,13 +58,34 @@ def install(
         after_init(Started(ran_on, note, lacks_cuda))
         return result
 
+    def create_program(original: Callable[..., Any], runtime: Any) -> None:
+        config = impl.default_cfg()
+        caches.configure(config, names_folder=names_folder)
+        # Compile threads would interleave their prints, and `print_ir` would start one. With none, an error in a
+        # task's lowering is an exception, and not the end of the process.
+        prints, config.print_ir, config.num_compile_threads = config.print_ir, False, 0
+        original(runtime)
+        runtime.prog.config().print_ir = prints
+
     def reset(original: Callable[..., Any]) -> None:
         before_reset()
         original()
 
+    wrap(type(impl.get_runtime()), "create_program", create_program)
     wrap(impl, "reset", reset)
     wrap(misc, "init", init)
     qd.init = qd.lang.init = misc.init
+
+
+@contextlib.contextmanager
+def _unset(options: Iterable[str]) -> Generator[None]:
+    """Hide the environment's values for these options."""
+    names = {f"QD_{option.upper()}" for option in options} & os.environ.keys()
+    hidden = {name: os.environ.pop(name) for name in names}
+    try:
+        yield
+    finally:
+        os.environ.update(hidden)
 
 
 def _choose(choices: list[Any]) -> tuple[Any, str | None]:

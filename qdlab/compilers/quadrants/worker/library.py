@@ -7,7 +7,8 @@ import importlib.metadata
 import re
 import signal
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Generator
+from contextlib import contextmanager
 from typing import Any, Final
 
 qd: Any = importlib.import_module("quadrants")
@@ -32,6 +33,19 @@ def wrap(owner: Any, name: str, wrapper: Callable[..., Any]) -> None:
             return wrapper(original, *arguments, **keywords)
 
         setattr(owner, name, wrapped)
+
+
+@contextmanager
+def configured(**options: object) -> Generator[Any]:
+    config = impl.get_runtime().prog.config()
+    before = {name: getattr(config, name) for name in options}
+    for name, value in options.items():
+        setattr(config, name, value)
+    try:
+        yield config
+    finally:
+        for name, value in before.items():
+            setattr(config, name, value)
 
 
 def log_level() -> str:

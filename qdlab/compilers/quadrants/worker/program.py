@@ -50,7 +50,7 @@ class _Run:
         self._unpacking = Unpacking(request.delivery, vars(self._main)) if request.delivery else None
         self._answers = answers.Asking(request.compile_only.answers) if request.compile_only else None
         cupy_arrays.accept()
-        initialising.install(request, folder, self._before_reset, self._after_init)
+        initialising.install(request, self._hooks.caches, self._before_reset, self._after_init)
 
     def _before_reset(self) -> None:
         if self._unpacking:
@@ -132,6 +132,8 @@ class _Run:
 
     def _launch_definitions(self) -> Stopped | None:
         """The program launched nothing, so launch the kernels that it defines."""
+        if getattr(impl, "is_python_backend", bool)():
+            return Stopped("no-launch", "`qd.python` runs kernels with no compiler. Use --arch cpu to check them")
         file = self._path or self._request.name
         defined = [
             kernel

@@ -14,7 +14,7 @@ from typing import Any, Final
 from qdlab.compilers.quadrants.messages import Launched, Launching, Replay
 from qdlab.compilers.quadrants.worker import device
 from qdlab.compilers.quadrants.worker.field_memory import FieldMemory
-from qdlab.compilers.quadrants.worker.library import impl
+from qdlab.compilers.quadrants.worker.library import configured, impl
 from qdlab.compilers.quadrants.worker.recorder import Arguments, Reach, Recorder
 
 _TIMED_LAUNCHES: Final = 5
@@ -30,27 +30,14 @@ class Replayable:
     compiled: Any = None
 
 
-@contextmanager
-def configured(**options: object) -> Generator[Any]:
-    config = impl.get_runtime().prog.config()
-    before = {name: getattr(config, name) for name in options}
-    for name, value in options.items():
-        setattr(config, name, value)
-    try:
-        yield config
-    finally:
-        for name, value in before.items():
-            setattr(config, name, value)
-
-
 def replay(request: Replay, kernel: Replayable, recorder: Recorder) -> Launched | None:
     """Frees every compiled kernel, so the program must be done with this runtime."""
     if kernel.fields.has_blocks:  # what the runtime has allocated cannot be put back as it was
         return None
     program = impl.get_runtime().prog
-    # A kernel remembers its cache key, whatever the options. With `offline_cache` off, this only empties the cache.
+    # A kernel remembers its cache key, whatever the options. This empties the cache, and no traced kernel is saved.
     program.dump_cache_data_to_disk()
-    with configured(**{request.option: request.value}) as config:
+    with configured(**{request.option: request.value}, offline_cache=False, print_ir=False) as config:
         compiled = program.compile_kernel(config, program.get_device_caps(), kernel.native_kernel).compiled_kernel_data
     with _as_before(request.launch, kernel, recorder) as (context, reach):
         launched = recorder.launch(lambda: program.launch_kernel(compiled, context), reach)
