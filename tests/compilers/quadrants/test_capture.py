@@ -128,7 +128,7 @@ def test_a_cache_folder_that_the_program_names_works_and_swallows_no_step(tmp_pa
 
 def test_otherwise_no_cache_hits_and_print_ir_prints_nothing(tmp_path):
     again = "qd.init(arch=qd.cpu, offline_cache=True, print_ir=True)"
-    body = f"{CACHED}    {again}\n    fast(a)\n    qd.field(qd.i32, 2).fill(1)\n"
+    body = f"{CACHED}    {again}\n    fast(a)\n    qd.field(qd.i32, 2).fill(1), qd.field(qd.i32, 2)[0]\n"
     source = program(f"{body}    print(fast._primal.src_ll_cache_observations.cache_loaded, qd.cfg.print_ir)\n")
     (tmp_path / "cached.py").write_text(source)
     for trace in (qdlab.explore(source), qdlab.explore(tmp_path / "cached.py")):

@@ -281,3 +281,19 @@ def test_random_kernels(seeds):
             real = next(value.after for value in kernel.launches[0].values if value.name == kernel.mismatch.name)
             assert real.blob.data == kernel.mismatch.actual_array.blob.data
     assert sum(kernel.verdict == "agrees" for kernel in trace.kernels) > len(seeds) // 2
+
+
+def test_clamping_reaches_into_an_element_of_that_array_alone():
+    body = """
+        @qd.kernel
+        def pick(m: qd.types.ndarray(boundary="clamp"), v: qd.types.ndarray(), i: qd.i32, j: qd.i32) -> qd.f32:
+            m[i][j, j] += 1
+            return m[i][i, 0] + v[0][j]
+        m, v = qd.ndarray(qd.math.mat2, 2), qd.ndarray(qd.math.vec2, 2)
+        m.from_numpy(np.arange(8, dtype=np.float32).reshape(2, 2, 2))
+        pick(m, v, -1, 0), pick(m, v, 5, 1)
+    """
+    assert_every_step_agrees(explore(body), ["pick"])
+    trace = explore(body.replace("5, 1", "5, 2"))
+    assert trace.verdict == "user-error"
+    assert "reads `v[0, 2]` at line 7" in trace.message

@@ -87,6 +87,7 @@ def _shift(f: Function, op: Op, _: str) -> Pointer:
     # `lower_access` walks the tree here and not at the store, so this is where a sparse cell becomes active.
     origin, offset = pointer_of(f, op, writes=f.is_written(op.operands[0])), index_of(f, op, 1)
     if origin.type.shape and (origin.place is None or f.ops[op.operands[1]].form.role & Role.CONSTANT):
+        offset = _clamped(f, f.ops[op.operands[0]], offset, str(origin.type.lanes))
         index = Index(offset, str(origin.type.lanes))
         return pointers.moved(f, origin, f.multiply(offset, origin.type.scalar.size), f.below(*index), index)
     if origin.space == "private":
@@ -150,6 +151,15 @@ def _extent(f: Function, op: Op, text: str) -> Tensor:
     return Tensor((Number(I32, f.once(f"load i32, ptr {f.slot('shape', argument, axis)}")),))
 
 
+def _clamped(f: Function, pointer: Op, index: str, limit: str) -> str:
+    """`boundary="clamp"` holds for an array's axes, and for the flat index into one of its elements."""
+    if not f.mode.clamps or pointer.form.kind != "external_ptr":
+        return index
+    if not f.setting.compiling.parameters[f.operand(pointer, 0, Argument).path[0]].clamped:
+        return index
+    return binary(f, "min", binary(f, "max", Number(I64, index), constant(I64, 0)), Number(I64, f.add(limit, -1))).text
+
+
 def _external_pointer(f: Function, op: Op, text: str) -> Pointer:
     argument = f.operand(op, 0, Argument).path[0]
     parameter = f.setting.compiling.parameters[argument]
@@ -164,11 +174,9 @@ def _external_pointer(f: Function, op: Op, text: str) -> Pointer:
     indices: list[Index] = []
     linear = "0"
     for at, limit in enumerate(limits):
-        value = Number(I64, index_of(f, op, at + 1))
-        if parameter.clamped and f.mode.clamps:
-            value = binary(f, "min", binary(f, "max", value, constant(I64, 0)), Number(I64, f.add(limit, -1)))
-        indices.append(Index(value.text, limit))
-        linear = f.add(f.multiply(linear, limit), value.text)
+        value = _clamped(f, op, index_of(f, op, at + 1), limit)
+        indices.append(Index(value, limit))
+        linear = f.add(f.multiply(linear, limit), value)
     kind = Type(scalar, datatypes.parse(printed).shape if whole else ())
     address = f.add(f.given("array", argument, text.endswith("true")), f.multiply(linear, kind.size))
     return Pointer(kind, "shared", address, pointers.checked(f, tuple(indices)), tuple(indices))
