@@ -35,8 +35,11 @@ def become(kind):
     return lambda op: op._replace(form=Form(op.form.text.replace(op.form.kind, kind), kind, op.form.role))
 
 
-def judge_planted(source, choose, change, *, lasting=True, seed=0, init=""):
-    """Plant in a random step. If `lasting`, it stays as long as the operation does, and the pipeline ends there."""
+def judge_planted(source, choose, change, *, lasting=True, seed=0, init="", real=None):
+    """Plant in a random step. If `lasting`, it stays as long as the operation does, and the pipeline ends there.
+
+    It then has no real run, unless `real` is given to make one from the true run's results.
+    """
     planted = []
 
     def validate(kernel, executor):
@@ -50,7 +53,9 @@ def judge_planted(source, choose, change, *, lasting=True, seed=0, init=""):
             last = number
         steps[start].changes = Changes(replaced=1)
         if lasting:
-            subject.steps, subject.has_real_run = [n for n in subject.steps if n <= last], False
+            subject.steps, subject.has_real_run = [n for n in subject.steps if n <= last], real is not None
+            true_run = executor.real
+            executor.real = lambda launch: real(true_run(launch))
         else:
             steps[number].changes = Changes(replaced=1)
         planted.append(start)

@@ -38,11 +38,7 @@ class Trial:
     def judge(self) -> None:
         try:
             self._read()
-            try:
-                self._run()
-            except IllFormed:
-                self._blame_misuse()
-                raise
+            self._run()
         except _Settled:
             pass
         except CannotRun as reason:
@@ -75,19 +71,27 @@ class Trial:
             deed = wording.stale(self._kernel, found, self._main)
             self._warn(f"{wording.culprit(found.step)} {deed}.", found.step, (found.load.id, found.outside.id))
 
-    def _blame_misuse(self) -> None:
-        """A step cannot run. That is a verdict if the IR stays invalid, or if the real gradient is wrong."""
-        if not (misuses := list(static.misuses(self._steps))):
-            return
-        derive = self._subject.derive if self._subject.has_real_run else None
-        for launch in self._subject.launches:
-            if derive and (real := self._executor.real(launch)) is not None:
+    def _blame_first_misuse(self) -> None:
+        """The first step cannot run. A real gradient can still be compared with the derivative."""
+        derive, misuse = self._subject.derive, next(static.misuses(self._steps), None)
+        rule = Rule(self._subject.fast_math, zero_sign_counts=False)
+        for launch in self._subject.launches if self._subject.has_real_run else ():
+            if derive and misuse and (real := self._executor.real(launch)) is not None:
                 found = derive(launch, self._executor.inputs(launch), real)
-                rule = Rule(self._subject.fast_math, zero_sign_counts=False)
                 if not found.excuse and (wrong := rule.differences(real, found.expected, partial=True)):
-                    self._convict_of_misuse(misuses[0], self._against_derivative(wrong[0], launch))
-        if misuses[-1].lasts:
-            self._convict_of_misuse(misuses[-1], "The IR stays invalid to its last step.")
+                    self._convict_of_misuse(misuse, self._against_derivative(wrong[0], launch))
+
+    def _blame_last_misuse(self, reference: Reference, real: Values | None) -> None:
+        """The last step cannot run. The compiler has taken it, so a real run that is right stops the accusation."""
+        misuse = next((each for each in static.misuses(self._steps) if each.lasts), None)
+        if misuse and real is None:
+            self._convict_of_misuse(misuse, "The IR stays invalid to its last step.")
+        if misuse is None or real is None or reference.outcome.unrepeatable or reference.outcome.overlap:
+            return
+        if (wrong := reference.of_real(real).wrong) and not reference.order_matters():
+            self._excuse(reference)
+            self._kernel.mismatch = wording.mismatch(wrong[0], reference.launch)
+            self._convict_of_misuse(misuse, wording.contrast(self._kernel.mismatch, "before", "in the real run"))
 
     def _convict_of_misuse(self, misuse: static.Misuse, outcome: str) -> None:
         """Unless the first typed IR has it, which no pass made."""
@@ -125,7 +129,11 @@ class Trial:
     def _launch(self, launch: int) -> None:
         first, last = self._steps[0], self._steps[-1]
         first.check = "cannot-run"
-        reference = Reference(self._executor, first, launch)
+        try:
+            reference = Reference(self._executor, first, launch)
+        except IllFormed:
+            self._blame_first_misuse()
+            raise
         first.executed, first.check = True, "same"
         if self._fails_throughout(reference):
             return
@@ -133,7 +141,11 @@ class Trial:
         self._require_true_derivative(reference)
         real = self._executor.real(launch) if self._subject.has_real_run else None
         unrepeatable = reference.outcome.unrepeatable
-        final = self._search.check(reference, last)
+        try:
+            final = self._search.check(reference, last)
+        except IllFormed:
+            self._blame_last_misuse(reference, real)
+            raise
         if final.is_wrong:
             # With no fault to point to, a wrong last step must show in the real run, or our reading of it is suspect.
             if (

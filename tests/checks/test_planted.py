@@ -73,6 +73,13 @@ def test_a_use_before_its_definition_that_lasts_is_invalid_ir():
     assert "at line 11 using a value before its definition" in kernel.message
 
 
+def test_a_use_before_its_definition_is_blamed_only_if_the_real_run_is_wrong():
+    kernel, planted = judge_planted(SMALL, a_load, use_itself, real=lambda true: true | {"a": true["a"] + 100})
+    assert (kernel.verdict, kernel.guilty, kernel.mismatch.name) == ("miscompiled", planted, "a")
+    kernel, planted = judge_planted(SMALL, a_load, use_itself, real=lambda true: true)
+    assert (kernel.verdict, [finding.step for finding in kernel.findings]) == ("undecided", [planted])
+
+
 def test_a_use_before_its_definition_that_is_undone_is_warned_of_and_not_run():
     kernel, planted = judge_planted(SMALL, a_load, use_itself, lasting=False)
     assert [finding.step for finding in kernel.findings] == [planted]

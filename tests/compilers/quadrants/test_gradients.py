@@ -38,12 +38,8 @@ def test_a_right_gradient_agrees_and_one_that_is_not_the_derivative_is_blamed_on
     assert trace.worst.mismatch.name in ("x.grad", "y.dual")
 
 
-@pytest.mark.parametrize(
-    ("seed", "outcome"), [(1, "v.grad[0, 0]: 3.0 by the derivative, 1.0 by the gradient"), (0, "stays invalid")]
-)
-def test_an_adjoint_that_auto_diff_puts_out_of_sight(seed, outcome):
-    trace = explore(
-        f"""
+def test_an_adjoint_that_auto_diff_puts_out_of_sight():
+    body = """
         n = qd.field(qd.i32, ())
         v, out = qd.Vector.field(2, qd.f32, 1, needs_grad=True), qd.field(qd.f32, 3, needs_grad=True)
         @qd.kernel
@@ -54,15 +50,15 @@ def test_an_adjoint_that_auto_diff_puts_out_of_sight(seed, outcome):
                     for k in range(n[None]):
                         out[k] = base[0]
         n[None] = 3
-        out.grad.fill({seed})
+        out.grad.fill(1)
         spread.grad()
-        """,
-        STACKS,
-        quadrants=need_release("1.3.0"),
-    )
+    """
+    trace = explore(body, STACKS, quadrants=need_release("1.3.0"))
     assert (trace.verdict, trace.guilty.name) == ("miscompiled", "auto_diff")
     assert "`local load` at line 9" in trace.message
-    assert outcome in trace.message
+    assert "v.grad[0, 0]: 3.0 by the derivative, 1.0 by the gradient" in trace.message
+    hidden = explore(body.replace("fill(1)", "fill(0)"), STACKS, quadrants="1.3.0")
+    assert (hidden.verdict, [finding.step for finding in hidden.worst.findings]) == ("undecided", [trace.guilty.number])
 
 
 def test_ndarray_gradients():
