@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Collection, Sequence
 from typing import Final, NamedTuple
 
+from qdlab.compilers.adapter import ACTIVE_CELLS
 from qdlab.ir import diff
 from qdlab.ir.diff import Change
 from qdlab.ir.model import DEF, Location, Op, Role, at_line, memory_of
@@ -94,6 +95,16 @@ class _Case:
         moved = {change.before.id for change in self.changes if change.before and change.kind == "moved"}
         return swapped or {op.id for op in writes} | moved.intersection(load.id for load in loads)
 
+    def activators(self, result: str | None) -> set[int]:
+        """If the result is a field's active cells, the pointers and writes to that field."""
+        field = result and result.startswith(ACTIVE_CELLS) and result.removeprefix(ACTIVE_CELLS).rpartition(" (")[0]
+        return {
+            op.id
+            for by_id in (self.old, self.new)
+            for op in by_id.values()
+            if field and op.form.role & (Role.POINTER | Role.WRITES) and self._name(op, by_id) == field
+        }
+
     def _name(self, op: Op, by_id: dict[int, Op]) -> str | None:
         return self.kernel.aliases.get(memory_of(op, by_id) or "")
 
@@ -152,7 +163,7 @@ class _Case:
         heir = self.successors.get(op.id)
         access = op.form.role & _ACCESS
         if heir is not None and not access and op.form.text == self.new[heir].form.text:
-            return True, 8  # merged with its like
+            return True, 10 if op.form.role & Role.CONSTANT else 8  # merged with its like
         rules = [
             kind == "moved" and access,
             kind == "removed" and access and heir is not None,
@@ -182,7 +193,10 @@ def gather(
 ) -> Evidence:
     """`result` names what came out wrong, `ops` are what failed, and `diverging` were seen to take other values."""
     case = _Case(kernel, kernel.steps[step.parent or 0], step, main)
-    relevant, suspects = case.relevant(result, ops), case.suspects(set(diverging))
+    activators = case.activators(result)
+    relevant, suspects = case.relevant(result, {*ops, *activators}), activators or case.suspects(set(diverging))
+    if relevant.isdisjoint(suspects):  # values were seen to part there, by a way that the IR's names do not show
+        relevant |= suspects
     if target := case.lowered_to(kernel.steps[step.parent or 0], step):
         places = {where for identity in ops if identity in case.new and (where := case.new[identity].where)}
         return Evidence(f"lowered the kernel to {target}", tuple(ops), tuple(sorted(places)))

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, Literal, Protocol
+from typing import TYPE_CHECKING, Any, Final, Literal, Protocol
 
 from numpy.typing import NDArray
 
@@ -34,6 +34,8 @@ class Program:
 
 Values = dict[str, NDArray[Any]]
 """Everything that a launch can change or return, by the user's names."""
+ACTIVE_CELLS: Final = "active cells of "
+"""Begins the name of a sparse level's flags, as in `active cells of x (pointer)`."""
 
 
 @dataclass(frozen=True)

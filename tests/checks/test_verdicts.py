@@ -268,3 +268,30 @@ def test_the_loop_that_svd_serializes_is_no_race_and_shifts_no_other():
         """)
     )
     assert (trace.verdict, trace.kernel().findings) == ("agrees", [])
+
+
+def test_the_change_that_is_named_for_a_sparse_field_is_one_to_its_pointers():
+    trace = explore(
+        """
+        cells, total = qd.field(qd.i32), qd.field(qd.i32, ())
+        qd.root.pointer(qd.i, 4).place(cells)
+        @qd.kernel
+        def never(n: qd.i32):
+            for i in range(4):
+                for _ in range(n):
+                    total[None] += i * 3 + n
+                    cells[i] += 1
+        @qd.kernel
+        def reread(n: qd.i32):
+            for i in range(4):
+                if cells[i] < n:
+                    cells[i] += 5
+                total[None] += 3 - cells[i]
+        reread(1)
+        qd.deactivate_all_snodes()
+        never(0)
+        """,
+        quadrants=need_release("1.3.0"),
+    )
+    assert "moved the pointer to `cells` at line 11 out of the loop" in trace.kernel("never").message
+    assert "made the load of `cells` at line 17 use the pointer" in trace.kernel("reread").message

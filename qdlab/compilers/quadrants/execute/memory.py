@@ -10,7 +10,7 @@ from typing import Any, Final
 import numpy as np
 from numpy.typing import NDArray
 
-from qdlab.compilers.adapter import Values
+from qdlab.compilers.adapter import ACTIVE_CELLS, Values
 from qdlab.compilers.quadrants import layout
 from qdlab.compilers.quadrants.execute import encodings, internals
 from qdlab.compilers.quadrants.execute.datatypes import SCALARS
@@ -135,7 +135,7 @@ class Contents:
             else:
                 active = np.unpackbits(flags, -1, count, "little") != 0
             place = next((each.id for each in trees.descendants(node) if each.kind == "place"), node.id)
-            yield f"active cells of {field_of(self._compiling, place).name} ({node.kind})", self._by_axis(node, active)
+            yield f"{ACTIVE_CELLS}{field_of(self._compiling, place).name} ({node.kind})", self._by_axis(node, active)
 
     def _containers(self, node: Node) -> Bytes:
         """The bytes of all the node's containers, with an axis for each level above it."""
