@@ -99,7 +99,7 @@ class Lab:
         settings.write_text(json.dumps({"disabledExtensions": {EXTENSION: not extension}}))
         page.goto(f"{self.url}/lab/workspaces/{secrets.token_hex(4)}{name and '/tree/'}{name}?token={self._token}")
         page.wait_for_selector(
-            ".jp-Notebook .jp-Cell .cm-content" if name.endswith(".ipynb") else ".jp-DirListing-item"
+            ".jp-Notebook .jp-CodeCell .cm-content" if name.endswith(".ipynb") else ".jp-DirListing-item"
         )
         page.wait_for_selector("#jupyterlab-splash", state="detached")
 

@@ -136,6 +136,27 @@ def test_otherwise_no_cache_hits_and_print_ir_prints_nothing(tmp_path):
         assert [kernel.name for kernel in trace.kernels] == ["fast", "highest", "fast"]
 
 
+def test_a_program_that_reads_what_print_ir_prints_gets_it():
+    body = """
+        import os, tempfile
+        x = qd.field(qd.i32, ())
+        @qd.kernel
+        def double(n: qd.i32):
+            x[None] = n + n
+        with tempfile.TemporaryFile("w+") as file:
+            screen = os.dup(1)
+            os.dup2(file.fileno(), 1)
+            double(4)
+            os.dup2(screen, 1)
+            file.seek(0)
+            text = file.read()
+        print("global store" in text, "get_addr" in text, x[None])
+    """
+    trace = explore(body, "print_ir=True")
+    assert (trace.stdout, trace.verdict) == ("True False 8\n", "agrees")
+    assert len(trace.kernel().steps) == len(explore(body).kernel().steps)
+
+
 def test_a_dry_run_of_init_and_the_programs_environment_are_left_alone(monkeypatch):
     monkeypatch.setenv("QD_OFFLINE_CACHE", "1")
     trace = explore("""

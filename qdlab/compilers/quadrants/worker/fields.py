@@ -101,7 +101,7 @@ class Layouts:
         managers = runtime.target_tape, runtime.fwd_mode_manager
         runtime.target_tape = runtime.fwd_mode_manager = None  # they would record this launch as the user's
         try:
-            with configured(offline_cache=False):
+            with configured(offline_cache=False, print_ir=False):
                 return _address_of(qd.SNode(self._native[top.id]))
         finally:
             runtime.target_tape, runtime.fwd_mode_manager = managers

@@ -27,12 +27,12 @@ from qdlab.compilers.quadrants.messages import (
 )
 from qdlab.compilers.quadrants.worker import compile_only, device, dumping
 from qdlab.compilers.quadrants.worker.building import Build, Builds
-from qdlab.compilers.quadrants.worker.caches import Caches
 from qdlab.compilers.quadrants.worker.field_memory import FieldMemory
 from qdlab.compilers.quadrants.worker.fields import Layouts, field_names, note_chunk_sizes
 from qdlab.compilers.quadrants.worker.library import RELEASE, configured, core, flush, impl, kernels, qd, wrap
 from qdlab.compilers.quadrants.worker.recorder import Arguments, Recorder
 from qdlab.compilers.quadrants.worker.replay import Replayable, replay, time_on_gpu
+from qdlab.compilers.quadrants.worker.twins import Twins
 
 _SHOWN_OPTIONS: Final = (
     "arch", "debug", "check_out_of_bound", "default_fp", "default_ip", "fast_math", "opt_level",
@@ -71,7 +71,7 @@ class Hooks:
         self.captured: list[_Captured] = []
         self.skipped: dict[str, None] = {}
         """The user's kernels that `--kernel` left out."""
-        self.caches: Final = Caches(os.path.join(folder, "cache"), self.wants)
+        self.twins: Final = Twins(os.path.join(folder, "cache"), self.wants)
         self._request, self._channel, self._folder = request, channel, folder
         self._pid = os.getpid()
         self._lock = threading.RLock()
@@ -104,7 +104,7 @@ class Hooks:
             outer = self._call, self._recorder.arguments
             self._call = self._recorder.arguments = call = None
             if os.getpid() == self._pid and self.wants(kernel.func):
-                traced = self.caches.traced(native)
+                traced = self.twins.traced(native)
                 self._call = call = _Call(kernel, traced, traced is not native, self._builds.of(traced), rest[1:])
                 known = self.captured[call.build.number] if call.build.number is not None else None
                 if self._request.budget and self._can_record() and (known is None or known.recording):
@@ -130,7 +130,7 @@ class Hooks:
                 return result
         if self._driver:
             return compile_only.UNCOMPILED
-        with configured(print_ir=False):
+        with configured(print_ir=self.twins.reads_ir()):
             return original(program, config, caps, native)
 
     def _capture(self, call: _Call, config: Any, compile_kernel: Callable[[], Any]) -> Any:

@@ -10,12 +10,12 @@ from typing import Any, cast
 from qdlab.compilers.quadrants import overrides
 from qdlab.compilers.quadrants.messages import Request, Started
 from qdlab.compilers.quadrants.worker import device
-from qdlab.compilers.quadrants.worker.caches import Caches
 from qdlab.compilers.quadrants.worker.library import end_at_once_on_crashes, impl, log_level, misc, qd, wrap
+from qdlab.compilers.quadrants.worker.twins import Twins
 
 
 def install(
-    request: Request, caches: Caches, before_reset: Callable[[], None], after_init: Callable[[Started], None]
+    request: Request, twins: Twins, before_reset: Callable[[], None], after_init: Callable[[Started], None]
 ) -> None:
     signature = inspect.signature(qd.init)
     names_folder = False
@@ -31,8 +31,8 @@ def install(
         names_folder = "offline_cache_file_path" in options | ours
         if not names_folder and "offline_cache" not in options:  # or Quadrants may warn that its cache hides the IR
             ours.setdefault("offline_cache", False)
-        if request.source is not None and "src_ll_cache" in signature.parameters:
-            ours["src_ll_cache"] = False  # it would look for the cell's text on disk
+        if (request.source is not None or request.compile_only) and "src_ll_cache" in signature.parameters:
+            ours["src_ll_cache"] = False  # it would look for a cell's text on disk, and write files
         options |= ours
         if from_environment := os.environ.get("QD_ARCH"):
             options["arch"] = qd._lib.core.arch_from_name(from_environment)
@@ -60,7 +60,7 @@ def install(
 
     def create_program(original: Callable[..., Any], runtime: Any) -> None:
         config = impl.default_cfg()
-        caches.configure(config, names_folder=names_folder)
+        twins.configure(config, names_folder=names_folder)
         # Compile threads would interleave their prints, and `print_ir` would start one. With none, an error in a
         # task's lowering is an exception, and not the end of the process.
         prints, config.print_ir, config.num_compile_threads = config.print_ir, False, 0

@@ -50,7 +50,7 @@ class _Run:
         self._unpacking = Unpacking(request.delivery, vars(self._main)) if request.delivery else None
         self._answers = answers.Asking(request.compile_only.answers) if request.compile_only else None
         cupy_arrays.accept()
-        initialising.install(request, self._hooks.caches, self._before_reset, self._after_init)
+        initialising.install(request, self._hooks.twins, self._before_reset, self._after_init)
 
     def _before_reset(self) -> None:
         if self._unpacking:
