@@ -130,7 +130,7 @@ class Hooks:
                 return result
         if self._driver:
             return compile_only.UNCOMPILED
-        with configured(print_ir=self.twins.reads_ir()):
+        with configured(print_ir=config.print_ir and self.twins.reads_ir()):
             return original(program, config, caps, native)
 
     def _capture(self, call: _Call, config: Any, compile_kernel: Callable[[], Any]) -> Any:
