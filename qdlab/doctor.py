@@ -20,7 +20,7 @@ qd.init(qd.cpu)
 def probe(n: qd.i32) -> qd.i32:
     total = 0
     for i in range(n):
-        total += i
+        qd.atomic_add(total, i)
     return total
 probe(5)
 """

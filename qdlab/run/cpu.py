@@ -5,6 +5,7 @@ The two processes share one block of memory. Every function that is called takes
 
 import atexit
 import contextlib
+import ctypes
 import json
 import mmap
 import os
@@ -17,18 +18,32 @@ import time
 from collections.abc import Callable, Generator
 from multiprocessing.connection import Connection
 from pathlib import Path
+from typing import IO, Final
 
 import numpy as np
 from numpy.typing import NDArray
+
+_CLOSE_ON_EXEC: Final = 1  # MFD_CLOEXEC
 
 
 class MachineError(Exception):
     """LLVM refused the module, or the child died."""
 
 
+def _memory_file() -> IO[bytes]:
+    """On Linux, one that no disk backs: writing to the map of a file on a full disk would kill this process."""
+    if sys.platform != "linux":
+        return tempfile.TemporaryFile()
+    # conda's and uv's Pythons are built for an older C library, so their `os` lacks this call.
+    descriptor = ctypes.CDLL(None, use_errno=True).memfd_create(b"qdlab", _CLOSE_ON_EXEC)
+    if descriptor < 0:
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+    return os.fdopen(descriptor, "r+b")
+
+
 class Machine:
     def __init__(self) -> None:
-        self._file = os.fdopen(os.memfd_create("qdlab"), "r+b") if sys.platform == "linux" else tempfile.TemporaryFile()  # noqa: SIM115
+        self._file = _memory_file()
         ours, theirs = socket.socketpair()
         self._channel = Connection(ours.detach())
         self._libraries: set[str] = set()

@@ -12,7 +12,7 @@ from qdlab.compilers.adapter import CannotRun
 from qdlab.compilers.quadrants.execute import pointers, storage
 from qdlab.compilers.quadrants.execute.arithmetic import convert
 from qdlab.compilers.quadrants.execute.datatypes import F32, F64, I32, I64, SCALARS, Scalar, Type
-from qdlab.compilers.quadrants.execute.function import Function, Meaning, Tensor, constant
+from qdlab.compilers.quadrants.execute.function import Function, Meaning, Number, Tensor, constant
 from qdlab.compilers.quadrants.execute.pointers import Pointer
 from qdlab.compilers.quadrants.reader import parts_of
 from qdlab.ir.model import Op
@@ -20,7 +20,7 @@ from qdlab.ir.model import Op
 _OF_THREADS: Final = re.compile(r"thread_idx|barrier|fence|_sync|_mask|^subgroup")
 
 
-def _insert_triplet(real: Scalar, f: Function, op: Op) -> None:
+def _insert_triplet(real: Scalar, f: Function, op: Op) -> Number:
     """A sparse matrix builder is a count, and then a row, a column and a value for each triplet, all of one size."""
     source = f.ops[op.operands[0]]
     while source.form.kind == "cast_value":
@@ -36,6 +36,18 @@ def _insert_triplet(real: Scalar, f: Function, op: Op) -> None:
     for at, scalar in enumerate((whole, whole, real)):
         place = Pointer(Type(scalar), "shared", f.add(f.add(start, offset), at * real.size), inside)
         pointers.store(f, place, Tensor((f.scalar(op, at + 1),)))
+    return constant(I32, 0)
+
+
+def _worker_start(f: Function, op: Op) -> Number:
+    """Where a CPU worker's share of a range begins. From 1.4.0 on, `make_cpu_multithreaded_range_for` calls it."""
+    begin, end, workers, least, worker = (convert(f, f.scalar(op, at), I64).text for at in range(5))
+    length = f.let(f"sub i64 {end}, {begin}")
+    length = f.let(f"call i64 @llvm.smax.i64(i64 {length}, i64 0)")
+    share = f.let(f"sdiv i64 {f.add(length, f.add(workers, -1))}, {workers}")
+    share = f.let(f"call i64 @llvm.smax.i64(i64 {share}, i64 {least})")
+    start = f.add(begin, f.multiply(worker, share))
+    return convert(f, f.number(I64, f"call i64 @llvm.smin.i64(i64 {start}, i64 {end})"), I32)
 
 
 def triplets(name: str, raw: NDArray[np.uint8], real: Scalar) -> list[tuple[str, NDArray[Any]]]:
@@ -52,7 +64,8 @@ def triplets(name: str, raw: NDArray[np.uint8], real: Scalar) -> list[tuple[str,
     ]
 
 
-_CALLS: Final[dict[str, Callable[[Function, Op], None]]] = {
+_CALLS: Final[dict[str, Callable[[Function, Op], Number]]] = {
+    "get_cpu_per_worker_block_start_index": _worker_start,
     "insert_triplet_f32": partial(_insert_triplet, F32),
     "insert_triplet_f64": partial(_insert_triplet, F64),
 }
@@ -64,8 +77,7 @@ def _internal_call(f: Function, op: Op, text: str) -> Tensor:
         raise CannotRun("it needs threads that run side by side, and qdlab runs one iteration at a time")
     if name not in _CALLS or f.mode.dual:
         raise CannotRun("qdlab does not execute it")
-    _CALLS[name](f, op)
-    return Tensor((constant(I32, 0),))
+    return Tensor((_CALLS[name](f, op),))
 
 
 MEANINGS: Final[dict[str, Meaning]] = {"internal call": _internal_call}

@@ -77,6 +77,8 @@ def confine(folder: str) -> None:
 
 
 def _landlock(folder: str) -> None:
+    if sys.platform != "linux":
+        return
     libc = ctypes.CDLL(None)
     version = libc.syscall(_CREATE_RULESET, None, ctypes.c_size_t(0), 1)
     if version < 1:

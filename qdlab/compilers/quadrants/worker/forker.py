@@ -9,6 +9,7 @@ import signal
 import socket
 import sys
 import tempfile
+from collections.abc import Callable
 from multiprocessing.connection import Connection, wait
 from typing import Any, NoReturn
 
@@ -47,6 +48,7 @@ def _keep(program: Any, control: int, channel: int, stdin: int | None = None) ->
     if pid == 0:
         owner.close()
         _become(program, folder, channel, stdin)
+    status = None
     try:
         for stop in (signal.SIGTERM, signal.SIGHUP):
             signal.signal(stop, lambda _number, _frame: sys.exit())
@@ -54,17 +56,29 @@ def _keep(program: Any, control: int, channel: int, stdin: int | None = None) ->
         os.close(alive_writer)
         owner.send((pid, folder, program.VERSION))
         # The pipe closes as the program ends, unless a child of the program holds it too.
-        while not (ended := os.waitid(os.P_PID, pid, os.WEXITED | os.WNOHANG | os.WNOWAIT)):
+        while (status := _status(pid)) is None:
             if owner in wait([owner, alive], 0.1):
                 return
-        owner.send(ended.si_status if ended.si_code == os.CLD_EXITED else -ended.si_status)
+        _kill(os.killpg, pid)  # now, since another group may get this number later
+        owner.send(status)
         owner.poll(None)
     finally:
-        for kill in (os.killpg, os.kill):
-            with contextlib.suppress(ProcessLookupError, PermissionError):
-                kill(pid, signal.SIGKILL)
-        os.waitpid(pid, 0)
+        if status is None:
+            _kill(os.killpg, pid)
+            _kill(os.kill, pid)
+            os.waitpid(pid, 0)
         shutil.rmtree(folder, ignore_errors=True)
+
+
+def _status(pid: int) -> int | None:
+    """As `Popen.poll`."""
+    ended, status = os.waitpid(pid, os.WNOHANG)
+    return os.waitstatus_to_exitcode(status) if ended else None
+
+
+def _kill(send: Callable[[int, int], None], pid: int) -> None:
+    with contextlib.suppress(ProcessLookupError, PermissionError):
+        send(pid, signal.SIGKILL)
 
 
 def _become(program: Any, folder: str, channel: int, stdin: int | None) -> NoReturn:
