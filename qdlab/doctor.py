@@ -57,6 +57,7 @@ def _remedies(gpu: device.Gpu | None) -> dict[str, str]:
         "extension": "in a checkout, with Node.js 20.19 or later: pip install --force-reinstall --no-deps .",
         "gpu": "kernels run on the CPU; if there is a card, check that nvidia-smi lists it",
         "driver": "with an NVIDIA card, on Ubuntu: sudo ubuntu-drivers install",
+        "libcuda.so": device.LINK_DRIVER,
         "cupy": cuda.install_command(gpu and gpu.driver),
         **dict.fromkeys(("ptxas", "nvdisasm", "libdevice"), assembler.INSTALL),
         "c_compiler": "for Quadrants' PTX with no GPU, on Debian or Ubuntu: sudo apt install gcc",
@@ -70,7 +71,7 @@ def examine() -> dict[str, Any]:
         works, message = trace.verdict == "agrees", f"A small kernel's verdict is {trace.verdict}. {trace.message}"
     except QdlabError as error:
         works, message = False, str(error)
-    gpu, cached = device.here(), [folder.name.partition("-")[2] for folder in releases.cached()]
+    gpu = device.here()
     found: dict[str, Any] = {
         "python": platform.python_version(),
         **{package: _version(package) for package in _PACKAGES},
@@ -78,14 +79,19 @@ def examine() -> dict[str, Any]:
         "nvidia-smi": shutil.which("nvidia-smi") is not None,
         "gpu": gpu and f"{gpu.name} (sm_{gpu.sm})",
         "driver": gpu and f"for CUDA {gpu.driver[0]}.{gpu.driver[1]}",
+        **({"libcuda.so": gpu.has_plain_name} if gpu else {}),
         "cupy": _version("cupy-cuda13x", "cupy-cuda12x", "cupy"),
         "ptxas": assembler.find("ptxas"),
         "nvdisasm": assembler.find("nvdisasm"),
         "libdevice": ptx.libdevice() is not None,
         "c_compiler": _c_compiler(),
-        "cached_releases": sorted(cached, key=releases.number),
+        "cached_releases": releases.cached(),
     }
-    missing = {name: remedy for name, remedy in _remedies(gpu).items() if not found[name]}
+    missing = {name: remedy for name, remedy in _remedies(gpu).items() if not found.get(name, True)}
+    if _version("cupy-cuda12x") and (headers := _version("nvidia-cuda-runtime")):
+        works = False
+        message += f" CuPy for CUDA 12 will compile with the headers of CUDA {headers}, and fail;"
+        message += " run: pip uninstall nvidia-cuda-runtime"
     return found | {"missing": missing, "ok": works, "message": message}
 
 

@@ -1,4 +1,8 @@
-"""The one exception that qdlab raises on purpose."""
+"""The one exception that qdlab raises on purpose, and the words for one that it did not mean to."""
+
+import contextlib
+import os
+import traceback
 
 
 class QdlabError(Exception):
@@ -7,3 +11,26 @@ class QdlabError(Exception):
     def _render_traceback_(self) -> list[str]:
         # IPython prints these lines in place of a traceback through our code.
         return [f"qdlab: {self}"]
+
+
+class Elsewhere(Exception):
+    """An exception that qdlab's own code did not expect, from a child process. Any of them can be pickled this way."""
+
+    @classmethod
+    def of(cls, error: Exception) -> "Elsewhere":
+        copy = cls(_in_brief(error))
+        copy.add_note("".join(traceback.format_exception(error)))
+        return copy
+
+
+def _in_brief(error: BaseException) -> str:
+    said = " ".join(str(error).split())[:200]
+    return said if isinstance(error, Elsewhere) else f"{type(error).__name__} ({said})"
+
+
+def own_bug(error: BaseException, doing: str) -> str:
+    """A sentence with no full stop. The traceback goes to the file `QDLAB_BUG_LOG`, and any there fails a test."""
+    if log := os.environ.get("QDLAB_BUG_LOG"):
+        with contextlib.suppress(OSError), open(log, "a", encoding="utf-8") as file:
+            traceback.print_exception(error, file=file)
+    return f"qdlab failed with {_in_brief(error)} while {doing}, which is a bug in qdlab"

@@ -24,7 +24,7 @@ _ONLY_FOR: dict[str, tuple[str, ...]] = {
 
 @dataclass(frozen=True)
 class Options:
-    quadrants: str | None = None
+    quadrants: str | os.PathLike[str] | None = None
     init: str | None = None
     passes: str | None = None
     target: str | None = None
@@ -118,7 +118,7 @@ class Parser(argparse.ArgumentParser):
     def __init__(self, prog: str, **settings: Any) -> None:
         super().__init__(prog, allow_abbrev=False, **settings)
         add = self.add_argument
-        add("--quadrants", metavar="VERSION", help="use that release of the compiler, fetched once into a cache")
+        add("--quadrants", metavar="VERSION|PATH", help="use that release, fetched once into a cache, or a local build")
         add("--init", metavar="'a=1, b=2'", help="qd.init options that replace the program's own")
         add("--target", metavar="gpu|dataflow", help="MLIR: what the default pipeline lowers to")
         add("--passes", metavar="'a,b,c'", help="MLIR, LLVM: this pipeline in place of the default")

@@ -262,6 +262,8 @@ class Trace(Struct):
     seconds: dict[str, float] = {}
     is_comparison: bool = False
     """Whether it pairs the steps of two runs. It then has no verdict of its own."""
+    caveat: str = ""
+    """A sentence that ends every verdict's message, such as that the compiler's release is untested."""
 
     def kernel(self, name: str | None = None) -> Kernel:
         """The first kernel with that name or label; with no name, the first of all."""

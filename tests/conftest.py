@@ -1,6 +1,7 @@
 import contextlib
 import os
 import shlex
+import signal
 
 import pytest
 
@@ -44,6 +45,24 @@ def ptxas_refusals(_ptxas_refusals):
         pytest.fail(f"ptxas refused a PTX module:\n{said}")
 
 
+@pytest.fixture(scope="session", autouse=True)
+def _own_bugs(tmp_path_factory):
+    log = tmp_path_factory.mktemp("bugs") / "log"
+    log.touch()
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("QDLAB_BUG_LOG", str(log))
+        yield log
+
+
+@pytest.fixture(autouse=True)
+def own_bugs(_own_bugs):
+    """Fails a test in which qdlab, in any process, reported a bug of its own. One that means to must empty it."""
+    yield _own_bugs
+    if said := _own_bugs.read_text():
+        _own_bugs.write_text("")
+        pytest.fail(f"qdlab met a bug of its own:\n{said}")
+
+
 @pytest.fixture
 def sass(monkeypatch):
     monkeypatch.delenv("QDLAB_NVDISASM")
@@ -52,6 +71,7 @@ def sass(monkeypatch):
 
 
 def pytest_configure(config):
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's background job starts with it ignored
     config.addinivalue_line("markers", "gpu: needs an NVIDIA GPU, and may skip in CI")
 
 

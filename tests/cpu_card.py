@@ -55,7 +55,7 @@ _SERVICES["card.print"] = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_char_p, ctypes
 
 def _for_the_cpu(text):
     text = re.sub(r"^target .*|^!.*| addrspace\(\d\)|(?<=\[0 x i8\]) undef", "", text, flags=re.M)
-    text = re.sub(r"= \w+ global \[0 x \w+\]", "= global [49152 x i8] undef", text)
+    text = re.sub(r"= \w+ global \[0 x \w+\]", "= global [232448 x i8] undef", text)
     text = text.replace("@llvm.nvvm.read.ptx.sreg.", "@card.").replace("@vprintf", "@card.print").replace("@__nv_", "@")
     text = re.sub(r"@llvm\.nvvm\.barrier[\w.]*", "@card.barrier", text).replace(" speculatable", "")
     module = llvm.parse_assembly(text.replace(" ptx_kernel ", " ").replace("addrspacecast", "bitcast"))
@@ -72,7 +72,9 @@ def _for_the_cpu(text):
 
 
 class Card:
-    number, array_type = 0, Array
+    array_type = Array
+    current = staticmethod(lambda: 0)
+    select = staticmethod(lambda _number: None)
     stream = staticmethod(lambda: SimpleNamespace(ptr=0))
     empty = staticmethod(lambda shape, dtype: np.full(shape, 99, dtype).view(Array))
     copy = staticmethod(np.copyto)
@@ -90,7 +92,7 @@ class Card:
         self.variable, self.allocate, self.free = self._engine.get_global_value_address, _LIBC.malloc, _LIBC.free
         self.read = ctypes.string_at
 
-    def function(self, name):
+    def function(self, name, _shared):
         return self._engine.get_function_address(f"call.{name}")
 
     def write(self, address, data):

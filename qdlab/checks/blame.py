@@ -246,11 +246,10 @@ class Trial:
             return self._settle("undecided", f"qdlab cannot judge it: the kernel itself {fault.message}.")
         if self._subject.invented_inputs:
             reason = f"on made-up arguments it {fault.message}. Add a launch with real ones"
-            return self._settle("undecided", f"qdlab cannot judge it: {reason}.")
+            return self._settle("undecided", wording.sentences(f"qdlab cannot judge it: {reason}.", fault.advice))
         when = f"In launch {launch}, the" if launch > 1 and self._subject.has_real_run else "The"
-        return self._settle(
-            "user-error", f"{when} kernel {fault.message}. {self._subject.aliased.get(launch, '')}".strip()
-        )
+        aliasing = self._subject.aliased.get(launch, "")
+        return self._settle("user-error", wording.sentences(f"{when} kernel {fault.message}.", fault.advice, aliasing))
 
     def _is_relaxed(self, reference: Reference, step: Step) -> bool:
         """Whether a step's change is one that `fast_math` allows. A real run without it decides."""

@@ -55,7 +55,7 @@ class Rule:
 
     def _mask(self, expected: NDArray[Any], actual: NDArray[Any]) -> Mask:
         if expected.dtype.kind != "f":
-            return np.asarray(expected != actual)
+            return np.asarray(expected != actual, np.bool_)
         raw = f"u{expected.itemsize}"
         with np.errstate(all="ignore"):
             actual = actual.astype(expected.dtype, copy=False)

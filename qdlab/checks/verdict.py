@@ -7,6 +7,7 @@ from msgspec.structs import replace
 from qdlab.checks import wording
 from qdlab.checks.blame import Trial
 from qdlab.compilers.adapter import Executor
+from qdlab.errors import own_bug
 from qdlab.ir.model import line_name
 from qdlab.trace import WORST_FIRST, Kernel, Trace, Verdict
 
@@ -17,11 +18,18 @@ def judge_kernel(kernel: Kernel, executor: Executor, *, quick: bool = False) -> 
     try:
         Trial(kernel, executor, quick=quick).judge()
     except Exception as error:  # the user keeps the steps, and the other kernels' verdicts
-        reason = f"its check failed with {type(error).__name__} ({str(error)[:200]}), which is a bug in qdlab"
-        kernel.verdict, kernel.guilty, kernel.message = "undecided", None, f"qdlab cannot judge it: {reason}."
+        kernel.verdict, kernel.guilty, kernel.message = "undecided", None, f"{own_bug(error, 'checking it')}."
 
 
 def judge_program(trace: Trace, *, checked: bool) -> None:
+    for kernel in trace.kernels:  # a trace that is cut down is judged again
+        kernel.message = kernel.message.removesuffix(trace.caveat).rstrip()
+    trace.verdict, trace.message = _of_program(trace, checked=checked)
+    for judged in (trace, *trace.kernels):
+        judged.message = wording.sentences(judged.message, trace.caveat)
+
+
+def _of_program(trace: Trace, *, checked: bool) -> tuple[Verdict, str]:
     worst, failure = trace.worst, trace.failure
     verdict: Verdict = worst.verdict if worst else "undecided" if checked else "unchecked"
     if worst is None:
@@ -41,7 +49,7 @@ def judge_program(trace: Trace, *, checked: bool) -> None:
             verdict, message = stopped, reason
         else:
             message = f"{message} The program did not finish: {reason}"
-    trace.verdict, trace.message = verdict, message
+    return verdict, message
 
 
 def only(trace: Trace, name: str) -> Trace:

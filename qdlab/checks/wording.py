@@ -13,6 +13,11 @@ from qdlab.trace import Array, Kernel, Mismatch, Step
 _LARGEST_KEPT: Final = 4 << 20
 
 
+def sentences(*said: str) -> str:
+    """Those that are not empty."""
+    return " ".join(filter(None, said))
+
+
 def culprit(step: Step) -> str:
     return f"`{step.name}` ({step.place})"
 

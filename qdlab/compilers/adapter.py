@@ -47,6 +47,8 @@ class Fault:
     message: str
     """What happened and at which line, to follow a subject: `reads x[4] at line 9, but its shape is (4,)`."""
     ops: tuple[int, ...] = ()
+    advice: str = ""
+    """A sentence on how to mend it."""
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,6 @@
 """Find the releases of Quadrants between which a program is compiled wrongly."""
 
+import os
 from dataclasses import dataclass, field
 from typing import Any, Final
 
@@ -43,7 +44,7 @@ class _Search:
         self._quarry, self._progress = quarry, progress
         self._traces: dict[str, Trace] = {}
 
-    def run(self, release: str | None) -> Trace:
+    def run(self, release: str | os.PathLike[str] | None) -> Trace:
         self._progress(f"Trying Quadrants {release or 'as installed'}")
         return self._quarry.under(quadrants=release).run(self._progress, quick=True)
 
@@ -80,6 +81,8 @@ class _Search:
         first = self.run(self._quarry.options.quadrants)
         if first.compiler != "quadrants":
             raise QdlabError("bisect goes over Quadrants' releases, so it takes a Quadrants program.")
+        if releases.is_local(self._quarry.options.quadrants):
+            first = self.run(None)  # a build has no place among the releases
         self.note(start := first.version, first)
         if first.verdict == "user-error":
             return f"There is nothing to bisect, because the fault is the program's own. {first.message}"

@@ -32,7 +32,7 @@ class _Ready(NamedTuple):
 
 
 class DeviceCallable:
-    """Launches on CuPy's current stream, and does not wait.
+    """Launches on the GPU that holds the arrays, on CuPy's current stream there, and does not wait.
 
     The plan is followed once for each layout of the arrays. A launch's table of parameters points into one row of
     slots, so a call only has to write the addresses and scalars there.
@@ -56,13 +56,17 @@ class DeviceCallable:
 
     def __call__(self, *values: Any, grid: Sizes = None, block: Sizes = None) -> Any:
         card, words, count = self._card, list(values), len(values)
+        gpu = callers_gpu = card.current()
         key: tuple[object, ...] = (grid, block, count)
         try:
             for at in self._arrays:
                 array = words[at]
                 memory = array.data
-                key += (array.shape, array.strides, array.dtype, memory.device_id)
+                gpu = memory.device_id
+                key += (array.shape, array.strides, array.dtype, gpu)
                 words[at] = memory.ptr
+            key += (gpu,)
+            card.select(gpu)  # even if it is the current one: a fresh thread has no context
             if self._telling:
                 key += (self._tell(*[words[at] for at in self._telling]),)
             bound, actions, _ = self._ready.get(key) or self._prepare(key, values, grid, block)
@@ -82,6 +86,9 @@ class DeviceCallable:
         except Exception as error:
             self._check(values[:count], grid, block)
             raise QdlabError(f"`{self._name}` cannot be launched: {cuda_errors.explained(error)}.") from None
+        finally:
+            if gpu != callers_gpu:
+                card.select(callers_gpu)
         if not bound.results:
             return None
         results = [values[each.number] if isinstance(each, Slot) else each for each in bound.results]
@@ -106,7 +113,7 @@ class DeviceCallable:
         require_fit(call.kernel, call.sizes, self._declared.get(call.kernel))
         first = ctypes.addressof(self._slots)
         kept.append(Parameters([each if isinstance(each, bytes) else first + 8 * each for each in call.parameters]))
-        return (self._card.function(call.kernel), *call.grid, *call.block, call.shared), kept[-1].address
+        return (self._card.function(call.kernel, call.shared), *call.grid, *call.block, call.shared), kept[-1].address
 
     def _check(self, values: Sequence[Any], grid: Sizes, block: Sizes) -> tuple[list[Any], dict[str, Shape]]:
         parameters = self._plan.parameters
@@ -115,6 +122,10 @@ class DeviceCallable:
             raise QdlabError(f"`{self._name}({names})` takes {len(parameters)} arguments, not {len(values)}.")
         pairs = enumerate(zip(parameters, values, strict=True))
         arguments = [self._array(at, *pair) if pair[0].is_array else _scalar(*pair) for at, pair in pairs]
+        gpus = {parameters[at].name: values[at].data.device_id for at in self._arrays}
+        if len(set(gpus.values())) > 1:
+            places = ", ".join(f"`{name}` is on GPU {gpu}" for name, gpu in gpus.items())
+            raise QdlabError(f"The arrays must be on one GPU, but {places}.")
         shapes = {name: _shape(name, given) for name, given in (("grid", grid), ("block", block)) if given is not None}
         open_shapes = {each.verb: each.literal for each in self._plan.code if each.verb in ("grid", "block")}
         if shapes and not open_shapes:
@@ -130,8 +141,6 @@ class DeviceCallable:
         if not isinstance(array, self._card.array_type):
             raise refuse(f"be a CuPy array, and is of type {type(array).__name__}")
         given: Any = array
-        if given.data.device_id != self._card.number:
-            raise refuse(f"be on GPU {self._card.number}, where the kernel was loaded")
         if wanted.dtype and given.dtype.name.removeprefix("u") != wanted.dtype.removeprefix("u"):
             raise refuse(f"have dtype {wanted.dtype}, not {given.dtype}")
         if wanted.shape is not None and not _matches(wanted.shape, given.shape):

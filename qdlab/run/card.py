@@ -8,26 +8,44 @@ from typing import Any
 
 
 class Card:
-    """One PTX module on the current GPU. CUDA's errors pass through, with their number as `status`."""
+    """One PTX module, loaded on each GPU as it is first used there. CUDA's errors have their number as `status`."""
 
     def __init__(self, ptx: str) -> None:
         self._cupy: Any = importlib.import_module("cupy")
         self._cuda = cuda = self._cupy.cuda
-        self._module = cuda.Module()
-        self._module.load(ptx.encode())
-        self.number: int = cuda.runtime.getDevice()
+        self._ptx = ptx.encode()
+        self._modules: dict[int, Any] = {}
+        self.current: Callable[[], int] = cuda.runtime.getDevice
+        """The number of this thread's GPU."""
+        self.select: Callable[[int], None] = cuda.runtime.setDevice
+        """From CUDA 12 on, it also binds that GPU's context to this thread, which the driver's calls need."""
         self.array_type: type = self._cupy.ndarray
         self.launch: Callable[..., None] = cuda.driver.launchKernel
         """Takes the function, the grid's and the block's x, y and z, shared bytes, stream, parameters, and 0."""
         self.stream: Callable[[], Any] = cuda.get_current_stream
         self.empty: Callable[..., Any] = self._cupy.empty
         self.copy: Callable[[Any, Any], None] = self._cupy.copyto
+        self._module()
 
-    def function(self, name: str) -> int:
-        return self._module.get_function(name).ptr
+    def _module(self) -> Any:
+        number = self.current()
+        if number not in self._modules:
+            module = self._cuda.Module()
+            module.load(self._ptx)
+            self._modules[number] = module
+        return self._modules[number]
+
+    def function(self, name: str, shared: int) -> int:
+        """On the current GPU, for launches with so many bytes of dynamic shared memory."""
+        driver, function = self._cuda.driver, self._module().get_function(name).ptr
+        # By default a block may have 48 KiB, with its static shared memory. The limit is only ever raised.
+        limit = driver.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
+        if shared > driver.funcGetAttribute(limit, function):
+            driver.funcSetAttribute(function, limit, shared)
+        return function
 
     def variable(self, name: str) -> int:
-        return self._module.get_global_var(name)
+        return self._module().get_global_var(name)
 
     def allocate(self, size: int) -> int:
         return self._cuda.runtime.malloc(size)

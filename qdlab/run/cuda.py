@@ -5,13 +5,30 @@ import importlib.util
 from collections.abc import Generator
 from typing import Any, Final, NamedTuple
 
+from qdlab.run import device
 from qdlab.run.child import Child, Died, Pool
 from qdlab.run.cuda_server import Failed, Measured
 from qdlab.run.launch import Launch, Result, Shape
 
 LAYER = "qdlab.run.card"
 """The module whose `Card` makes the calls."""
-_pool: Final = Pool(lambda: Child("qdlab.run.cuda_server"))
+
+
+class _Holder(Child):
+    """The process that holds a CUDA context. It is replaced when the environment comes to choose another GPU."""
+
+    def __init__(self) -> None:
+        super().__init__("qdlab.run.cuda_server")
+        self._settings = device.settings()
+
+    def revive(self) -> None:
+        if self._settings != device.settings():
+            self._settings = device.settings()
+            self.close()
+        super().revive()
+
+
+_pool: Final = Pool(_Holder)
 
 
 class Unavailable(Exception):

@@ -41,7 +41,7 @@ class _Module:
         """The results are those of the first launch. If that `warms_up`, more from the same memory are timed."""
         card, sizes = self._card, [len(each.data) for each in launch.buffers]
         require_fit(launch.kernel, [len(each.data) for each in launch.parameters], self._sizes.get(launch.kernel))
-        function = card.function(launch.kernel)
+        function = card.function(launch.kernel, launch.shared)
         # The spare byte keeps a pointer to one buffer's end apart from a pointer to the next.
         addresses = [
             card.variable(each.symbol) if each.symbol in self._variables else card.allocate(len(each.data) + 1)

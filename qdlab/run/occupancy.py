@@ -4,7 +4,6 @@ from typing import Final, NamedTuple
 
 _WARP: Final = 32
 _REGISTERS_OF_A_QUARTER: Final = 1 << 14
-_MOST_SHARED: Final = 48 << 10
 
 
 class _Limits(NamedTuple):
@@ -30,10 +29,13 @@ def _rounded_up(amount: int, unit: int) -> int:
 
 
 def of(sm: int, threads: int, registers: int, shared: int) -> float | None:
-    """The share of the warp slots that blocks of this size can take. None for a GPU whose limits are not known."""
+    """The share of the warp slots that blocks of this size can take. None for a GPU whose limits are not known.
+
+    A kernel with more than 48 KiB of shared memory is taken to have opted in to it, as qdlab's launches do.
+    """
     if sm not in _LIMITS or threads < 1:
         return None
-    if threads > 1024 or shared > _MOST_SHARED:
+    if threads > 1024:
         return 0.0
     limits, warps = _LIMITS[sm], -(-threads // _WARP)
     by_registers = 4 * (_REGISTERS_OF_A_QUARTER // _rounded_up(max(registers, 1) * _WARP, 256)) // warps

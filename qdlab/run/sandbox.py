@@ -13,6 +13,7 @@ from multiprocessing.connection import Connection, Pipe
 from pathlib import Path
 from typing import Any, Final, NoReturn
 
+from qdlab.errors import own_bug
 from qdlab.run import gathering, image, printf
 from qdlab.run.grid import Grid
 from qdlab.run.image import Image, Report, Request, Site, Snapshot
@@ -196,9 +197,10 @@ class _Run:
                 return getattr(self, f"_serve_{site.kind}")(site) or 0
             if reason == 2:
                 return self._refuse(site, pointer, size)
+        except printf.Unprintable as error:
+            self._finish(Site(site.line, "unknown", f"prints with `{error}`{{at}}"))
         except Exception as error:  # ctypes would swallow it, and the program would run on
-            what = f"prints with `{error}`" if isinstance(error, printf.Unprintable) else f"meets {error!r}"
-            self._finish(Site(site.line, "unknown", what + "{at}"))
+            self._finish(Site(site.line, "unknown", f"stops{{at}}: {own_bug(error, 'serving a call')}"))
         kind, text = _LIMITS.get(reason, site[1:])
         return self._finish(Site(site.line, kind, text.replace("{work:,}", f"{self._request.most_work:,}")))
 

@@ -32,7 +32,7 @@ from qdlab.compilers.llvm.judging import Ptx
 from qdlab.compilers.llvm.language import program as language
 from qdlab.compilers.llvm.language.code import Outside
 from qdlab.compilers.llvm.steps import Steps
-from qdlab.errors import QdlabError
+from qdlab.errors import QdlabError, own_bug
 from qdlab.ir.model import Location
 from qdlab.observer import Observer
 from qdlab.options import Options
@@ -96,8 +96,7 @@ class _Capture:
         except QdlabError:
             raise
         except Exception as error:  # the user keeps the steps that there are
-            reason = f"{type(error).__name__} ({str(error)[:200]})"
-            trace.failure = Failure("crash", f"qdlab failed with {reason} while {self._doing}, which is a bug in qdlab")
+            trace.failure = Failure("crash", own_bug(error, self._doing))
             if self._steps.steps and not trace.kernels:
                 trace.kernels.append(Kernel("module", "module", self._steps.steps, {}))
         trace.seconds["check"] = time.monotonic() - started - trace.seconds["capture"]

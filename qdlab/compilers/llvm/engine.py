@@ -6,6 +6,7 @@ import time
 from collections.abc import Generator
 from typing import TYPE_CHECKING, Any, Final
 
+from qdlab.errors import Elsewhere
 from qdlab.run.child import Child, Died, Pool
 
 if TYPE_CHECKING:
@@ -41,6 +42,8 @@ class Engine(Child):
             raise Crashed(said[-1][:300] if said else how.removeprefix("was ")) from None
         if refusal is not None:
             raise Refused(refusal)
+        if isinstance(answer, Elsewhere):
+            raise answer
         return answer
 
     def run(self, key: int, image: "Image", request: "Request", device: "Device | None" = None) -> "Report":

@@ -7,6 +7,7 @@ import resource
 from typing import Any
 
 from qdlab.compilers.llvm import passes
+from qdlab.errors import Elsewhere
 from qdlab.run import ptx
 from qdlab.run.child import channel_to_parent
 from qdlab.run.sandbox import Sandbox
@@ -78,3 +79,5 @@ def serve(descriptor: int) -> None:
             channel.send((None, getattr(compiler if hasattr(compiler, verb) else sandbox, verb)(*arguments)))
         except (RuntimeError, UnicodeError) as error:
             channel.send((str(error), None))
+        except Exception as error:
+            channel.send((None, Elsewhere.of(error)))

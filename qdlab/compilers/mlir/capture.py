@@ -26,7 +26,7 @@ from qdlab.compilers.mlir.plan import Plan
 from qdlab.compilers.mlir.steps import Module, Steps
 from qdlab.compilers.mlir.types import Unsupported
 from qdlab.dataflow.model import Outside
-from qdlab.errors import QdlabError
+from qdlab.errors import QdlabError, own_bug
 from qdlab.ir.model import Location
 from qdlab.observer import Observer
 from qdlab.options import Options
@@ -75,6 +75,10 @@ class _Capture:
                 self._execute(module, validate)
         except KeyboardInterrupt:
             trace.failure = Failure("interrupt", f"Interrupted while {self._doing}")
+        except QdlabError:
+            raise
+        except Exception as error:  # the user keeps the steps that there are
+            trace.failure = Failure("crash", own_bug(error, self._doing))
         trace.seconds["check"] = time.monotonic() - self._started - trace.seconds["capture"]
         return trace
 

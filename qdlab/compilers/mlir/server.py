@@ -11,6 +11,7 @@ from typing import Any
 from qdlab.compilers.mlir.external import External
 from qdlab.compilers.mlir.messages import Crashed, Refused
 from qdlab.compilers.mlir.types import Unsupported
+from qdlab.errors import Elsewhere
 from qdlab.run.child import channel_to_parent
 
 
@@ -38,4 +39,4 @@ def serve(descriptor: int) -> None:
         except (Refused, Crashed, Unsupported) as error:
             channel.send(error)
         except Exception as error:
-            channel.send(Unsupported(f"this IR ({type(error).__name__}: {' '.join(str(error).split())[:200]})"))
+            channel.send(Elsewhere.of(error))

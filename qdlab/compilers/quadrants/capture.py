@@ -9,7 +9,7 @@ from functools import partial
 from typing import Any, Final, Literal
 
 from qdlab.compilers.adapter import Program, Validate
-from qdlab.compilers.quadrants import messages, overrides, releases, workers
+from qdlab.compilers.quadrants import messages, overrides, releases, whereabouts, workers
 from qdlab.compilers.quadrants.cuda import branch
 from qdlab.compilers.quadrants.cuda.companion import Companion
 from qdlab.compilers.quadrants.execute.executor import KernelExecutor, Replayer
@@ -17,13 +17,15 @@ from qdlab.compilers.quadrants.execute.memory import Recorded, keep_launches
 from qdlab.compilers.quadrants.recording import Record, Recording, label_for
 from qdlab.compilers.quadrants.sources import Sources
 from qdlab.compilers.quadrants.streams import Stream
-from qdlab.errors import QdlabError
+from qdlab.errors import QdlabError, own_bug
+from qdlab.ir.model import Location
 from qdlab.observer import Observer
 from qdlab.options import Options
-from qdlab.run import cpu, ptx
+from qdlab.run import cpu, device, ptx
 from qdlab.trace import Failure, Trace
 
 _POLL: Final = 0.005
+_BETWEEN_REPORTS: Final = 0.5
 _LONGEST_INVENTED_LAUNCH: Final = 10.0
 _LONGEST_CHECK_OF_ENDLESS: Final = 10.0
 _KEPT_BYTES: Final = 32 << 20
@@ -41,6 +43,14 @@ def explore(program: Program, options: Options, observer: Observer, validate: Va
         return _Capture(program, options, observer, validate, worker, release).run()
 
 
+def _ran_on_cpu(started: messages.Started) -> str:
+    gpu = device.here() if started.lacks_cuda else None
+    if gpu is None:
+        return f"The program asked for {started.lacks}, which this machine lacks, so it ran on the CPU."
+    said = f"Quadrants cannot use the {gpu.name}, so the program ran on the CPU."
+    return f"{said} {device.LINK_DRIVER}." if not gpu.has_plain_name else said
+
+
 class _Capture:
     def __init__(
         self,
@@ -55,6 +65,7 @@ class _Capture:
         self._validate, self._worker, self._release = validate, worker, release
         self._started = time.monotonic()
         self._deadline = self._started + options.timeout
+        version = worker.version + (releases.LOCAL if releases.is_local(options.quadrants) else "")
         self._request = messages.Request(
             name=program.name,
             source=program.source,
@@ -71,12 +82,13 @@ class _Capture:
             budget=int(options.budget * (1 << 20)) if validate else 0,
             delivery=program.notebook.deliver(program.source or "") if program.notebook else None,
             shows_cuda=options.sm is not None or options.print == "ptx",
+            profiles=version not in releases.TESTED,
         )
         texts = dict(self._request.delivery.texts if self._request.delivery else {})
         texts |= {program.name: program.source} if program.source is not None else {}
         self._sources = Sources(texts, os.path.dirname(program.path) if program.path else self._request.home)
         main = self._sources.include(program.path or program.name) if program.module is None else program.name
-        self._trace = Trace("quadrants", worker.version, main, self._sources.texts, [], "cpu")
+        self._trace = Trace("quadrants", version, main, self._sources.texts, [], "cpu", caveat=releases.caveat(version))
         self._trace.seconds = {"capture": 0.0, "check": 0.0}
         self._streams: dict[Literal["stdout", "stderr"], Stream] = {
             "stdout": Stream(worker.folder / "stdout"),
@@ -91,6 +103,7 @@ class _Capture:
         self._companion: Companion | None = None
         self._for_cuda: list[Recording] = []
         self._lacks_cuda = self._asked_for_cuda = False
+        self._reported = self._started
 
     def run(self) -> Trace:
         try:
@@ -98,8 +111,12 @@ class _Capture:
             self._follow()
             self._add_cuda_steps()
         except KeyboardInterrupt:
-            self._worker.kill()
-            self._trace.failure = Failure("interrupt", f"Interrupted{self._doing()}")
+            self._trace.failure = Failure("interrupt", f"Interrupted{self._doing()}", self._stop())
+            self._close_output()
+        except QdlabError:
+            raise
+        except Exception as error:  # the user keeps the output and the steps that there are
+            self._trace.failure = Failure("crash", own_bug(error, "reading the compiler's output"))
             self._close_output()
         finally:
             if self._companion:
@@ -142,18 +159,42 @@ class _Capture:
                 return self._lose_worker(timed_out=not dead)
             elif message is not None:
                 self._handle(message)
+            elif not busy:
+                self._report_progress()
+
+    def _report_progress(self) -> None:
+        if time.monotonic() < self._reported + _BETWEEN_REPORTS:
+            return
+        self._reported = time.monotonic()
+        if compiling := self._compiling():
+            doing = f"Compiling `{compiling.kernel.label}`"
+        elif running := self._running():
+            doing = f"Running {running}"
+        else:
+            doing = "Running the program's own Python"
+        self._observer.progress(f"{doing} ({self._reported - self._started:.0f} s)")
+
+    def _note(self, note: str) -> None:
+        if note not in self._trace.notes:
+            self._trace.notes.append(note)
+
+    def _started_on(self, started: messages.Started) -> None:
+        self._trace.ran_on, wanted_sm = started.ran_on, self._options.sm
+        if started.lacks:
+            self._note(_ran_on_cpu(started))
+        if started.sm and wanted_sm not in (None, started.sm):
+            self._note(f"--sm {wanted_sm} has no effect: Quadrants makes PTX for its GPU, which is sm_{started.sm}.")
+        self._lacks_cuda = started.lacks_cuda
+        self._asked_for_cuda |= started.lacks_cuda and started.lacks is not None
+        if started.lacks_cuda and self._companion is None:
+            folder, sm = str(self._worker.folder), wanted_sm or ptx.DEFAULT_SM
+            self._companion = Companion(self._request, self._release, folder, sm, self._sources, self._trace.main)
 
     def _handle(self, message: object) -> None:
         trace = self._trace
         match message:
             case messages.Started():
-                trace.ran_on = message.ran_on
-                trace.notes += [message.note] if message.note and message.note not in trace.notes else []
-                self._lacks_cuda = message.lacks_cuda
-                self._asked_for_cuda |= message.lacks_cuda and message.note is not None
-                if message.lacks_cuda and self._companion is None:
-                    folder, sm = str(self._worker.folder), self._options.sm or ptx.DEFAULT_SM
-                    self._companion = Companion(self._request, self._release, folder, sm, self._sources, trace.main)
+                self._started_on(message)
             case messages.Compiling():
                 recording = Recording(message, self._sources, label_for(message.name, trace.kernels), trace.main)
                 self._for_cuda += [recording] * self._lacks_cuda
@@ -234,15 +275,32 @@ class _Capture:
         self._trace.stdout = self._streams["stdout"].text
         self._trace.stderr = self._sources.scrub(self._streams["stderr"].text)
 
+    def _compiling(self) -> Recording | None:
+        return next((last for last in self._recordings[-1:] if not last.compiled), None)
+
+    def _running(self) -> str | None:
+        """The launch that is under way, in words."""
+        running = whereabouts.running(self._worker.folder)
+        if running is None or running.kernel >= len(self._recordings):
+            return None
+        label = f"`{self._recordings[running.kernel].kernel.label}`"
+        return f"launch {running.launch} of {label}" if running.launch > 1 else label
+
     def _doing(self) -> str:
-        """Where the worker was, as the end of a sentence."""
-        if self._recordings and not (last := self._recordings[-1]).compiled:
-            return f" while compiling `{last.kernel.label}`, in `{last.dumps.running}`"
-        return f" in `{self._recordings[self._record.before.kernel].kernel.label}`" if self._record else ""
+        """Where the worker is, or was as it ended, as the end of a sentence."""
+        if compiling := self._compiling():
+            return f" while compiling `{compiling.kernel.label}`, in `{compiling.dumps.running}`"
+        return f" in {running}" if (running := self._running()) else ""
+
+    def _stop(self) -> Location | None:
+        """End the program, and give the line that it had reached."""
+        position = self._worker.position()
+        self._worker.kill()
+        return self._sources.locate(*position) if position else None
 
     def _lose_worker(self, *, timed_out: bool) -> None:
         status = None if timed_out else self._worker.exit_status(wait=10)
-        self._worker.kill()
+        where = self._stop()
         self._close_output()
         self._read_all()
         last = self._recordings[-1] if self._recordings else None
@@ -250,7 +308,7 @@ class _Capture:
         if status is None:
             invented = last is not None and last.compiling.invented
             limit = "on made-up arguments" if invented else f"at the limit of {self._options.timeout:g} s (--timeout)"
-            self._trace.failure = Failure("timeout", f"The program was stopped {limit}{self._doing()}")
+            self._trace.failure = Failure("timeout", f"The program was stopped {limit}{self._doing()}", where)
         elif status or self._doing():
             how = f"was killed by {signal.Signals(-status).name}" if status < 0 else f"exited with status {status}"
             who = "Quadrants" if last and not last.compiled else "The program"
@@ -264,6 +322,7 @@ class _Capture:
         pending, self._settled = self._recordings[self._settled :], len(self._recordings)
         for recording in pending:
             recording.read_all()
+        self._heed_mismatches(pending, final=final)
         failure = self._trace.failure
         if failure and failure.kind in ("exception", "compile-error") and pending and not pending[-1].compiled:
             failure.kind = "compile-error"
@@ -283,13 +342,26 @@ class _Capture:
                     recording.kernel.function("all tasks").seconds = seconds
         for recording in pending:
             self._observer.progress(f"Checking `{recording.kernel.label}`")
-            if not recording.compiled:
+            if not recording.compiled and not self._worker.reported(messages.BROKEN):
                 recording.kernel.verdict, recording.kernel.message = "rejected", "It did not compile."
             self._check(recording, start + longest, self._ask)
             self._kept_bytes -= keep_launches(recording, recorded, self._kept_bytes)
         spent = time.monotonic() - start
         self._trace.seconds["check"] += spent
         self._deadline += spent
+
+    def _heed_mismatches(self, pending: list[Recording], *, final: bool) -> None:
+        """Say so if this Quadrants is not one that qdlab can follow. Such kernels get no verdict."""
+        trace = self._trace
+        broken, lacking = self._worker.reported(messages.BROKEN), self._worker.reported(messages.LACKING)
+        if broken and (trace.failure or not trace.kernels):
+            trace.failure = Failure("crash", broken, trace.failure and trace.failure.where)
+        elif lacking and final and not trace.kernels and not trace.failure:
+            trace.failure = Failure("no-launch", lacking)
+        for recording in pending:
+            recording.mismatch = broken or lacking or recording.mismatch
+            if recording.mismatch and self._validate is None:
+                self._note(f"Take care: {recording.mismatch}.")
 
     def _check(self, recording: Recording, deadline: float, ask: Replayer | None) -> None:
         """With nobody to `ask`, these steps have no real run."""

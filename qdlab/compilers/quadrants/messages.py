@@ -8,6 +8,12 @@ from qdlab.compilers.quadrants.parcels import Delivery, Returns
 
 LOG: Final = "log"
 """In a kernel's folder: what the compiler printed."""
+PROFILE: Final = "profile"
+"""In a kernel's folder: the functions that the compiler's own profiler saw."""
+LACKING: Final = "lacking"
+"""In the run's folder: a sentence that names a hook which the release lacks."""
+BROKEN: Final = "broken"
+"""In the run's folder: a sentence about an exception that qdlab's own code raised in the program."""
 MEMORY: Final = "memory"
 """In the run's folder: the recorded bytes, which a `Span` points into."""
 
@@ -44,6 +50,8 @@ class Request:
     shows_cuda: bool = False
     """Whether to compile for CUDA as well, whatever the program asks for."""
     compile_only: CompileOnly | None = None
+    profiles: bool = False
+    """Whether to use the compiler's profiler, which clears what it has gathered for the program."""
 
 
 class Node(NamedTuple):
@@ -204,7 +212,7 @@ class Settle:
 class Replay:
     launch: Launching
     option: str
-    value: object
+    """A keyword argument of `qd.init`, as source."""
 
 
 @dataclass
@@ -219,8 +227,12 @@ class Started:
     """A `qd.init` has finished."""
 
     ran_on: str
-    note: str | None
+    lacks: str | None = None
+    """What the program asked to run on, if Quadrants does not find that."""
     lacks_cuda: bool = False
+    """Whether the CUDA steps are wanted, and this run does not make them."""
+    sm: int | None = None
+    """The compute capability of the GPU that it runs on."""
 
 
 @dataclass

@@ -10,7 +10,7 @@ from typing import Any, Final
 
 import numpy as np
 
-from qdlab.compilers.quadrants import names
+from qdlab.compilers.quadrants import names, overlaps
 from qdlab.compilers.quadrants.parcels import (
     Delivery,
     Holding,
@@ -19,9 +19,8 @@ from qdlab.compilers.quadrants.parcels import (
     Returns,
     Unshareable,
     contents_of,
-    kind_of,
-    leaves,
-    unwrapped,
+    placed,
+    store,
 )
 
 _ABSENT: Final = object()
@@ -48,10 +47,12 @@ class Notebook:
         self._withheld: dict[str, str] = {}
         self.delivered: Delivery | None = None
         """What the latest cell was given, as it was before that cell ran."""
+        self.last_value: object = None
+        """Of the latest cell's last statement, if that is an expression."""
 
     def deliver(self, source: str) -> Delivery:
         """Everything from earlier cells that this source can reach."""
-        self._packer, self._withheld = Packer(self._name_of), {}
+        self._packer, self._withheld, self.last_value = Packer(self._name_of), {}, None
         for key, holding in self._holdings.items():
             self._packer.know(key, holding.contents.get(""))
         parcels: list[Parcel] = []
@@ -112,10 +113,10 @@ class Notebook:
             for path, (values, mask) in changed.items():
                 if contents[path].flags.writeable:
                     np.copyto(contents[path], values, where=mask)
-                if target is not None and kind_of(target) in ("field", "ndarray"):
-                    leaves(unwrapped(target))[path].from_numpy(contents[path])
-                elif target is not None and kind_of(target) == "cupy":
-                    target[...] = sys.modules["cupy"].asarray(contents[path])
+                store(target, path, contents[path])
+        self._rejoin(returns)
+        if returns.last:
+            self.last_value = returns.last if returns.last.formats else returns.last.value
         # What the cell wrapped around a notebook array goes on using that array.
         kept = {key for parcel in returns.parcels for key in parcel.holdings}
         self._holdings |= {key: self._packer.holdings[key] for key in kept & self._packer.holdings.keys()}
@@ -135,6 +136,27 @@ class Notebook:
         reachable = {key for remembered in self._remembered.values() for key in remembered.parcel.holdings}
         self._holdings = {key: holding for key, holding in self._holdings.items() if key in reachable}
         self._packer = Packer(self._name_of)
+
+    def _rejoin(self, returns: Returns) -> None:
+        """Make the cell's new arrays share memory here as they did there, with each other and with the notebook's."""
+        known = placed(self._holdings | self._packer.holdings)
+        given = {key: known[key]._replace(place=place) for key, place in returns.places.items()}
+        arrays = given | placed(returns.holdings)
+        for block in overlaps.blocks(arrays):
+            new = [key for key in block.offsets if key in returns.holdings]
+            if not new or arrays[new[0]].place.device != "cpu":
+                continue
+            owners = [key for key in block.offsets if key in given and overlaps.is_solid(given[key])]
+            memory = None if owners else overlaps.fill(block, arrays)
+            for key in new:
+                if memory is not None:
+                    returns.holdings[key].contents[""] = overlaps.view(memory, block.offsets[key], arrays[key])
+                elif owner := next((given[each] for each in owners if overlaps.covers(given[each], arrays[key])), None):
+                    offset = arrays[key].place.address - owner.place.address
+                    returns.holdings[key].contents[""] = overlaps.view(owner.values.ravel("K"), offset, arrays[key])
+        for holding in returns.holdings.values():
+            if holding.place:  # its address ended with the worker
+                holding.place = overlaps.place_of(holding.contents[""])._replace(device=holding.place.device)
 
 
 def _parse(source: str) -> ast.Module | None:

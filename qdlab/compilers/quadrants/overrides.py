@@ -1,13 +1,14 @@
 """`--init`: `qd.init` options given from outside the program. They are read, and never evaluated."""
 
 import ast
+import re
 from typing import NamedTuple
 
 from qdlab.errors import QdlabError
 
 
 class Member(NamedTuple):
-    """A name in the `quadrants` module, such as `qd.f64`."""
+    """A name in the `quadrants` module, such as `qd.f64` or `qd.CPUWorkScheduling.FIXED_SIZE`."""
 
     name: str
 
@@ -26,11 +27,9 @@ def parse(text: str) -> dict[str, object]:
     options: dict[str, object] = {}
     for keyword in keywords(text):
         value = keyword.value
+        member = re.fullmatch(r"\w+\.([\w.]+)", ast.unparse(value)) if isinstance(value, ast.Attribute) else None
         try:
-            is_member = isinstance(value, ast.Attribute) and isinstance(value.value, ast.Name)
-            options[keyword.arg or ""] = (
-                Member(ast.unparse(value).partition(".")[2]) if is_member else ast.literal_eval(value)
-            )
+            options[keyword.arg or ""] = Member(member[1]) if member else ast.literal_eval(value)
         except ValueError:
             raise QdlabError(
                 f"--init takes plain values and names such as qd.f64, not {ast.unparse(value)!r}."

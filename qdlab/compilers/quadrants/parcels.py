@@ -7,13 +7,16 @@ Functions and classes travel as source, because Quadrants compiles from source. 
 import io
 import sys
 import uuid
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal, cast
 
 import cloudpickle
 import numpy as np
 from numpy.typing import NDArray
+
+from qdlab.compilers.quadrants.overlaps import Place, Placed, place_of
+from qdlab.run import card
 
 Contents = dict[str, NDArray[Any]]
 """The arrays inside a holding, by path: "" for itself, "grad", or a struct member's name."""
@@ -38,6 +41,8 @@ class Holding:
     element: Element = field(default_factory=Element)
     shape: tuple[int, ...] = ()
     offset: tuple[int, ...] = ()
+    place: Place | None = None
+    """For an array, where it lay in the process that it came from."""
 
     @property
     def needs_runtime(self) -> bool:
@@ -81,6 +86,29 @@ class Returns:
     direct: dict[str, str]
     """The names that are themselves an array or a field, with their holdings."""
     scalars: dict[str, Any]
+    places: dict[str, Place] = field(default_factory=dict[str, Place])
+    """Where each delivered array lay in the worker."""
+    last: "Shown | None" = None
+
+
+@dataclass
+class Shown:
+    """The value of a cell's last expression."""
+
+    value: object = None
+    """If it is plain data."""
+    formats: dict[str, Any] = field(default_factory=dict[str, Any])
+    """Otherwise what it looks like, by MIME type."""
+
+    def __repr__(self) -> str:
+        return self.formats.get("text/plain", "")
+
+    def _repr_mimebundle_(self, **_: object) -> dict[str, Any]:
+        return self.formats
+
+
+def placed(holdings: Mapping[str, Holding]) -> dict[str, Placed]:
+    return {key: Placed(each.contents[""], each.place) for key, each in holdings.items() if each.place}
 
 
 class Unshareable(Exception):
@@ -103,7 +131,7 @@ def _is_from(value: object, package: str) -> bool:
 def kind_of(value: Any) -> Kind | None:
     if isinstance(value, np.ndarray):
         return None if cast(NDArray[Any], value).dtype.kind not in "biufc" else "numpy"
-    if _is_from(value, "torch") and isinstance(value, sys.modules["torch"].Tensor) and value.device.type == "cpu":
+    if _is_from(value, "torch") and isinstance(value, sys.modules["torch"].Tensor):
         return "torch"
     if _is_from(value, "cupy") and isinstance(value, sys.modules["cupy"].ndarray):
         return "cupy"
@@ -134,16 +162,41 @@ def _is_placed(value: Any) -> bool:
 
 def contents_of(value: Any) -> Contents:
     kind = kind_of(value)
-    if kind in ("numpy", "torch", "cupy"):
-        return {"": value if kind == "numpy" else value.get() if kind == "cupy" else value.detach().numpy()}
+    if kind == "numpy":
+        return {"": value}
+    if kind == "torch":
+        return {"": value.detach().cpu().numpy()}
+    if kind == "cupy":
+        return {"": value.get()}
     return {path: np.asarray(leaf.to_numpy()) for path, leaf in leaves(unwrapped(value)).items()}
+
+
+def store(target: Any, path: str, values: NDArray[Any]) -> None:
+    """Put back a part of `contents_of(target)`, where that was a copy."""
+    kind = kind_of(target)
+    if kind in ("field", "ndarray"):
+        leaves(unwrapped(target))[path].from_numpy(values)
+    elif kind == "cupy":
+        card.upload(target, values)
+    elif kind == "torch" and target.device.type != "cpu":
+        target.detach().copy_(sys.modules["torch"].from_numpy(values))
+
+
+def place_of_array(value: Any) -> Place:
+    kind = kind_of(value)
+    if kind == "torch":
+        strides = tuple(stride * value.element_size() for stride in value.stride())
+        return Place(value.data_ptr(), strides, str(value.device))
+    if kind == "cupy":
+        return Place(value.data.ptr, value.strides, f"cuda:{value.data.device_id}")
+    return place_of(value)
 
 
 def hold(value: Any) -> Holding:
     kind = kind_of(value)
     assert kind is not None
     if kind in ("numpy", "torch", "cupy"):
-        return Holding(kind, contents_of(value))
+        return Holding(kind, contents_of(value), place=place_of_array(value))
     value = unwrapped(value)
     offset: tuple[int, ...] = ()
     try:

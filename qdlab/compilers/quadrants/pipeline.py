@@ -1,66 +1,31 @@
-"""Put a kernel's dumps in their true order, and name each by the passes that made it.
+"""Put a kernel's dumps in their true order, and name each by the passes that made it."""
 
-The names and the order are those of `transforms/compile_to_offloads.cpp` and `transforms/simplify.cpp`. The dumps'
-own labels cannot be used: every simplify phase is called `simplify_I` there, and the log has headings, not names.
-"""
-
+import itertools
 import os
 import re
 from collections.abc import Generator, Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Final
+from typing import Final, NamedTuple
 
-from qdlab.compilers.quadrants.messages import LOG, Compiling
+from qdlab.compilers.quadrants.messages import LOG, PROFILE, Compiling
+from qdlab.compilers.quadrants.passes import (
+    HEADINGS,
+    STACK_SIZES,
+    TASK_START,
+    Heading,
+    Passes,
+    Phase,
+    may_end_task,
+    misplaced,
+    place_of,
+)
 from qdlab.trace import Stage
 
 _SUB_PASS: Final = re.compile(r"\.simplify_I_call(\d+)_iter(\d+)_(\d+)_(\w+)\.ir$")
 _HEADING: Final = re.compile(
     rb"^(?:\x1b\[[\d;]*m)*\[I [^\]\n]*\] \[ir_printer\.cpp[^\]\n]*\] \[(.*)\] (.*):\s*?$", re.M
 )
-_UNDUMPED: Final = {"binary_op_simplify": "unreachable_code_elimination+binary_op_simplify"}
-_SUB_PASSES: Final = (
-    "extract_constant", "binary_op_simplify", "constant_fold", "die", "alg_simp", "loop_invariant_code_motion", "die",
-    "simplify", "die", "per_task_cse", "cfg_optimization",
-)  # fmt: skip
-_TASK_START: Final = "Start offload_to_executable"
-_TASK_PASSES: Final = {
-    "Detect read-only accesses": "detect_read_only",
-    "Atomics demoted I": "demote_atomics",
-    "Cache loop-invariant global vars": "cache_loop_invariant_global_vars",
-    "Dense struct-for demoted": "demote_dense_struct_fors+type_check",
-    "Make CPU multithreaded range-for": "make_cpu_multithreaded_range_for+type_check",
-    "No-access mesh-for demoted": "demote_no_access_mesh_fors+type_check",
-    "Make thread local": "make_thread_local",
-    "Make mesh thread local": "make_mesh_thread_local",
-    "Make mesh block local": "make_mesh_block_local",
-    "Make block local": "make_block_local",
-    "Demote mesh statements": "demote_mesh_statements",
-    "Atomics demoted II": "demote_atomics",
-    "Remove range assumption": "remove_range_assumption",
-    "Remove loop_unique": "remove_loop_unique",
-    "Access lowered": "lower_access",
-    "DIE": "die",
-    "Access flagged III": "flag_access",
-    "Operations demoted": "demote_operations",
-    "Bit struct stores optimized": "optimize_bit_struct_stores",
-    "Autodiff stack size determined": "determine_ad_stack_size",
-}
-_TASK_PHASES: Final = {
-    "Simplified X": "simplify_X",
-    "Simplified before lower access": "before_lower_access",
-    "Simplified IV": "simplify_IV",
-    "Scalarized": "scalarize",
-}
-_OPTIONAL: Final = {
-    "Detect read-only accesses": "detect_read_only",
-    "Cache loop-invariant global vars": "cache_loop_invariant_global_vars",
-    "Dense struct-for demoted": "demote_dense_struct_fors",
-    "Make CPU multithreaded range-for": "make_cpu_multithreading_loop",
-    "No-access mesh-for demoted": "demote_no_access_mesh_fors",
-    "Make thread local": "make_thread_local",
-}
-_GPU_ONLY: Final = ("Make mesh block local", "Make block local")
 
 
 @dataclass(frozen=True)
@@ -76,6 +41,14 @@ class Snapshot:
     task: int | None = None
 
 
+class _SubPassDump(NamedTuple):
+    call: int
+    iteration: int
+    number: int
+    label: str
+    path: Path
+
+
 _Snapshots = Generator[Snapshot | None, None, bool]
 
 
@@ -84,7 +57,8 @@ class Dumps:
 
     def __init__(self, compiling: Compiling) -> None:
         self._folder = Path(compiling.folder)
-        self._kernel = compiling
+        self._passes = Passes(compiling)
+        self._is_complete = False
         self._name = ""
         self._log = b""
         self._log_offset = 0
@@ -93,62 +67,59 @@ class Dumps:
         self.running = "lower_ast"
         """The pass after the last snapshot: the one that was running, if the compiler died."""
         self.warnings: list[str] = []
+        self.departure: str | None = None
+        """How the compiler's output differs from the known passes. If it does, the steps' names may be wrong."""
 
     def snapshots(self) -> Iterator[Snapshot | None]:
         """Yields None whenever it has to wait for the compiler."""
         if (yield from self._front_end()) and (yield from self._whole_kernel()):
-            yield from self._tasks()
+            self._is_complete = yield from self._tasks()
 
-    def _on(self, option: str) -> bool:
-        return self._kernel.options.get(option, "True") not in ("False", "0")
+    def _depart(self, how: str | None) -> None:
+        self.departure = self.departure or how
+
+    def review(self) -> None:
+        """Call when the snapshots have ended, if the compiler returned. All of its output must have found its place."""
+        if not self._is_complete:
+            self._depart(f"its dumps stop before `{self.running}`")
+        if self._sub_pass_dumps():
+            self._depart("it calls `full_simplify` more often")
+        if (profile := self._folder / PROFILE).exists():
+            self._depart(self._passes.against_profile(_decode(profile.read_bytes())))
 
     def _front_end(self) -> _Snapshots:
         while not (self.finished or self._find("_quadrants1.ll")):
             yield None
-        for name in ("frontend", "reverse_segments")[: 1 + (self._kernel.autodiff == "reverse")]:
+        for name in self._passes.printed_first:
             if printed := self._next_print(whole=True):
                 yield Snapshot(printed[1], "frontend", "frontend", name, "frontend")
-        typing = ["eliminate_immutable_local_vars", "type_check", "bit_loop_vectorize", "lower_matrix_ptr"]
-        if self._kernel.options.get("force_scalarize_matrix") == "True":
-            typing += ["scalarize", "die"]
-        return (
-            yield from self._milestone("quadrants1", "frontend", "frontend", ["frontend_type_check", "lower_ast"])
-        ) and (yield from self._milestone("before_simplify_I", "frontend", "frontend", typing))
+            elif self._find("_quadrants1.ll"):
+                self._depart("`print_ir` does not show the front end's IR")
+        if not (yield from self._milestone("quadrants1", "frontend", "frontend", self._passes.lowering)):
+            return False
+        return (yield from self._milestone("before_simplify_I", "frontend", "frontend", self._passes.typing))
 
     def _whole_kernel(self) -> _Snapshots:
-        kernel = self._kernel
-        if not (yield from self._phases("after_simplify_I", "simplify", [("simplify_I", [])], [])):
+        if not (yield from self._phases("after_simplify_I", "simplify", [Phase("simplify_I", [])], [])):
             return False
-        phases: list[tuple[str, list[str]]] = []
-        passes = ["handle_external_ptr_boundary"]
-        if kernel.autodiff == "validation" and self._on("debug"):
-            passes += ["demote_atomics", "differentiation_validation_check"]
-        if kernel.autodiff in ("reverse", "forward"):
-            phases += [("pre_autodiff", [*passes, "demote_atomics"]), ("post_autodiff", ["auto_diff"])]
-            passes = []
-        per_task_cse = kernel.release >= (1, 3)
-        passes += ["check_out_of_bound"] * self._on("check_out_of_bound") + ["merge_global_ptrs"] * per_task_cse
-        phases.append(("simplify_II", [*passes, "flag_access"]))
-        if not (yield from self._phases("after_offload", "simplify", phases, ["offload"])):
+        if not (yield from self._phases("after_offload", "simplify", self._passes.before_offload, ["offload"])):
             return False
-        passes = ["cse_offloaded_tasks"] * (per_task_cse and self._on("opt_level")) + ["flag_access"]
-        return (yield from self._phases("after_simplify_III", "offload", [("simplify_III", passes)], []))
+        return (yield from self._phases("after_simplify_III", "offload", [self._passes.after_offload], []))
 
-    def _phases(self, end: str, stage: Stage, phases: list[tuple[str, list[str]]], then: list[str]) -> _Snapshots:
-        """Simplify phases, each with the passes before it, and then more passes, up to the dump called `end`."""
+    def _phases(self, end: str, stage: Stage, phases: list[Phase], then: list[str]) -> _Snapshots:
+        """Simplify phases, and then more passes, up to the dump called `end`."""
         while not (self.finished or self._find(f"_{end}.ll")):
             yield None
         undumped: list[str] = []
-        for phase, before in phases:
-            if not self._on("advanced_optimization"):
-                undumped += [*before, *self._plain_simplify()]
-            elif not (yield from self._simplify(stage, phase, before)) and not self._find(f"_{end}.ll"):
-                return False
-        stage, phase = ("offload", "offload") if then else (stage, phases[-1][0])
-        return (yield from self._milestone(end, stage, phase, undumped + then))
-
-    def _plain_simplify(self) -> list[str]:
-        return ["constant_fold", "die", "simplify"] if self._on("constant_folding") else ["simplify", "die"]
+        for phase in phases:
+            if not self._passes.is_on("advanced_optimization"):
+                undumped += [*phase.before, *self._passes.plain_simplify]
+            elif not (yield from self._simplify(stage, phase)):
+                if not self._find(f"_{end}.ll"):
+                    return False
+                self._depart(f"the dumps of `{phase.name}` are not whole")
+        stage, name = ("offload", "offload") if then else (stage, phases[-1].name)
+        return (yield from self._milestone(end, stage, name, undumped + then))
 
     def _milestone(self, dump: str, stage: Stage, phase: str, passes: list[str]) -> _Snapshots:
         name = "+".join(dict.fromkeys(passes))
@@ -160,83 +131,82 @@ class Dumps:
         yield Snapshot(text, stage, phase, name, "renumbered" if "offload" in passes else "dump")
         return True
 
-    def _simplify(self, stage: Stage, phase: str, before: list[str], task: int | None = None) -> _Snapshots:
-        """The dumps of the earliest `full_simplify` call that is left. False if they stop short of its end."""
-        dumps = sorted(
-            (int(found[1]), int(found[2]), int(found[3]), found[4], file)
+    def _sub_pass_dumps(self) -> list[_SubPassDump]:
+        return sorted(
+            _SubPassDump(int(found[1]), int(found[2]), int(found[3]), found[4], self._folder / file)
             for file in os.listdir(self._folder)
             if (found := _SUB_PASS.search(file)) and file[: found.start()] == self._name
         )
-        self.running = "+".join(before) or _SUB_PASSES[0]
-        texts = ["", ""]
-        for call, iteration, number, name, file in dumps:
-            text = self._whole(self._folder / file) if call == dumps[0][0] else None
-            if text is None:
+
+    def _simplify(self, stage: Stage, phase: Phase, task: int | None = None) -> _Snapshots:
+        """The dumps of the earliest `full_simplify` call that is left. False if they stop short of its end."""
+        dumps = self._sub_pass_dumps()
+        dumps = [dump for dump in dumps if dump.call == dumps[0].call]
+        sub_passes = self._passes.sub_passes
+        expected = itertools.chain([(0, "start")], itertools.cycle(sub_passes.items()))
+        number, name = next(expected)
+        self.running = "+".join(phase.before) or sub_passes[1]
+        iteration_began = ""
+        for dump in dumps:
+            if (text := self._whole(dump.path)) is None:
                 break
-            (self._folder / file).unlink()
-            passes = _UNDUMPED.get(name, name) if number else "+".join(before)
-            yield Snapshot(text, stage, phase, passes, iteration=iteration or None, task=task)
-            following = _SUB_PASSES[(number - (number > 1)) % len(_SUB_PASSES)]
-            if following == "per_task_cse" and self._kernel.release < (1, 3):
-                following = "whole_kernel_cse"
-            self.running = _UNDUMPED.get(following, following)
-            # The loop ends with the first iteration that changes nothing.
-            texts = [texts[1], text] if name in ("start", _SUB_PASSES[-1]) else texts
-            if name == _SUB_PASSES[-1] and texts[0] == text and (call, iteration + 1) not in {d[:2] for d in dumps}:
-                return True
+            dump.path.unlink()
+            if (dump.number, dump.label) != (number, name.rpartition("+")[2]):
+                self._depart(misplaced(dump.label, name))
+                name = dump.label
+            passes = name if dump.number else "+".join(phase.before)
+            yield Snapshot(text, stage, phase.name, passes, iteration=dump.iteration or None, task=task)
+            number, name = next(expected)
+            self.running = name
+            if number == 1:
+                # The loop ends with the first iteration that changes nothing.
+                if dump is dumps[-1] and text == iteration_began:
+                    return True
+                iteration_began = text
         return False
 
     def _tasks(self) -> _Snapshots:
-        task, heading = -1, ""
+        task, place = -1, 0
         while True:
             finished = self.finished
             printed = self._next_print(whole=finished)
             if printed is None and not finished:
                 yield None
                 continue
-            if printed is None or printed[0] == _TASK_START:
+            if printed is None or printed[0] == TASK_START:
                 lowered = task < 0 or (yield from self._llvm(task))
                 if printed is None:
                     if not lowered:
-                        yield from self._unfinished(heading, task)
-                    return lowered
+                        yield from self._unfinished(place, task)
+                    return task < 0 or may_end_task(place)
                 task += 1
-            earlier, (heading, text) = heading, printed
-            phase = _TASK_PHASES.get(heading, "offload_to_executable")
-            name = _TASK_PASSES.get(heading) or re.sub(r"\W+", "_", heading.lower())
-            if heading == _TASK_START:
-                name = ""
-            elif heading == "DIE" and earlier != "Access lowered":
-                phase, name = "scalarize", "scalarize+die"
-            elif heading in _TASK_PHASES and self._on("advanced_optimization"):
-                yield from self._simplify("lowering", phase, [], task)
-                name = ""
-            elif heading in _TASK_PHASES:
-                name = "+".join(self._plain_simplify())
+            title, text = printed
+            if task < 0 and title == STACK_SIZES:
+                heading = Heading(title, "determine_ad_stack_size")
+            elif (found := place_of(title, place)) is not None:
+                place, heading = found, HEADINGS[found]
+            else:
+                self._depart(f'its log has "{title}" after "{HEADINGS[place].text}"')
+                heading = Heading(title, re.sub(r"\W+", "_", title.lower()))
+            name = heading.passes
+            if heading.phase and not self._passes.is_on("advanced_optimization"):
+                name = "+".join(self._passes.plain_simplify)
+            elif heading.phase and not (yield from self._simplify("lowering", Phase(heading.phase, []), task)):
+                self._depart(f"the dumps of `{heading.phase}` are not whole")
             if task < 0:
                 yield Snapshot(text, "offload", "simplify_III", name, "print")
             else:
+                phase = "scalarize" if "scalarize" in name else heading.phase or "offload_to_executable"
                 yield Snapshot(text, "lowering", phase, name, "print", task=task)
 
-    def _unfinished(self, heading: str, task: int) -> _Snapshots:
+    def _unfinished(self, place: int, task: int) -> _Snapshots:
         """The compiler stopped inside a task: give what it dumped, and work out which pass came next."""
-        phase = {"Remove loop_unique": "before_lower_access", "Operations demoted": "simplify_IV"}.get(heading)
-        if heading == "DIE" and any(_SUB_PASS.search(file) for file in os.listdir(self._folder)):
-            phase = "scalarize"
-        if phase:
-            return (yield from self._simplify("lowering", phase, [], task))
-        on_cpu = self._kernel.options.get("arch") != "cuda"
-        order = [
-            _TASK_START,
-            *(h for h in _TASK_PASSES if self._on(_OPTIONAL.get(h, "")) and not (on_cpu and h in _GPU_ONLY)),
-        ]
-        after_phase = {"Simplified before lower access": "lower_access", "Simplified IV": "optimize_bit_struct_stores"}
-        if heading == "Bit struct stores optimized":
+        following = self._passes.after(place)
+        if following and following.phase:
+            return (yield from self._simplify("lowering", Phase(following.phase, []), task))
+        self.running = following.passes if following else "codegen"
+        if "scalarize" in self.running:  # it is printed only if it changes something
             self.running = "scalarize+type_check+codegen"
-        elif heading in order[:-1]:
-            self.running = _TASK_PASSES[order[order.index(heading) + 1]]
-        else:
-            self.running = after_phase.get(heading, "codegen")
         return False
 
     def _llvm(self, task: int) -> _Snapshots:

@@ -29,12 +29,15 @@ def label_for(name: str, earlier: Sequence[Kernel]) -> str:
 class Recording:
     def __init__(self, compiling: Compiling, sources: Sources, label: str, main: str) -> None:
         self.main = main
+        self.sources = sources
         self.compiling = compiling
         self.dumps = Dumps(compiling)
         self.steps = Steps(compiling, sources)
         self.records: dict[int, Record] = {}
         self.compiled = False
         self.read = False
+        self.mismatch: str | None = None
+        """How this Quadrants differs from those that qdlab can follow. If it does, nothing is checked."""
         self.modules: list[str] = []
         """For CUDA, what its first launch loaded."""
         self._packer = Packer()
@@ -68,6 +71,7 @@ class Recording:
             snapshot = next(self._snapshots)
         except StopIteration:
             if not self.read:
+                self._review()
                 shutil.rmtree(self.compiling.folder, ignore_errors=True)
                 self._shelve()
             self.read = True
@@ -76,6 +80,15 @@ class Recording:
             self.steps.add(snapshot)
             self._pack()
         return snapshot is not None
+
+    def _review(self) -> None:
+        if self.compiled:
+            self.dumps.review()
+        if self.dumps.departure:
+            self.mismatch = (
+                f"this Quadrants does not run the passes that qdlab knows ({self.dumps.departure}), "
+                "so the steps may have the wrong names"
+            )
 
     def _pack(self) -> None:
         """For a large kernel, do now, while the compiler is at work, what saving and checking would have to later."""

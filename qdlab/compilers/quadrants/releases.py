@@ -1,4 +1,4 @@
-"""Other releases of Quadrants, each fetched once into a cache."""
+"""Which Quadrants a run uses: the installed one, another release fetched once into a cache, or a local build."""
 
 import contextlib
 import importlib.metadata
@@ -12,10 +12,21 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Final
 
+from packaging.version import InvalidVersion, Version
+
+from qdlab.compilers.quadrants import builds
 from qdlab.errors import QdlabError
 
-_VERSION: Final = re.compile(r"\d+(\.\d+){1,3}((a|b|rc|\.post|\.dev)\d+)*")
+TESTED: Final = (
+    "1.0.2", "1.1.0", "1.1.1", "1.1.2", "1.1.3", "1.2.0", "1.3.0", "1.3.1", "1.3.2", "1.3.3", "1.4.0", "1.6.0",
+)  # fmt: skip
+"""The releases whose hooks and passes have been checked, oldest first. `docs/releases.md` says how to add one."""
+LOCAL: Final = " (local build)"
+"""Follows the version of one."""
 _LONGEST_FETCH: Final = 900
+_PYTHON: Final = f"Python {sys.version_info.major}.{sys.version_info.minor}"
+
+Progress = Callable[[str], None]
 
 
 def cache_folder() -> Path:
@@ -24,38 +35,76 @@ def cache_folder() -> Path:
     return Path(os.environ.get("QDLAB_CACHE") or platformdirs.user_cache_path("qdlab"))
 
 
-def folder_for(version: str | None, progress: Callable[[str], None]) -> str | None:
-    """The folder to put first on the worker's path, or None for the installed release."""
-    if version is None:
-        return None
-    version = str(version).removeprefix("v")
-    if not _VERSION.fullmatch(version):
-        raise QdlabError(f"--quadrants takes a release such as 1.3.0, not {version!r}.")
-    if version == importlib.metadata.version("quadrants"):
-        return None
-    folder = cache_folder() / sys.implementation.cache_tag / f"quadrants-{version}"
-    if not folder.is_dir():
-        import filelock
+def _for_this_python() -> Path:
+    return cache_folder() / sys.implementation.cache_tag
 
-        try:
-            folder.parent.mkdir(parents=True, exist_ok=True)
-            with filelock.FileLock(f"{folder}.lock"):
-                if not folder.is_dir():
-                    _fetch(version, folder, progress)
-        except OSError as error:
-            raise QdlabError(f"Cannot write to {folder.parent}: {error.strerror}; set QDLAB_CACHE.") from None
+
+def _version(choice: object) -> Version | None:
+    try:
+        return None if isinstance(choice, os.PathLike) else Version(str(choice))
+    except InvalidVersion:
+        return None
+
+
+def is_local(choice: object) -> bool:
+    """Whether the value of `--quadrants` is a path."""
+    return choice is not None and _version(choice) is None
+
+
+def number(version: str) -> Version:
+    """Of a trace's `version`."""
+    return Version(version.removesuffix(LOCAL))
+
+
+def caveat(version: str) -> str:
+    """What every verdict from that release has to add."""
+    if number(version) <= Version(TESTED[-1]):
+        return ""
+    return f"Quadrants {number(version)} is newer than any release that this qdlab was tested with ({TESTED[-1]})."
+
+
+def folder_for(choice: str | os.PathLike[str] | None, progress: Progress) -> str | None:
+    """The folder to put first on the worker's path, or None for the installed release."""
+    if choice is None:
+        return None
+    if (version := _version(choice)) is None:
+        build = builds.find(str(choice))
+        return _made_once(build.key, lambda draft: _install(build.path, draft, progress))
+    if version == Version(importlib.metadata.version("quadrants")):
+        return None
+    return _made_once(f"quadrants-{version}", lambda draft: _fetch(version, draft, progress))
+
+
+def _made_once(name: str, make: Callable[[Path], None]) -> str:
+    """Make it beside its place and rename, so that a killed download leaves nothing that looks whole."""
+    folder = _for_this_python() / name
+    if folder.is_dir():
+        return str(folder)
+
+    import filelock
+
+    draft = Path(f"{folder}.partial")
+    try:
+        folder.parent.mkdir(parents=True, exist_ok=True)
+        with filelock.FileLock(f"{folder}.lock"):
+            if not folder.is_dir():
+                shutil.rmtree(draft, ignore_errors=True)
+                try:
+                    make(draft)
+                    draft.rename(folder)
+                finally:
+                    shutil.rmtree(draft, ignore_errors=True)
+    except OSError as error:
+        raise QdlabError(f"Cannot write to {folder.parent}: {error.strerror}; set QDLAB_CACHE.") from None
     return str(folder)
 
 
-def cached() -> list[Path]:
-    return list((cache_folder() / sys.implementation.cache_tag).glob("quadrants-*[0-9]"))
+def cached() -> list[str]:
+    folders = _for_this_python().glob("quadrants-*[0-9]")
+    return sorted((folder.name.removeprefix("quadrants-") for folder in folders), key=number)
 
 
-def number(version: str) -> tuple[int, ...]:
-    return tuple(map(int, re.findall(r"\d+", version)[:3]))
-
-
-def finals(progress: Callable[[str], None]) -> tuple[list[str], bool]:
+def finals(progress: Progress) -> tuple[list[str], bool]:
     """The final releases that this Python can install, oldest first, and whether the package index was reached.
 
     uv cannot list versions, so it is asked for the newest below each in turn. That way it uses the user's own index.
@@ -64,7 +113,7 @@ def finals(progress: Callable[[str], None]) -> tuple[list[str], bool]:
 
     command = [uv.find_uv_bin(), "pip", "compile", "-", "--quiet", "--no-deps", "--only-binary=:all:", "--no-header"]
     command += ["--no-annotate", "--prerelease=disallow", "--python", sys.executable]
-    cache = cache_folder() / sys.implementation.cache_tag
+    cache = _for_this_python()
     listed = cache / "releases.txt"
     known = listed.read_text().split() if listed.exists() else []
     found: list[str] = []
@@ -74,8 +123,7 @@ def finals(progress: Callable[[str], None]) -> tuple[list[str], bool]:
         answer = subprocess.run(command, input=wanted, capture_output=True, text=True, check=False)
         if not (version := re.search(r"^quadrants==([\d.]+)$", answer.stdout, re.MULTILINE)):
             if not found or "No solution found" not in answer.stderr or "network" in answer.stderr:
-                fetched = [folder.name.removeprefix("quadrants-") for folder in cached()]
-                here = {importlib.metadata.version("quadrants"), *fetched, *known}
+                here = {importlib.metadata.version("quadrants"), *cached(), *known}
                 return sorted((each for each in here if re.fullmatch(r"[\d.]+", each)), key=number), False
             break
         found.append(version[1])
@@ -87,32 +135,39 @@ def finals(progress: Callable[[str], None]) -> tuple[list[str], bool]:
     return everything, True
 
 
-def _fetch(version: str, folder: Path, progress: Callable[[str], None]) -> None:
-    """Install beside the folder and rename, so that a killed download leaves nothing that looks whole."""
+def _fetch(version: Version, folder: Path, progress: Progress) -> None:
+    refusal = _uv_install(f"quadrants=={version}", folder, lambda: progress(f"Fetching Quadrants {version}"))
+    if refusal is None:
+        return
+    if "No solution found" in refusal and "offline" not in refusal and "network" not in refusal:
+        others = ", ".join(finals(progress)[0])
+        raise QdlabError(f"Quadrants has no wheel of {version} for {_PYTHON} on this platform; it has {others}.")
+    raise QdlabError(f"Quadrants {version} is not in the cache and could not be fetched; check the network connection.")
+
+
+def _install(build: Path, folder: Path, progress: Progress) -> None:
+    """A package is linked to, and not its parent, whose other packages would stand in for ours."""
+    if build.is_dir():
+        folder.mkdir()
+        (folder / "quadrants").symlink_to(build)
+    elif (refusal := _uv_install(str(build), folder, lambda: progress(f"Unpacking {build.name}"))) is not None:
+        raise QdlabError(f"{build.name} cannot be installed for {_PYTHON} ({refusal[:300]}).")
+
+
+def _uv_install(requirement: str, folder: Path, tick: Callable[[], None]) -> str | None:
+    """None, or what uv has against it."""
     import uv
 
-    draft = Path(f"{folder}.partial")
-    shutil.rmtree(draft, ignore_errors=True)
     command = [uv.find_uv_bin(), "pip", "install", "--quiet", "--color=never", "--no-deps", "--only-binary=:all:"]
-    command += ["--compile-bytecode", "--python", sys.executable, "--target", str(draft), f"quadrants=={version}"]
+    command += ["--compile-bytecode", "--python", sys.executable, "--target", str(folder), requirement]
     deadline = time.monotonic() + _LONGEST_FETCH
-    with subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=subprocess.STDOUT) as fetch:
+    with subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=subprocess.STDOUT) as child:
         try:
-            output = None
-            while output is None and time.monotonic() < deadline:
-                progress(f"Fetching Quadrants {version}")
-                try:
-                    output = fetch.communicate(timeout=0.2)[0].decode(errors="replace")
-                except subprocess.TimeoutExpired:
-                    continue
-            if fetch.returncode == 0:
-                draft.rename(folder)
-                return
+            while time.monotonic() < deadline:
+                tick()
+                with contextlib.suppress(subprocess.TimeoutExpired):
+                    output = child.communicate(timeout=0.2)[0].decode(errors="replace")
+                    return " ".join(output.split()) if child.returncode else None
         finally:
-            fetch.kill()
-            shutil.rmtree(draft, ignore_errors=True)
-    said = " ".join((output or "").split())
-    if "No solution found" in said and "offline" not in said and "network" not in said:
-        python = f"{sys.version_info.major}.{sys.version_info.minor}"
-        raise QdlabError(f"Quadrants has no release {version} for Python {python} on this platform.")
-    raise QdlabError(f"Quadrants {version} is not in the cache and could not be fetched; check the network connection.")
+            child.kill()
+    return f"it took more than {_LONGEST_FETCH} s"

@@ -1,6 +1,5 @@
 """The `qd.init` options that switch a pass off (`compile_to_offloads.cpp`, `simplify.cpp`)."""
 
-import ast
 from collections.abc import Mapping
 from typing import Final
 
@@ -8,14 +7,16 @@ from qdlab.trace import Step
 
 ONE_THREAD: Final = "cpu_max_num_threads=1"
 _BY_PASS: Final = {
-    "constant_fold": ["constant_folding=False"],
     "cfg_optimization": ["cfg_optimization=False"],
     "loop_invariant_code_motion": ["move_loop_invariant_outside_if=False", "cache_loop_invariant_global_vars=False"],
     "simplify": ["flatten_if=False"],
     "detect_read_only": ["detect_read_only=False"],
     "cache_loop_invariant_global_vars": ["cache_loop_invariant_global_vars=False"],
     "demote_dense_struct_fors": ["demote_dense_struct_fors=False"],
-    "make_cpu_multithreaded_range_for": ["make_cpu_multithreading_loop=False"],
+    "make_cpu_multithreaded_range_for": [
+        "make_cpu_multithreading_loop=False",
+        "cpu_work_scheduling=qd.CPUWorkScheduling.FIXED_SIZE",
+    ],
     "make_thread_local": ["make_thread_local=False"],
     "alg_simp": ["fast_math=False"],
     "binary_op_simplify": ["fast_math=False"],
@@ -23,13 +24,12 @@ _BY_PASS: Final = {
 _GENERAL: Final = ("cfg_optimization=False", "opt_level=0", "advanced_optimization=False")
 
 
-def parse(option: str) -> tuple[str, object]:
-    name, _, value = option.partition("=")
-    return name, ast.literal_eval(value)
-
-
 def for_step(step: Step, current: Mapping[str, str]) -> list[str]:
     """The narrowest first, and only those that this release has and that would change something."""
     options = [*(option for name in step.name.split("+") for option in _BY_PASS.get(name, ())), *_GENERAL]
-    pairs = {option: option.split("=") for option in options}
-    return [option for option, (name, value) in pairs.items() if current.get(name, value) != value]
+    return [option for option in dict.fromkeys(options) if _would_change(option, current)]
+
+
+def _would_change(option: str, current: Mapping[str, str]) -> bool:
+    name, _, value = option.partition("=")
+    return name in current and current[name] != value.rpartition(".")[2]

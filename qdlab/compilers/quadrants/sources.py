@@ -1,5 +1,6 @@
 """The user's files, under names that are safe to share: never an absolute path."""
 
+import ast
 import contextlib
 import os
 import re
@@ -48,6 +49,15 @@ class Sources:
 
     def locate(self, path: str, line: int) -> Location:
         return Location(self.include(path), line)
+
+    def updates_at(self, where: Location) -> list[type[ast.operator]]:
+        """The operators of the augmented assignments on a line."""
+        try:
+            tree = ast.parse(self.texts.get(where.file, ""))
+        except (SyntaxError, ValueError):  # the file has changed since it was run
+            return []
+        updates = (node for node in ast.walk(tree) if isinstance(node, ast.AugAssign))
+        return [type(node.op) for node in updates if node.lineno <= where.line <= (node.end_lineno or 0)]
 
     def scrub(self, text: str, only_if: str = "/") -> str:
         """Shorten the paths in a message, or in IR whose assertions quote one."""

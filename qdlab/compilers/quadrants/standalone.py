@@ -10,8 +10,8 @@ from typing import Any, Final
 
 from numpy.typing import NDArray
 
-from qdlab.compilers.quadrants import overrides
-from qdlab.compilers.quadrants.parcels import Delivery, Element, Holding, Parcel
+from qdlab.compilers.quadrants import overlaps, overrides
+from qdlab.compilers.quadrants.parcels import Delivery, Element, Holding, Parcel, placed
 from qdlab.errors import QdlabError
 
 _LONGEST_LITERAL: Final = 256
@@ -41,9 +41,22 @@ def _type(element: Element) -> str:
     )
 
 
-def _holding(name: str, holding: Holding) -> list[str]:
+def _shared(delivery: Delivery) -> tuple[list[str], dict[str, str]]:
+    """Statements that make the blocks in which arrays overlap, and each such array as a view of its block."""
+    arrays = placed(delivery.holdings)
+    statements: list[str] = []
+    views: dict[str, str] = {}
+    for number, block in enumerate(overlaps.blocks(arrays)):
+        statements.append(f"_shared_{number} = {_array(overlaps.fill(block, arrays))}")
+        for key, offset in block.offsets.items():
+            values, place = arrays[key]
+            views[key] = f"np.ndarray({values.shape}, '{values.dtype}', _shared_{number}, {offset}, {place.strides})"
+    return statements, views
+
+
+def _holding(name: str, holding: Holding, view: str | None) -> list[str]:
     if not holding.needs_runtime:
-        array = _array(holding.contents[""])
+        array = view or _array(holding.contents[""])
         # Plain Quadrants takes no CuPy array, and a NumPy one does the same.
         return [f"{name} = __import__('torch').from_numpy({array})" if holding.kind == "torch" else f"{name} = {array}"]
     options = f"shape={holding.shape}" + ", needs_grad=True" * ("grad" in holding.contents)
@@ -57,7 +70,7 @@ def _holding(name: str, holding: Holding) -> list[str]:
     return [f"{name} = {made}", *fills]
 
 
-def _statements(parcel: Parcel, delivery: Delivery, named: dict[str, str]) -> list[str]:
+def _statements(parcel: Parcel, delivery: Delivery, named: dict[str, str], views: dict[str, str]) -> list[str]:
     """`named` has the variable of each holding that has been written out."""
     if parcel.statement:
         return [ast.unparse(ast.parse(delivery.texts[parcel.statement[0]]).body[parcel.statement[1]])]
@@ -68,7 +81,7 @@ def _statements(parcel: Parcel, delivery: Delivery, named: dict[str, str]) -> li
             kind, key = pid
             if kind == "holding" and key not in named:
                 named[key] = parcel.name if len(parcel.holdings) == 1 else f"{parcel.name}_{len(named)}"
-                lines.extend(_holding(named[key], delivery.holdings[key]))
+                lines.extend(_holding(named[key], delivery.holdings[key], views.get(key)))
             return _Code(key if kind == "name" else named[key])
 
     try:
@@ -95,7 +108,8 @@ def of_cell(source: str, delivery: Delivery | None) -> str:
     if delivery is None or not delivery.parcels:
         return source
     named: dict[str, str] = {}
-    given = [line for parcel in delivery.parcels for line in _statements(parcel, delivery, named)]
+    given, views = _shared(delivery)
+    given += [line for parcel in delivery.parcels for line in _statements(parcel, delivery, named, views)]
     imports = dict.fromkeys(
         ["import numpy as np", "import quadrants as qd", *(g for g in given if g.startswith("import "))]
     )

@@ -17,6 +17,7 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Final
 
+from qdlab.compilers.quadrants import whereabouts
 from qdlab.errors import QdlabError
 
 _BOOT: Final = (
@@ -94,13 +95,13 @@ class Worker:
             with their_keeper, their_channel:
                 descriptors = [their_keeper.fileno(), their_channel.fileno(), *([0] if stdin else [])]
                 socket.send_fds(warm(release).socket, [b"!"], descriptors)
-            answer: tuple[int, str, str] | str = self._keeper.recv()
+            answer: tuple[int, str, str, str] | str = self._keeper.recv()
         except (EOFError, OSError):
-            answer = "the process ended as it started"
+            answer = "Quadrants could not be loaded: the process ended as it started."
         if isinstance(answer, str):
             self.close()
-            raise QdlabError(f"Quadrants could not be loaded: {answer}.")
-        self._pid, folder, self.version = answer
+            raise QdlabError(answer)
+        self._pid, folder, self.version, self._package = answer
         self.folder = Path(folder)
 
     def exit_status(self, wait: float = 0) -> int | None:
@@ -111,6 +112,16 @@ class Worker:
             except (EOFError, OSError):
                 self._status = -signal.SIGKILL
         return self._status
+
+    def position(self) -> whereabouts.Position | None:
+        """The user's line that it is at. Ask only before `kill`."""
+        if self.exit_status() is not None:
+            return None
+        return whereabouts.position(self.folder, self._pid, self._package)
+
+    def reported(self, file: str) -> str | None:
+        """The sentence in `LACKING` or `BROKEN`."""
+        return (self.folder / file).read_text("utf-8") if (self.folder / file).exists() else None
 
     def kill(self) -> None:
         if self.exit_status() is None:

@@ -46,8 +46,6 @@ def lower(f: Function, op: Op) -> None:
         raise
     except CannotRun as reason:
         raise Unsupported(op, reason) from None
-    except (LookupError, ValueError, StopIteration):
-        raise Unsupported(op, CannotRun("it has a form that qdlab does not know")) from None
 
 
 def _digest(f: Function, op: Op, values: Iterable[object]) -> None:

@@ -57,15 +57,16 @@ class KernelExecutor:
         has_floats = bool(self._typed) and any(
             "<f" in op.form.text or " f" in op.form.text[:30] for op in steps[self._typed[0]].ops
         )
+        obstacle = recording.mismatch or self._compiling.unrecordable or (None if recording.records else _OVER_BUDGET)
         self.subject = Subject(
             launches=list(recording.records),
-            steps=[number for number in self._typed if number >= start],
+            steps=[] if recording.mismatch else [number for number in self._typed if number >= start],
             fast_math=self._setting.fast_math and has_floats,
             fast_math_passes=_FAST_MATH_PASSES,
             invented_inputs=self._compiling.invented,
             aliased={number: said for number in recording.records if (said := self._aliasing(number))},
             gaps=self._gaps(),
-            obstacle=self._compiling.unrecordable or (None if recording.records else _OVER_BUDGET),
+            obstacle=obstacle,
             main=recording.main,
             serially=None if self._setting.on_gpu else remedies.ONE_THREAD,
             diverging=self._diverging,
@@ -257,7 +258,7 @@ class KernelExecutor:
             return None
         if (launch, option) not in self._replays:
             record = self._recording.records[launch]
-            request = Replay(record.before, *remedies.parse(option))
+            request = Replay(record.before, option)
             # Without the fault the kernel takes about as long, but with it the launch may never end.
             patience = (
                 10 + 3 * self._recording.kernel.compile_seconds + 30 * (record.after.seconds if record.after else 0)

@@ -1,5 +1,6 @@
 """Say what a run ran into, in the user's own names, indices and lines."""
 
+import ast
 from collections.abc import Sequence
 from typing import Final
 
@@ -23,6 +24,13 @@ _POISONS: Final = {
 _OUTSIDE: Final = {
     "call": "calls a function that accesses memory out of bounds",
     "internal call": "adds more triplets to a sparse matrix builder than its `max_num_triplets`",
+}
+_ATOMICS: Final[dict[type[ast.operator], tuple[str, str]]] = {
+    ast.Add: ("+=", "qd.atomic_add"),
+    ast.Sub: ("-=", "qd.atomic_sub"),
+    ast.BitAnd: ("&=", "qd.atomic_and"),
+    ast.BitOr: ("|=", "qd.atomic_or"),
+    ast.BitXor: ("^=", "qd.atomic_xor"),
 }
 _PLAIN: Final = {
     Trap.DIVISION_BY_ZERO: "divides an integer by zero",
@@ -53,9 +61,8 @@ class Faults:
 
     def overlap(self, identity: int) -> Fault:
         name = self._storage(self._ops[identity])
-        return Fault(
-            "race", f"reads and writes {name} in different parallel iterations{self.at(identity)}", (identity,)
-        )
+        message = f"reads and writes {name} in different parallel iterations{self.at(identity)}"
+        return Fault("race", message, (identity,))
 
     def trapped(self, arena: Arena) -> Fault:
         """The indices are there only if the run watched the failing operation."""
@@ -90,7 +97,19 @@ class Faults:
             names = f"iteration {begin + first} of the parallel loop", f"iteration {begin + second}"
         what = "another value to it" if earlier == later == "writes" else "it"
         message = f"has a data race: {names[0]} {earlier} {element}, and {names[1]} {later} {what}{at}"
-        return Fault("race", message, (identity,))
+        advice = self._make_atomic(op) if earlier != "reads" else ""
+        return Fault("race", message, (identity,), advice)
+
+    def _make_atomic(self, access: Op) -> str:
+        """Advice for a race on the target of `+=` or its like, in a release that makes a load and a store of it."""
+        stores = (op for op in self._ops.values() if op.form.kind in ("global store", "local store"))
+        if not access.where or all((op.where, op.operands[0]) != (access.where, access.operands[0]) for op in stores):
+            return ""
+        for operator in self._recording.sources.updates_at(access.where):
+            if operator in _ATOMICS:
+                spelling, call = _ATOMICS[operator]
+                return f"`{spelling}` is not atomic in this release of Quadrants, as it was up to 1.4.0: use `{call}`."
+        return ""
 
     def _first_index(self, op: Op) -> int | None:
         """The first index of the parallel loop around an operation, if it is a range with a constant start."""

@@ -13,7 +13,8 @@ from typing import Any, Final
 
 from qdlab.compilers.quadrants.cuda.answers import ANSWERS, end, have_ended
 from qdlab.compilers.quadrants.worker.device import Region, bytes_at, put
-from qdlab.compilers.quadrants.worker.library import core, kernels, wrap
+from qdlab.compilers.quadrants.worker.library import core, kernels
+from qdlab.compilers.quadrants.worker.wrapping import wrap
 
 _MOST_BYTES: Final = 64 << 20
 _KINDS: Final = ("int", "uint", "float")
@@ -96,8 +97,9 @@ class Asking(_Questions):
         self._file = os.fdopen(os.open(os.path.join(folder, ANSWERS), os.O_RDONLY), "rb")
         self._answers: defaultdict[_Key, deque[Any]] = defaultdict(deque)
         for kind in _KINDS:
-            for holder in (core.SNodeCxx, core.NdarrayCxx):
-                wrap(holder, f"write_{kind}", _nothing)
+            wrap(core.SNodeCxx, f"write_{kind}", _nothing)
+        for kind in ("int", "float"):
+            wrap(core.NdarrayCxx, f"write_{kind}", _nothing)
 
     def _ask(self, key: _Key) -> Any:
         while not self._answers[key]:

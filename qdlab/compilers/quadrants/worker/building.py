@@ -8,7 +8,8 @@ from pathlib import Path
 from typing import Any, Final
 
 from qdlab.compilers.quadrants.messages import Callee, Parameter
-from qdlab.compilers.quadrants.worker.library import core, impl, qd, wrap
+from qdlab.compilers.quadrants.worker.library import core, impl, qd
+from qdlab.compilers.quadrants.worker.wrapping import wrap
 
 _LOOP: Final = re.compile(r"\$\d+ : (?:for|while) ")
 _OF_BOUNDS: Final = re.compile(r"(?:<.*> )?\$\d+ = alloca|@\w+ = (?!.*atomic)")
@@ -55,12 +56,12 @@ class Builds:
         for name in ("insert_scalar_param", "insert_ndarray_param"):
             wrap(core.KernelCxx, name, self._parameter)
         wrap(core, "make_external_tensor_expr", self._array)
-        wrap(core.ASTBuilder, "set_graph_do_while_level_id", self._level)
+        wrap(core.ASTBuilder, "set_graph_do_while_level_id", self._level, since=(1, 1))
         wrap(core.ASTBuilder, "strictly_serialize", self._serialize)
         for over in ("snode", "external_tensor"):
             wrap(core.ASTBuilder, f"begin_frontend_struct_for_on_{over}", self._struct_for)
-        wrap(core.ASTBuilder, "begin_checkpoint", self._begin_checkpoint)
-        wrap(core.ASTBuilder, "end_checkpoint", self._end_checkpoint)
+        wrap(core.ASTBuilder, "begin_checkpoint", self._begin_checkpoint, since=(1, 1))
+        wrap(core.ASTBuilder, "end_checkpoint", self._end_checkpoint, since=(1, 1))
         wrap(core.KernelCxx, "no_activate", self._no_activate)
         wrap(core.ASTBuilder, "stop_grad", self._stop_gradient)
         for bits in (32, 64):  # `qd.svd` of a 3x3 matrix builds one serialized loop, from C++

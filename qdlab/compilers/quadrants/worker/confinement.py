@@ -15,7 +15,7 @@ import time
 from collections.abc import Callable
 from typing import Any, Final
 
-from qdlab.compilers.quadrants.worker.library import wrap
+from qdlab.compilers.quadrants.worker.wrapping import wrap
 
 _WRITING: Final = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC
 _CHANGES: Final = (

@@ -9,7 +9,8 @@ import numpy as np
 
 from qdlab.compilers.quadrants.parcels import kind_of
 from qdlab.compilers.quadrants.worker import device
-from qdlab.compilers.quadrants.worker.library import kernels, wrap
+from qdlab.compilers.quadrants.worker.library import kernels
+from qdlab.compilers.quadrants.worker.wrapping import theirs, wrap
 
 
 class _OnDevice(np.ndarray[Any, Any]):
@@ -34,7 +35,7 @@ def _call(original: Callable[..., Any], *arguments: Any, **named: Any) -> Any:
         if kind_of(value) != "cupy":
             return value
         if not value.flags.c_contiguous:
-            raise ValueError("A kernel needs a contiguous array; pass cupy.ascontiguousarray of it.")
+            raise theirs(ValueError("A kernel needs a contiguous array; pass cupy.ascontiguousarray of it."))
         if not device.on_cuda() or not value.size:
             copies.append((value, value.get()))
             return copies[-1][1]

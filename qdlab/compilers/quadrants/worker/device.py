@@ -6,6 +6,9 @@ from contextlib import contextmanager
 from ctypes import byref, c_size_t, c_uint64, c_void_p
 from typing import Any, Final, NamedTuple
 
+from qdlab.compilers.quadrants.worker.wrapping import theirs
+from qdlab.run.device import CAPABILITY_MAJOR, CAPABILITY_MINOR
+
 _MEMORY_TYPE: Final = 2  # CU_POINTER_ATTRIBUTE_MEMORY_TYPE
 _ON_DEVICE: Final = 2  # CU_MEMORYTYPE_DEVICE
 
@@ -40,13 +43,21 @@ def name() -> str:
     return text.value.decode(errors="replace")
 
 
+def capability() -> int:
+    """90 for 9.0."""
+    major, minor = ctypes.c_int(), ctypes.c_int()
+    _call("cuDeviceGetAttribute", byref(major), CAPABILITY_MAJOR, 0)
+    _call("cuDeviceGetAttribute", byref(minor), CAPABILITY_MINOR, 0)
+    return 10 * major.value + minor.value
+
+
 def _call(function: str, *arguments: Any) -> None:
     assert _driver is not None
     if status := _driver[function](*arguments):
         code, words = ctypes.c_char_p(b"an unknown error"), ctypes.c_char_p(b"")
         _driver.cuGetErrorName(status, byref(code))
         _driver.cuGetErrorString(status, byref(words))
-        raise DeviceError(f"CUDA Error {(code.value or b'').decode()}: {(words.value or b'').decode()}")
+        raise theirs(DeviceError(f"CUDA Error {(code.value or b'').decode()}: {(words.value or b'').decode()}"))
 
 
 def synchronize() -> None:

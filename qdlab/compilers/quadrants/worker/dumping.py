@@ -9,7 +9,7 @@ from collections.abc import Callable, Generator, Sequence
 from pathlib import Path
 from typing import Any, Final
 
-from qdlab.compilers.quadrants.messages import LOG
+from qdlab.compilers.quadrants.messages import LOG, PROFILE
 from qdlab.compilers.quadrants.worker.library import configured, core, flush, log_level
 
 _MOST_UNREAD_BYTES: Final = 256 << 20
@@ -32,8 +32,13 @@ def _size_of(folder: str) -> int:
     return size
 
 
-def compile_into(folder: Path, compile_kernel: Callable[[], Any]) -> Any:
+def compile_into(folder: Path, compile_kernel: Callable[[], Any], *, profiles: bool) -> Any:
+    if profiles:
+        core.clear_profile_info()
     result = _compile(folder, compile_kernel)
+    if profiles:
+        with _redirected(folder / PROFILE, (1,), {}):
+            core.print_profile_info()
     if os.environ.get("QD_DUMP_IR") == "1":  # the program asked for these dumps itself
         with configured() as config:
             (theirs := Path(config.debug_dump_path)).mkdir(parents=True, exist_ok=True)

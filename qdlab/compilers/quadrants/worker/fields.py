@@ -8,7 +8,8 @@ from typing import Any, cast
 from qdlab.compilers.quadrants.layout import Trees
 from qdlab.compilers.quadrants.messages import FieldName, Node
 from qdlab.compilers.quadrants.parcels import is_data_oriented, leaves, unwrapped
-from qdlab.compilers.quadrants.worker.library import configured, core, impl, qd, wrap
+from qdlab.compilers.quadrants.worker.library import configured, core, impl, qd
+from qdlab.compilers.quadrants.worker.wrapping import wrap
 
 _DEEPEST = 4
 _WIDEST = 2000

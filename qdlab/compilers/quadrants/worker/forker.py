@@ -19,7 +19,7 @@ def serve(descriptor: int) -> None:
     try:
         program: Any = importlib.import_module("qdlab.compilers.quadrants.worker.program")
     except Exception as error:
-        program = f"{type(error).__name__}: {error}"
+        program = _refusal(error)
     gc.freeze()  # a collection would otherwise copy every page of the imported modules into each child
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)
     while descriptors := socket.recv_fds(requests, 1, 3)[1]:
@@ -31,6 +31,14 @@ def serve(descriptor: int) -> None:
                 os._exit(0)
         for each in descriptors:
             os.close(each)
+
+
+def _refusal(error: Exception) -> str:
+    said = f"{type(error).__name__}: {error}"
+    if "quadrants" not in sys.modules:
+        return f"Quadrants could not be loaded: {said}."
+    version = ".".join(map(str, getattr(sys.modules["quadrants"], "__version__", ())))
+    return f"Quadrants {version} lacks a part that qdlab relies on ({said}); choose another with --quadrants."
 
 
 def _keep(program: Any, control: int, channel: int, stdin: int | None = None) -> None:
@@ -54,7 +62,7 @@ def _keep(program: Any, control: int, channel: int, stdin: int | None = None) ->
             signal.signal(stop, lambda _number, _frame: sys.exit())
         os.close(channel)
         os.close(alive_writer)
-        owner.send((pid, folder, program.VERSION))
+        owner.send((pid, folder, program.VERSION, program.FOLDER))
         # The pipe closes as the program ends, unless a child of the program holds it too.
         while (status := _status(pid)) is None:
             if owner in wait([owner, alive], 0.1):

@@ -10,7 +10,7 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any, Final
 
-from qdlab.compilers.quadrants import layout
+from qdlab.compilers.quadrants import layout, whereabouts
 from qdlab.compilers.quadrants.messages import (
     LOG,
     Checkpoint,
@@ -29,16 +29,18 @@ from qdlab.compilers.quadrants.worker import compile_only, device, dumping
 from qdlab.compilers.quadrants.worker.building import Build, Builds
 from qdlab.compilers.quadrants.worker.field_memory import FieldMemory
 from qdlab.compilers.quadrants.worker.fields import Layouts, field_names, note_chunk_sizes
-from qdlab.compilers.quadrants.worker.library import RELEASE, configured, core, flush, impl, kernels, qd, wrap
+from qdlab.compilers.quadrants.worker.library import RELEASE, configured, core, flush, impl, kernels, parameters_of, qd
 from qdlab.compilers.quadrants.worker.recorder import Arguments, Recorder
 from qdlab.compilers.quadrants.worker.replay import Replayable, replay, time_on_gpu
 from qdlab.compilers.quadrants.worker.twins import Twins
+from qdlab.compilers.quadrants.worker.wrapping import member, wrap
 
 _SHOWN_OPTIONS: Final = (
     "arch", "debug", "check_out_of_bound", "default_fp", "default_ip", "fast_math", "opt_level",
-    "advanced_optimization", "constant_folding", "cfg_optimization", "flatten_if", "move_loop_invariant_outside_if",
+    "advanced_optimization", "cfg_optimization", "flatten_if", "move_loop_invariant_outside_if",
     "detect_read_only", "cache_loop_invariant_global_vars", "demote_dense_struct_fors", "demote_no_access_mesh_fors",
-    "make_cpu_multithreading_loop", "cpu_max_num_threads", "make_thread_local", "make_block_local",
+    "make_cpu_multithreading_loop", "cpu_work_scheduling", "cpu_max_num_threads", "make_thread_local",
+    "make_block_local",
     "real_matrix_scalarize", "force_scalarize_matrix", "ad_stack_experimental_enabled", "random_seed",
 )  # fmt: skip
 _SUFFIXES: Final = {"reverse": ".grad", "forward": ".forward"}
@@ -75,6 +77,7 @@ class Hooks:
         self._request, self._channel, self._folder = request, channel, folder
         self._pid = os.getpid()
         self._lock = threading.RLock()
+        self._beacon = whereabouts.Beacon(folder)
         self._builds = Builds()
         self._recorder = Recorder(folder, request.budget)
         self._layouts = Layouts()
@@ -147,7 +150,7 @@ class Hooks:
         # A kernel whose body equals an earlier one's would come from the cache, with no dumps. `random_seed` is part
         # of the cache's key, and no pass reads it.
         with configured(random_seed=config.random_seed ^ len(self.captured), offline_cache=False):
-            result = dumping.compile_into(Path(compiling.folder), compile_kernel)
+            result = dumping.compile_into(Path(compiling.folder), compile_kernel, profiles=self._request.profiles)
         replayable.compiled = result.compiled_kernel_data if call.is_twin else None
         seconds = time.perf_counter() - start
         callees = self._builds.callees(native, Path(compiling.folder, LOG))
@@ -160,19 +163,21 @@ class Hooks:
 
     def _fields(self, call: _Call, ir: str) -> tuple[dict[int, Node], list[FieldName]]:
         nodes = self._layouts.used_by(ir)
-        arguments = {meta.name: value for meta, value in zip(call.kernel.arg_metas, call.arguments, strict=False)}
+        names = [parameter.name for parameter in parameters_of(call.kernel)]
+        arguments = dict(zip(names, call.arguments, strict=False))
         return nodes, field_names(call.kernel.func, arguments, nodes)
 
     def _describe(self, call: _Call, config: Any) -> Compiling:
         kernel = call.kernel
         nodes, fields = self._fields(call, call.native.to_string())
-        loops = [(level.cond_cpp_arg_id, level.parent_id) for level in getattr(kernel, "graph_do_while_levels", ())]
+        levels = member(kernel, "graph_do_while_levels", (), since=(1, 1))
+        loops = [(level.cond_cpp_arg_id, level.parent_id) for level in levels]
         whole_kernel_repeats = not loops and getattr(kernel, "graph_do_while_arg", None) is not None
         if whole_kernel_repeats:  # up to 1.0
             loops = [(kernel._graph_do_while_cpp_arg_id, -1)]
         autodiff = kernel.autodiff_mode.name.lower()
         unknown = next((node for node in nodes.values() if node.kind not in layout.KINDS), None)
-        flags = getattr(kernel, "checkpoint_yield_on_cpp_arg_ids", ())
+        flags = member(kernel, "checkpoint_yield_on_cpp_arg_ids", (), since=(1, 1, 3))
         checkpoints = list(map(Checkpoint, call.build.checkpoints, flags))
         unrecordable = (
             f"it ran on {config.arch.name}, and launches are recorded only on the CPU and CUDA (try --arch cpu)"
@@ -180,7 +185,7 @@ class Hooks:
             else f"it uses a `{unknown.kind}` layout (S{unknown.id}), which is not executed"
             if unknown
             else "it has a `qd.checkpoint` that is not made of loops alone, which is not executed"
-            if len(checkpoints) != len(getattr(kernel, "checkpoint_yield_on_args", ()))
+            if len(checkpoints) != len(member(kernel, "checkpoint_yield_on_args", (), since=(1, 1)))
             else None
         )
         options = {name: getattr(config, name) for name in _SHOWN_OPTIONS if hasattr(config, name)}
@@ -207,7 +212,7 @@ class Hooks:
         )
 
     def _launch(self, original: Callable[..., Any], program: Any, compiled: Any, context: Any) -> None:
-        call, arguments = self._call, self._recorder.arguments
+        call = self._call
         if call and call.is_twin and call.build.number is None:  # the program's own came from the fast cache
             program.compile_kernel(program.config(), program.get_device_caps(), call.native)
         if call is None or call.build.number is None:
@@ -215,7 +220,11 @@ class Hooks:
         captured = self.captured[call.build.number]
         captured.launches += 1
         compiled = captured.replayable.compiled = captured.replayable.compiled or compiled
-        run = partial(original, program, compiled, context)
+        with self._beacon.launching(whereabouts.Running(call.build.number, captured.launches)):
+            return self._record(call, captured, partial(original, program, compiled, context), context)
+
+    def _record(self, call: _Call, captured: _Captured, run: Callable[[], None], context: Any) -> None:
+        arguments = self._recorder.arguments
         if captured.launches == 1 and device.on_cuda():
             load = partial(self._driver.load, run, context) if self._driver else run
             run = partial(self._load, captured.compiling, load)
@@ -226,12 +235,12 @@ class Hooks:
             if captured.launches == 1:
                 fields = FieldMemory(captured.compiling.nodes, self._layouts.addresses(captured.compiling.nodes))
                 captured.replayable.fields, captured.replayable.arguments = fields, arguments
-            recorded = self._recorder.before(call.build.number, captured.launches, captured.replayable.fields)
+            recorded = self._recorder.before(captured.compiling.kernel, captured.launches, captured.replayable.fields)
         if recorded is None:
             captured.recording = False
             run()
             return flush() if call.kernel.has_print else None
-        recorded[0].resume = getattr(context, "resume_from_checkpoint", -1)
+        recorded[0].resume = member(context, "resume_from_checkpoint", -1, since=(1, 1))
         self._channel.send(recorded[0])
         call.launched = self._recorder.launch(run, recorded[1])
         return None
@@ -260,6 +269,6 @@ class Hooks:
                         answer = time_on_gpu(request.launch, kernel, self._recorder)
                     else:
                         answer = None if runtime_stays else replay(request, kernel, self._recorder)
-                except Exception:  # the release lacks the option, or fails under it
+                except RuntimeError:  # the compiler, or the GPU, fails under that option
                     answer = None
                 self._channel.send(answer)

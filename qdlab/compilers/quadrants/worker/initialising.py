@@ -7,11 +7,11 @@ import os
 from collections.abc import Callable, Generator, Iterable
 from typing import Any, cast
 
-from qdlab.compilers.quadrants import overrides
 from qdlab.compilers.quadrants.messages import Request, Started
 from qdlab.compilers.quadrants.worker import device
-from qdlab.compilers.quadrants.worker.library import end_at_once_on_crashes, impl, log_level, misc, qd, wrap
+from qdlab.compilers.quadrants.worker.library import RELEASE, end_at_once_on_crashes, given, impl, log_level, misc, qd
 from qdlab.compilers.quadrants.worker.twins import Twins
+from qdlab.compilers.quadrants.worker.wrapping import on_their_behalf, wrap
 
 
 def install(
@@ -22,40 +22,44 @@ def install(
 
     def init(original: Callable[..., Any], *arguments: Any, **keywords: Any) -> Any:
         nonlocal names_folder
-        options = dict(signature.bind(*arguments, **keywords).arguments)
+        with on_their_behalf():
+            options = dict(signature.bind(*arguments, **keywords).arguments)
+            ours = given(request.init)
         options |= options.pop("kwargs", {})
-        ours = {
-            name: getattr(qd, value.name) if isinstance(value, overrides.Member) else value
-            for name, value in overrides.parse(request.init).items()
-        }
         names_folder = "offline_cache_file_path" in options | ours
         if not names_folder and "offline_cache" not in options:  # or Quadrants may warn that its cache hides the IR
             ours.setdefault("offline_cache", False)
-        if (request.source is not None or request.compile_only) and "src_ll_cache" in signature.parameters:
-            ours["src_ll_cache"] = False  # it would look for a cell's text on disk, and write files
+        if request.source is not None or request.compile_only:
+            # It would look for a cell's text on disk, and write files. 1.6.0 refuses to be given both of its names.
+            ours["src_ll_cache"] = False
+            for each in (options, ours):
+                each.pop("src_keyed_cache", None)
         options |= ours
-        if from_environment := os.environ.get("QD_ARCH"):
-            options["arch"] = qd._lib.core.arch_from_name(from_environment)
+        is_overruled = RELEASE >= (1, 3, 1) and options.get("arch") is not None
+        if "QD_ARCH" in os.environ and not is_overruled:
+            with on_their_behalf():
+                options["arch"] = qd._lib.core.arch_from_name(os.environ["QD_ARCH"])
         insists = options.get("enable_fallback") is False and request.arch == "auto"
         wanted = {"cpu": qd.cpu, "cuda": qd.cuda}.get(request.arch, options.get("arch"))
         choices = cast(list[Any], wanted if isinstance(wanted, list | tuple) else [wanted or qd.cpu])
-        note = None
+        lacks = None
         if request.compile_only:
             options |= {"arch": qd.cuda, "enable_fallback": False, "kernel_profiler": False}
         elif not insists or wanted in (None, qd.cuda) or choices is wanted:  # else Quadrants' own refusal stands
-            options["arch"], note = _choose(choices)
+            options["arch"], lacks = _choose(choices)
         # What it prints is its banner. The trace says where the program ran.
-        with _unset([*ours, "arch"]), contextlib.redirect_stdout(io.StringIO()):
+        hidden = [*ours, "arch", "src_keyed_cache"] if "src_ll_cache" in ours else [*ours, "arch"]
+        with _unset(hidden), contextlib.redirect_stdout(io.StringIO()):
             result = original(**options)
         end_at_once_on_crashes()
         if impl.get_runtime()._prog is None:  # a dry run, or the back end that compiles nothing
-            after_init(Started("cpu", None))
+            after_init(Started("cpu"))
             return result
         arch = impl.current_cfg().arch
         device.use(cuda=arch == qd.cuda)
         ran_on = f"cuda ({device.name()})" if arch == qd.cuda else "cpu" if arch == qd.cpu else arch.name
-        lacks_cuda = arch != qd.cuda and (request.shows_cuda or (note is not None and qd.cuda in choices))
-        after_init(Started(ran_on, note, lacks_cuda))
+        lacks_cuda = arch != qd.cuda and (request.shows_cuda or (lacks is not None and qd.cuda in choices))
+        after_init(Started(ran_on, lacks, lacks_cuda, device.capability() if arch == qd.cuda else None))
         return result
 
     def create_program(original: Callable[..., Any], runtime: Any) -> None:
@@ -89,11 +93,13 @@ def _unset(options: Iterable[str]) -> Generator[None]:
 
 
 def _choose(choices: list[Any]) -> tuple[Any, str | None]:
+    """The first that is present. Failing that the CPU, and what was asked for."""
     for choice in choices:
         if choice == qd.cpu or _is_present(choice):
             return choice, None
-    names = "a GPU" if len(choices) > 1 else "CUDA" if choices[0] == qd.cuda else choices[0].name
-    return qd.cpu, f"The program asked for {names}, which this machine lacks, so it ran on the CPU."
+    if len(choices) > 1:
+        return qd.cpu, "a GPU"
+    return qd.cpu, "CUDA" if choices[0] == qd.cuda else choices[0].name
 
 
 def _is_present(arch: Any) -> bool:

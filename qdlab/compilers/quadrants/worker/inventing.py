@@ -5,7 +5,7 @@ from typing import Any, Final
 
 import numpy as np
 
-from qdlab.compilers.quadrants.worker.library import qd
+from qdlab.compilers.quadrants.worker.library import parameters_of, qd
 
 _EXTENT: Final = 8
 
@@ -16,7 +16,7 @@ class NeedsLaunch(Exception):
 
 def arguments_for(kernel: Any) -> list[Any]:
     random = np.random.default_rng(0)
-    return [_invent(meta.annotation, meta.name, random) for meta in kernel.arg_metas]
+    return [_invent(meta.annotation, meta.name, random) for meta in parameters_of(kernel)]
 
 
 def _invent(annotation: Any, name: str, random: np.random.Generator) -> Any:

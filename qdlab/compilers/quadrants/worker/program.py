@@ -19,12 +19,22 @@ import numpy as np
 
 from qdlab.compilers.quadrants import names
 from qdlab.compilers.quadrants.messages import Ended, Request, Started, Stopped
-from qdlab.compilers.quadrants.worker import answers, cupy_arrays, device, initialising, inventing, reporting
+from qdlab.compilers.quadrants.parcels import Shown
+from qdlab.compilers.quadrants.worker import (
+    answers,
+    cupy_arrays,
+    device,
+    initialising,
+    inventing,
+    last_expression,
+    reporting,
+    wrapping,
+)
 from qdlab.compilers.quadrants.worker.hooks import Hooks
-from qdlab.compilers.quadrants.worker.library import VERSION, flush, impl, qd
+from qdlab.compilers.quadrants.worker.library import FOLDER, VERSION, flush, impl, qd
 from qdlab.compilers.quadrants.worker.unpacking import Unpacking
 
-__all__ = ["VERSION", "main"]
+__all__ = ["FOLDER", "VERSION", "main"]
 
 
 def main(channel: Connection, folder: str) -> None:
@@ -37,7 +47,11 @@ def main(channel: Connection, folder: str) -> None:
         cast(io.TextIOWrapper, stream).reconfigure(line_buffering=True, encoding="utf-8")
     np.random.seed()  # every fork would otherwise draw the same numbers
     cast(Any, atexit)._clear()
-    _Run(request, channel, folder).run()
+    wrapping.report_into(folder)
+    try:
+        _Run(request, channel, folder).run()
+    except Exception as error:
+        wrapping.report_failure(error, "running the program")
 
 
 class _Run:
@@ -46,6 +60,7 @@ class _Run:
         self._pid = os.getpid()
         self._main = sys.modules["__main__"] = types.ModuleType("__main__")
         self._path = request.path
+        self._shown: Shown | None = None
         self._hooks = Hooks(request, channel, folder)
         self._unpacking = Unpacking(request.delivery, vars(self._main)) if request.delivery else None
         self._answers = answers.Asking(request.compile_only.answers) if request.compile_only else None
@@ -85,6 +100,7 @@ class _Run:
         if self._unpacking and not self._request.compile_only:
             try:
                 returns = self._unpacking.returns()
+                returns.last = self._shown
             except RuntimeError as error:  # after a fault on the GPU, nothing more can be read from it
                 stopped = stopped or reporting.describe(error, {})
         self._unpacking = None
@@ -117,11 +133,15 @@ class _Run:
             with open(request.path, "rb") as file:
                 source = file.read()
         tree: Any = compile(source, request.path or request.name, "exec", ast.PyCF_ONLY_AST, dont_inherit=True)
-        code = compile(tree, request.path or request.name, "exec", dont_inherit=True)
+        body, last = last_expression.split(tree, request.source or "") if self._unpacking else (tree, None)
+        code = compile(body, request.path or request.name, "exec", dont_inherit=True)
+        last_code = last and compile(last, request.name, "eval", dont_inherit=True)
         if self._unpacking:
             self._unpacking.set_out(with_runtime=False)
         self._init_unless_called(tree)
         exec(code, namespace)
+        if last_code:
+            self._shown = last_expression.shown(eval(last_code, namespace))
 
     def _init_unless_called(self, tree: ast.Module | None) -> None:
         """If a module that the program imports calls `qd.init` after all, that call replaces this one."""

@@ -13,7 +13,8 @@ from weakref import WeakKeyDictionary
 from qdlab.compilers.quadrants.messages import MEMORY, ArrayArgument, Launched, Launching, Segment, Span
 from qdlab.compilers.quadrants.worker.device import Region, bytes_at, synchronize
 from qdlab.compilers.quadrants.worker.field_memory import FieldMemory
-from qdlab.compilers.quadrants.worker.library import core, flush, impl, kernels, qd, wrap
+from qdlab.compilers.quadrants.worker.library import core, flush, impl, kernels, qd
+from qdlab.compilers.quadrants.worker.wrapping import wrap
 
 _LEAST_COST: Final = 32 << 10
 """What a launch costs of the budget even if all its bytes are stored already. It bounds the number of launches."""

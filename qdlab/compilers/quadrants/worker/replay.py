@@ -14,7 +14,7 @@ from typing import Any, Final
 from qdlab.compilers.quadrants.messages import Launched, Launching, Replay
 from qdlab.compilers.quadrants.worker import device
 from qdlab.compilers.quadrants.worker.field_memory import FieldMemory
-from qdlab.compilers.quadrants.worker.library import configured, impl
+from qdlab.compilers.quadrants.worker.library import configured, given, impl
 from qdlab.compilers.quadrants.worker.recorder import Arguments, Reach, Recorder
 
 _TIMED_LAUNCHES: Final = 5
@@ -37,10 +37,11 @@ def replay(request: Replay, kernel: Replayable, recorder: Recorder) -> Launched 
     program = impl.get_runtime().prog
     # A kernel remembers its cache key, whatever the options. This empties the cache, and no traced kernel is saved.
     program.dump_cache_data_to_disk()
-    with configured(**{request.option: request.value}, offline_cache=False, print_ir=False) as config:
+    # The option holds through the launch: on CUDA, that is when the PTX is made, and `fast_math` is read again.
+    with configured(**given(request.option), offline_cache=False, print_ir=False) as config:
         compiled = program.compile_kernel(config, program.get_device_caps(), kernel.native_kernel).compiled_kernel_data
-    with _as_before(request.launch, kernel, recorder) as (context, reach):
-        launched = recorder.launch(lambda: program.launch_kernel(compiled, context), reach)
+        with _as_before(request.launch, kernel, recorder) as (context, reach):
+            launched = recorder.launch(lambda: program.launch_kernel(compiled, context), reach)
     launched.returns = [getattr(context, getter)(path) for path, getter in sorted(kernel.arguments.getters.items())]
     return launched
 

@@ -1,24 +1,14 @@
 """Describe an exception from the user's program, at the user's own line and without our frames."""
 
-import os
 import re
-import runpy
-import sysconfig
 import traceback
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Final
 
 from qdlab.compilers.quadrants.messages import Stopped
-from qdlab.compilers.quadrants.worker.library import qd
+from qdlab.compilers.quadrants.whereabouts import is_library, users_line
+from qdlab.compilers.quadrants.worker.library import FOLDER, qd
 
-_LIBRARIES: Final = (
-    os.path.dirname(qd.__file__) + os.sep,
-    f"{Path(__file__).parents[3]}{os.sep}",
-    runpy.__file__,
-    "<frozen ",
-)
-_INSTALLED: Final = tuple(sysconfig.get_path(name) + os.sep for name in ("stdlib", "purelib", "platlib"))
 _POSITION: Final = re.compile(r'File "(.*)", line (\d+), in .*:\n(?:.*\n[ ^\t]*\n)*')
 _NATIVE_SOURCE: Final = re.compile(r"\[\w+\.(?:cpp|h):[^\]]*\] ")
 _CUDA_ERROR: Final = re.compile(r"CUDA Error (CUDA_ERROR_\w+)")
@@ -34,16 +24,15 @@ _ON_THE_GPU: Final = {
 
 def describe(error: BaseException, withheld: Mapping[str, str]) -> Stopped:
     """`withheld` gives the reason for each of the notebook's names that did not reach the cell."""
-    frames = [frame for frame in traceback.extract_tb(error.__traceback__) if not frame.filename.startswith(_LIBRARIES)]
-    last = [frame for frame in frames if not frame.filename.startswith(_INSTALLED)][-1:] or frames[-1:]
-    position = (last[0].filename, last[0].lineno or 1) if last else None
+    frames = [frame for frame in traceback.extract_tb(error.__traceback__) if not is_library(frame.filename, FOLDER)]
+    position = users_line([(frame.filename, frame.lineno or 1) for frame in frames], FOLDER)
     said = str(error)
     summary = "".join(traceback.format_exception_only(error)[-1:]).strip()
     ending = "".join(traceback.format_exception_only(error))
     refused = isinstance(error, SyntaxError | qd.QuadrantsCompilationError)
     if quoted := list(_POSITION.finditer(said)):
         # Quadrants quotes the kernel's line, and then that of each function inlined there.
-        own = [found for found in quoted if not found[1].startswith(_LIBRARIES)]
+        own = [found for found in quoted if not is_library(found[1], FOLDER)]
         position = (own[-1][1], int(own[-1][2])) if own else position
         last_words = said[quoted[-1].end() :].strip() or _POSITION.sub("", said).strip()
         inner_traceback = last_words.startswith("Traceback")

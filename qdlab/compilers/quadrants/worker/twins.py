@@ -9,7 +9,12 @@ import os
 from collections.abc import Callable
 from typing import Any
 
-from qdlab.compilers.quadrants.worker.library import core, kernels, qd, wrap
+from qdlab.compilers.quadrants.worker.library import SOURCE_CACHE, core, kernels, overridden, qd, renamed
+from qdlab.compilers.quadrants.worker.wrapping import wrap
+
+
+def _built(kernel: Any) -> dict[Any, Any]:
+    return renamed(kernel, "_materialized_kernels", "materialized_kernels")
 
 
 class Twins:
@@ -42,17 +47,12 @@ class Twins:
 
     def _materialize(self, original: Callable[..., Any], kernel: Any, key: Any, *rest: Any, **named: Any) -> None:
         is_watched = self._keeps_caches or self.reads_ir()
-        if not is_watched or key is None or key in kernel.materialized_kernels or not self._wants(kernel.func):
+        if not is_watched or key is None or key in _built(kernel) or not self._wants(kernel.func):
             return original(kernel, key, *rest, **named)
-        runtime = kernel.runtime
-        before = runtime.src_ll_cache, runtime.print_non_pure
-        runtime.src_ll_cache = runtime.print_non_pure = False
-        try:
+        with overridden(kernel.runtime, **{SOURCE_CACHE: False}, print_non_pure=False):
             original(kernel, key, *rest, **named)
-        finally:
-            runtime.src_ll_cache, runtime.print_non_pure = before
-        twin = kernel.materialized_kernels.pop(key)
+        twin = _built(kernel).pop(key)
         original(kernel, key, *rest, **named)
-        own = kernel.materialized_kernels[key]
+        own = _built(kernel)[key]
         self._twins[id(own)] = own, twin  # holding `own` keeps its id from being used again
         return None

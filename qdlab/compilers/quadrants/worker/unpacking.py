@@ -8,12 +8,16 @@ import types
 from typing import Any, cast
 
 import numpy as np
+from numpy.typing import NDArray
 
+from qdlab.compilers.quadrants import overlaps
+from qdlab.compilers.quadrants.overlaps import Placed
 from qdlab.compilers.quadrants.parcels import (
     Contents,
     Delivery,
     Element,
     Holding,
+    Kind,
     Packer,
     Parcel,
     Returns,
@@ -22,6 +26,8 @@ from qdlab.compilers.quadrants.parcels import (
     is_data_oriented,
     kind_of,
     leaves,
+    place_of_array,
+    placed,
 )
 from qdlab.compilers.quadrants.worker.library import qd
 
@@ -36,6 +42,8 @@ class Unpacking:
         self._given: dict[str, Any] = {}
         self._objects: dict[str, Any] = {}
         self._saved: dict[str, Contents] = {}
+        self._placed = placed(delivery.holdings)
+        self._blocks = {key: block for block in overlaps.blocks(self._placed) for key in block.offsets}
 
     def set_out(self, *, with_runtime: bool) -> None:
         for parcel in self._delivery.parcels:
@@ -69,9 +77,17 @@ class Unpacking:
     def _lookup(self, kind: str, key: str) -> Any:
         if kind == "name":
             return self._namespace[key]
-        if key not in self._objects:
-            holding = self._delivery.holdings[key]
-            self._objects[key] = _make(holding, self._saved.get(key, holding.contents))
+        holding = self._delivery.holdings[key]
+        if key in self._objects:
+            return self._objects[key]
+        if holding.needs_runtime:
+            self._objects[key] = _make_field(holding, self._saved.get(key, holding.contents))
+        elif block := self._blocks.get(key):
+            memory = _on_device(overlaps.fill(block, self._placed), holding)
+            for each, offset in block.offsets.items():
+                self._objects[each] = _view(memory, offset, self._placed[each], self._delivery.holdings[each].kind)
+        else:
+            self._objects[key] = _on_device(holding.contents[""].copy(order="A"), holding)
         return self._objects[key]
 
     def returns(self) -> Returns:
@@ -96,6 +112,7 @@ class Unpacking:
                 except Unshareable:
                     continue
         returns.holdings = packer.holdings
+        returns.places = {key: place_of_array(value) for key, value in self._objects.items() if key in self._placed}
         return returns
 
     def _name_of(self, value: Any) -> str | None:
@@ -116,12 +133,31 @@ def _differs(sent: Any, now: Any) -> Any:
     return np.asarray(sent.view(raw) != now.view(raw))
 
 
-def _make(holding: Holding, contents: Contents) -> Any:
-    if not holding.needs_runtime:
-        copy = contents[""].copy(order="A")
-        if holding.kind == "torch":
-            return importlib.import_module("torch").from_numpy(copy)
-        return importlib.import_module("cupy").asarray(copy) if holding.kind == "cupy" else copy
+def _on_device(values: NDArray[Any], like: Holding) -> Any:
+    if like.kind == "torch":
+        assert like.place is not None
+        return importlib.import_module("torch").from_numpy(values).to(like.place.device)
+    if like.kind == "cupy":
+        return importlib.import_module("cupy").asarray(values)
+    return values
+
+
+def _view(memory: Any, offset: int, like: Placed, kind: Kind) -> Any:
+    """`memory` is an array of bytes, of any library."""
+    values, place = like
+    if place.device == "cpu":
+        array = overlaps.view(np.asarray(memory), offset, like)
+        return importlib.import_module("torch").from_numpy(array) if kind == "torch" else array
+    if kind == "cupy":
+        cupy = importlib.import_module("cupy")
+        return cupy.ndarray(values.shape, values.dtype, cupy.asarray(memory).data + offset, place.strides)
+    torch = importlib.import_module("torch")
+    elements = torch.as_tensor(memory, device=place.device).view(torch.from_numpy(values).dtype)
+    strides = [stride // values.itemsize for stride in place.strides]
+    return elements.as_strided(values.shape, strides, offset // values.itemsize)
+
+
+def _make_field(holding: Holding, contents: Contents) -> Any:
     options: dict[str, Any] = {"shape": holding.shape, "needs_grad": "grad" in contents}
     if holding.kind == "ndarray":
         made = qd.ndarray(_type_of(holding.element), **options)
