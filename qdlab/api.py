@@ -144,7 +144,7 @@ def run_or_load(program: Program, options: Options, observer: Observer) -> Trace
 def require_runnable(program: Program, options: Options) -> None:
     """Found out now, and not after a long run."""
     if sys.platform == "win32":
-        raise QdlabError("Running a program needs Linux or macOS; on Windows, use WSL.")
+        raise QdlabError("qdlab cannot run a program on Windows; use WSL.")
     for target in filter(None, (options.save, options.html)):
         if not Path(target).parent.is_dir():
             raise QdlabError(f"Cannot write {target}: its folder does not exist.")

@@ -72,7 +72,7 @@ class _Writer:
             lambda: [f"v[{choice(['0', '2', f'{self.integer(2)} & 1'])}] = {self.integer()}"],
             lambda: [f"v = v * {self.integer(2)} + qd.Vector([a, b, i])"],
             lambda: [f"{choice(['ints[i]', 'grid[i, 0]', 'grid[i, 1]'])} {choice(['=', '+='])} {self.integer()}"],
-            lambda: [choice([f"total[None] += {self.integer()}", f"qd.atomic_max(top[None], {self.integer()})"])],
+            lambda: [f"qd.atomic_{choice(['add(total', 'max(top'])}[None], {self.integer()})"],
         ]
         if in_loop:
             makers.append(lambda: [f"if {self.condition()}:", f"    {choice(['break', 'continue'])}"])

@@ -10,6 +10,7 @@ import qdlab
 
 FOLDER = Path(__file__).parents[3] / "shared" / "cases" / "quadrants"
 CASES = [json.loads(line) for line in (FOLDER / "cases.jsonl").read_text().splitlines()]
+LIVE = ("floor_div_negative", "reused_vector_variable")
 
 
 def explore(case, release):
@@ -27,6 +28,13 @@ def test_the_verdict_and_the_pass(case):
         assert trace.guilty is None
     if case["verdict"] != "user-error":
         assert trace.stdout.splitlines()[-1] == case["actual"]
+
+
+@pytest.mark.parametrize("case", [case for case in CASES if case["name"] in LIVE], ids=lambda case: case["name"])
+def test_a_bug_that_is_still_live(case):
+    trace = explore(case, "1.6.0")
+    assert (trace.verdict, trace.guilty.name) == ("miscompiled", case["pass"]), trace.message
+    assert trace.stdout.splitlines()[-1] == case["actual"]
 
 
 @pytest.mark.parametrize("case", [case for case in CASES if "good_release" in case], ids=lambda case: case["name"])

@@ -108,12 +108,12 @@ def innocent():
         @qd.kernel
         def long_sum(a: Floats):
             for i in range(3000000):
-                total[None] += 0.1 + a[i % 100]
+                qd.atomic_add(total[None], 0.1 + a[i % 100])
         @qd.kernel
         def cancelling_sum(a: Floats) -> qd.f32:
             s = 0.0
             for i in a:
-                s += (i - 2499.5) / 7
+                qd.atomic_add(s, (i - 2499.5) / 7)
             return s
         @qd.kernel
         def same_array_twice(a: Floats, b: Floats):
@@ -279,14 +279,14 @@ def test_the_change_that_is_named_for_a_sparse_field_is_one_to_its_pointers():
         def never(n: qd.i32):
             for i in range(4):
                 for _ in range(n):
-                    total[None] += i * 3 + n
+                    qd.atomic_add(total[None], i * 3 + n)
                     cells[i] += 1
         @qd.kernel
         def reread(n: qd.i32):
             for i in range(4):
                 if cells[i] < n:
                     cells[i] += 5
-                total[None] += 3 - cells[i]
+                qd.atomic_add(total[None], 3 - cells[i])
         reread(1)
         qd.deactivate_all_snodes()
         never(0)

@@ -117,12 +117,13 @@ int main() {
         card.maxThreadsPerBlock = 1024, card.maxThreadsPerMultiprocessor = 32 * warps;
         card.regsPerBlock = card.regsPerMultiprocessor = 65536;
         card.reservedSharedMemPerBlock = sm >= 80 ? 1024 : 0, card.sharedMemPerBlock = 48 << 10;
-        card.sharedMemPerMultiprocessor = kib << 10, card.sharedMemPerBlockOptin = (kib - 1) << 10;
+        card.sharedMemPerMultiprocessor = kib << 10, card.sharedMemPerBlockOptin = (kib - (sm >= 80)) << 10;
         cudaOccFuncAttributes function;
-        function.maxThreadsPerBlock = 1024, function.numRegs = registers, function.sharedSizeBytes = shared;
+        function.maxThreadsPerBlock = 1024, function.numRegs = registers, function.sharedSizeBytes = 0;
+        function.shmemLimitConfig = FUNC_SHMEM_LIMIT_OPTIN, function.maxDynamicSharedSizeBytes = shared;
         cudaOccDeviceState state;
         cudaOccResult result;
-        if (cudaOccMaxActiveBlocksPerMultiprocessor(&result, &card, &function, &state, threads, 0)) return 1;
+        if (cudaOccMaxActiveBlocksPerMultiprocessor(&result, &card, &function, &state, threads, shared)) return 1;
         printf("%d\\n", result.activeBlocksPerMultiprocessor * ((threads + 31) / 32));
     }
 }
@@ -130,7 +131,7 @@ int main() {
 
 
 def test_occupancy_is_that_of_nvidias_calculator(tmp_path):
-    header = ptx.from_nvidia("include/cuda_occupancy.h") or pytest.skip("needs the extra `ptx`")
+    header = ptx.from_nvidia("include/cuda_occupancy.h") or pytest.skip("needs the extra `test`")
     (tmp_path / "main.cpp").write_text(CALCULATOR)
     subprocess.run(["clang++", "-I", header.parent, "main.cpp"], cwd=tmp_path, check=True)
     cards = [(75, 32, 64), (80, 64, 164), (86, 48, 100), (89, 48, 100), (90, 64, 228), (100, 64, 228), (120, 48, 100)]
@@ -139,7 +140,7 @@ def test_occupancy_is_that_of_nvidias_calculator(tmp_path):
         for card in cards
         for threads in (32, 96, 200, 1024)
         for registers in (12, 33, 72, 168)
-        for shared in (0, 5000, 48 << 10)
+        for shared in (0, 5000, 48 << 10, 49 << 10, 64 << 10, 99 << 10, 100 << 10, 227 << 10)
     ]
     asked = "\n".join(" ".join(map(str, case)) for case in cases)
     answers = subprocess.run([tmp_path / "a.out"], input=asked, capture_output=True, text=True, check=True).stdout

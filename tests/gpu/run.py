@@ -12,7 +12,7 @@ import tempfile
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
-CARRIED = ("quadrants", "msgspec", "rapidfuzz", "cloudpickle", "filelock", "platformdirs", "jinja2", "rich")
+CARRIED = "quadrants msgspec rapidfuzz cloudpickle filelock packaging platformdirs jinja2 rich".split()  # noqa: SIM905
 """The tests draw nothing, so the widget's dependencies stay behind."""
 
 

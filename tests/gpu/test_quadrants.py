@@ -51,7 +51,7 @@ def test_fields_arrays_and_prints_agree_and_are_timed(run):
             total = 0
             for i, j in grid:
                 grid[i, j] = i * j + a[j]
-                total += i
+                qd.atomic_add(total, i)
             print("total", total)
             return total
         @qd.kernel
@@ -103,3 +103,10 @@ def test_running_out_of_memory_is_named(run):
     trace = run("x = qd.ndarray(qd.f64, (1 << 20, 1 << 20))")
     assert "memory" in trace.failure.message.lower()
     assert trace.failure.where.line == 4
+
+
+def test_cuda_tensors_go_in_and_come_back(run):
+    torch = pytest.importorskip("torch")
+    x, y = torch.arange(1000.0, device="cuda"), torch.ones(1000, device="cuda")
+    assert run(SAXPY + "saxpy(2.0, x, y)", {"x": x, "y": y}).verdict == "agrees"
+    assert torch.equal(y, 2 * x + 1)

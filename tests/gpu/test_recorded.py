@@ -5,6 +5,7 @@ Most also run on `cpu_card`, so that the tests themselves are known to be right 
 
 import importlib
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -110,6 +111,24 @@ def test_shuffles_and_dynamic_shared_memory(cupy):
     recording.put, recording.take = cupy.asarray, cupy.asnumpy
     launches_match(recording)
     call_matches(recording, "warps")
+
+
+@gpu
+def test_more_shared_memory_than_the_default_limit(cupy):
+    recording = recordings.read("warps")
+    recording.launches = [(launch._replace(shared=60 << 10), after) for launch, after in recording.launches]
+    assert all(first.measured.occupancy > 0 for first in launches_match(recording).firsts.values())
+
+
+@gpu
+def test_a_callable_in_a_fresh_thread_and_on_the_last_gpu(cupy):
+    recording = recordings.read("axpy")
+    axpy = DeviceCallable("axpy", recording.plan, recording.ptx, Card(recording.ptx))
+    with cupy.cuda.Device(cupy.cuda.runtime.getDeviceCount() - 1):
+        x, y = cupy.ones(8, "float32"), cupy.ones(8, "float32")
+    with ThreadPoolExecutor(1) as fresh:
+        fresh.submit(axpy, 2.0, x, y).result()
+    assert y.tolist() == [3.0] * 8
 
 
 @gpu

@@ -1,7 +1,11 @@
 """This runs apart from the rest, since Quadrants imports torch wherever it finds it, which slows every start."""
 
+import numpy as np
 import pytest
 from programs import assert_every_step_agrees, explore
+
+from qdlab.compilers.quadrants.notebook import Notebook
+from qdlab.compilers.quadrants.parcels import Returns
 
 
 def test_torch_tensors():
@@ -33,3 +37,23 @@ def test_the_python_back_end_runs_and_says_that_nothing_was_compiled():
     assert (trace.verdict, trace.stdout) == ("undecided", "2\n")
     assert "`qd.python`" in trace.message
     assert_every_step_agrees(explore(body, arch="cpu"), ["count"])
+
+
+def test_a_tensor_off_the_cpu_is_written_back():
+    """With no GPU, a tensor that only claims to lie on one shows that its values are copied both ways."""
+    torch = pytest.importorskip("torch")
+
+    class Far(torch.Tensor):
+        device = torch.device("cuda:0")
+
+        def cpu(self):
+            return self.as_subclass(torch.Tensor).clone()
+
+    Far.__module__ = "torch"
+    x = torch.zeros(3).as_subclass(Far)
+    notebook = Notebook({"x": x})
+    ((key, holding),) = notebook.deliver("x").holdings.items()
+    assert (holding.kind, holding.place.device) == ("torch", "cuda:0")
+    changed = {key: {"": (np.float32([9, 5, 9]), np.array([False, True, False]))}}
+    notebook.receive("x", Returns(changed, [], {}, {}, {}), complete=True)
+    assert x.tolist() == [0, 5, 0]

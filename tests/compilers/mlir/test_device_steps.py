@@ -37,6 +37,14 @@ def test_shuffles_reductions_and_dynamic_shared_memory(programs):
     assert trace.kernel().function("warps_kernel").dynamic_shared == 256
 
 
+def test_more_dynamic_shared_memory_than_the_default_limit(programs, sass):
+    text = (programs / "warps.mlir").read_text().replace("256 : i32", "65536 : i32")
+    text = text.replace("%c0 = arith.constant 0", "%c0 = arith.constant 65280")
+    trace = qdlab.explore(text, args=[np.ones(64, np.float32), np.zeros(64, np.float32)], arch="cpu", sm=80)
+    function = trace.kernel().function("warps_kernel")
+    assert (trace.verdict, function.dynamic_shared, function.occupancy) == ("agrees", 65536, 2 * 2 / 64)
+
+
 @pytest.mark.parametrize(
     ("edit", "words"),
     [

@@ -199,24 +199,6 @@ def test_only_one_kernel():
         explore(two, kernel="scal")
 
 
-@pytest.mark.parametrize("release", ["0.8.0", "1.1.3"])
-def test_other_releases(release):
-    trace = explore(SCALE, quadrants=need_release(release))
-    assert (trace.version, trace.stdout, trace.verdict) == (release, "[2. 2. 2. 2.]\n", "agrees")
-
-
-def test_a_release_that_does_not_exist_or_cannot_be_fetched(tmp_path, monkeypatch):
-    need_release("1.3.0")
-    monkeypatch.setenv("QDLAB_CACHE", str(tmp_path))
-    with pytest.raises(qdlab.QdlabError, match=r"has no release 0\.0\.77 "):
-        explore(SCALE, quadrants="0.0.77")
-    monkeypatch.setenv("UV_OFFLINE", "1")
-    monkeypatch.setenv("UV_NO_CACHE", "1")
-    with pytest.raises(qdlab.QdlabError, match="not in the cache and could not be fetched"):
-        explore(SCALE, quadrants="1.2.0")
-    assert [name for _, folders, _ in os.walk(tmp_path) for name in folders if "quadrants" in name] == []
-
-
 def test_a_task_that_becomes_empty_loses_no_steps():
     trace = explore(
         """

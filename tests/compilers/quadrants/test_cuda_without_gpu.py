@@ -21,7 +21,7 @@ TOTAL = """
         s = 0
         for i in a:
             a[i] += 1
-            s += a[i]
+            qd.atomic_add(s, a[i])
         return s
     a = np.arange(4, dtype=np.int32)
 """
@@ -162,13 +162,32 @@ def test_the_ptx_step_says_why_there_is_no_driver(tmp_path, monkeypatch):
     assert "`false` could not build the compile-only CUDA driver" in last.text
 
 
-def test_a_device_that_computes_nothing_is_a_faulty_back_end(tmp_path):
+def on_a_dead_device(tmp_path, body, *options):
     """Quadrants takes the compile-only driver for a GPU here. This shows the recording, and nothing about hardware."""
     (tmp_path / "libcuda.so").symlink_to(driver.library(sys.path))
-    (tmp_path / "k.py").write_text(for_cuda(TOTAL + "    total(a)"))
+    (tmp_path / "k.py").write_text(for_cuda(body))
     environment = os.environ | {"LD_LIBRARY_PATH": str(tmp_path)}
-    command = [sys.executable, "-m", "qdlab", tmp_path / "k.py", "--json"]
-    found = json.loads(subprocess.run(command, env=environment, capture_output=True, check=False).stdout)
+    command = [sys.executable, "-m", "qdlab", tmp_path / "k.py", "--json", *options]
+    return json.loads(subprocess.run(command, env=environment, cwd=tmp_path, capture_output=True, check=False).stdout)
+
+
+def test_a_device_that_computes_nothing_is_a_faulty_back_end(tmp_path):
+    found = on_a_dead_device(tmp_path, TOTAL + "    total(a)", "--sm", "75")
     assert (found["verdict"], found["ran_on"], found["stdout"]) == ("backend", "cuda (no device)", "")
     assert "10 executed, 0 in the real run" in found["message"]
     assert any(function["registers"] for function in found["kernels"][0]["functions"])
+    assert "--sm 75 has no effect: Quadrants makes PTX for its GPU, which is sm_90." in found["notes"]
+
+
+def test_the_ptx_of_a_replay_is_made_with_fast_math_off(tmp_path):
+    body = """
+        @qd.kernel
+        def ratio(a: qd.f32, b: qd.f32) -> qd.f32:
+            return a / b
+        ratio(1, 3)
+        qd.cfg.print_kernel_asm = True  # so only what is compiled from here on is written to this folder
+    """
+    assert on_a_dead_device(tmp_path, body)["verdict"] == "backend"
+    replays = [file.read_text() for file in sorted(tmp_path.glob("*.ptx"))]
+    assert "div.rn." in replays[0] and "div.approx" not in replays[0]
+    assert "div.approx" in replays[-1]  # under another option, with `fast_math` back on

@@ -3,7 +3,6 @@ import os
 import signal
 import subprocess
 import sys
-import threading
 import time
 
 import psutil
@@ -75,17 +74,27 @@ def test_a_compiler_crash_keeps_the_steps_and_names_the_running_pass():
 def test_an_endless_kernel_stops_at_the_timeout_and_the_next_run_works():
     trace = explore(ENDLESS, timeout=4)
     assert (trace.verdict, trace.failure.kind, trace.stdout) == ("undecided", "timeout", "spinning\n")
+    assert "(--timeout) in `spin`" in trace.message and trace.failure.where.line == 14
     assert trace.kernel().steps[-1].language == "llvm"
     assert explore(GOOD).verdict == "agrees"
 
 
+def test_a_timeout_in_a_host_loop_names_that_loop(tmp_path):
+    (path := tmp_path / "wärts.py").write_text(program(GOOD + "while True: pass\n"), "utf-8")
+    trace = qdlab.explore(path, timeout=3)
+    assert (trace.failure.kind, trace.failure.where, trace.kernel().verdict) == ("timeout", ("wärts.py", 8), "agrees")
+    assert "`good`" not in trace.failure.message
+
+
 def test_an_interrupt_stops_an_endless_kernel():
     class Interrupter(Observer):
-        def output(self, text, stream):
-            threading.Timer(1, os.kill, (os.getpid(), signal.SIGINT)).start()
+        def progress(self, message):
+            if message.startswith("Running `spin` ("):
+                os.kill(os.getpid(), signal.SIGINT)
 
-    trace = api.run(Program("<source>", source=program(ENDLESS)), Options(), Interrupter())
-    assert trace.failure.kind == "interrupt"
+    trace = api.run(Program("<source>", source=program(ENDLESS)), Options(timeout=60), Interrupter())
+    assert (trace.failure.kind, trace.failure.message) == ("interrupt", "Interrupted in `spin`")
+    assert trace.failure.where.line == 14
     assert explore(GOOD).verdict == "agrees"
 
 

@@ -16,7 +16,7 @@ CURVE = """
             y[i][0] = v
             y[i][1] = qd.atan2(v, x[i]) ** 2
         for i in x:
-            loss[None] += qd.max(y[i][0], 0.3) / (2 + y[i][1]) + qd.abs(qd.log(x[i]))
+            qd.atomic_add(loss[None], qd.max(y[i][0], 0.3) / (2 + y[i][1]) + qd.abs(qd.log(x[i])))
     x.from_numpy(np.linspace(0.1, 2.1, 40, dtype=np.float32))
 """
 REVERSE = CURVE + "    with qd.ad.Tape(loss):\n        curve()\n"
@@ -113,7 +113,7 @@ def test_the_checks_that_a_validating_tape_adds_are_no_miscompilation():
         @qd.kernel
         def energy():
             for i in x:
-                loss[None] += x[i] * x[i]
+                qd.atomic_add(loss[None], x[i] * x[i])
         x.fill(2)
         with qd.ad.Tape(loss, validation=True):
             energy()

@@ -121,3 +121,25 @@ def test_the_tools_rerun_a_cell_on_what_it_was_given_and_write_nothing_back(cell
     """)
     said = cell("print(qdlab.compare(init=(None, 'fast_math=False')).table.rows[2][1:3], tally)")
     assert said == "('[5.]\\n', '[2.]\\n') [5.]\n"
+
+
+def test_arrays_that_share_memory_still_share_it_in_a_cell(cell):
+    cell("img = np.zeros((4, 3), np.int32); row = img[2]; column = img[::-1, 1]; other = img.copy()")
+    said = cell("""
+        %%qdkernel
+        @qd.kernel
+        def number(a: qd.types.ndarray(qd.i32, 2)):
+            for i, j in a:
+                a[i, j] = 10 * i + j
+        number(img)
+        print(row, column, other[2])
+        row[0] = -1
+        corner = img[2:, :2]
+        fresh = np.arange(4)
+        tail = fresh[2:]
+    """)
+    assert said == "[20 21 22] [31 21 11  1] [0 0 0]\n"
+    cell("corner[0, 1] = 7; fresh[3] = 9")
+    assert cell("print(img[2], column, tail)") == "[-1  7 22] [31  7 11  1] [2 9]\n"
+    assert cell("%%qdkernel\ncorner[1, 0] = 5\nfresh[2] = 8\nprint(img[3], tail)") == "[ 5 31 32] [8 9]\n"
+    assert cell("print(img[3], tail)") == "[ 5 31 32] [8 9]\n"

@@ -76,8 +76,8 @@ def test_atomics_and_sparse_words():
     @qd.kernel
     def scatter():
         for i in range(90):
-            hits[i % 2] += 1
-            mass[i % 3 * 2] -= 0.3
+            qd.atomic_add(hits[i % 2], 1)
+            qd.atomic_sub(mass[i % 3 * 2], 0.3)
             if i % 7 == 0 and i > 40:
                 flags[i] = 1
     @qd.kernel
@@ -86,7 +86,7 @@ def test_atomics_and_sparse_words():
         for i in hits:
             heat[i] += mass[i] + hits[i]
         for i in range(96):
-            total += i * qd.i32(flags[i])
+            qd.atomic_add(total, i * qd.i32(flags[i]))
         return total
     scatter()
     print(gather(), hits[0], mass[4])

@@ -77,7 +77,7 @@ def test_the_cuda_pipeline_is_executed_up_to_what_needs_a_block_of_threads():
                 x[i] = i * 0.1
                 qd.atomic_max(top[None], i % 7)
             for i in x:
-                total[None] += x[i]
+                qd.atomic_add(total[None], x[i])
         @qd.kernel
         def smooth():
             qd.block_local(x)
@@ -141,7 +141,7 @@ def test_arguments_and_returns():
     trace = explore("""
         import dataclasses
         Ray = qd.types.struct(origin=qd.math.vec2, hits=qd.i32)
-        @dataclasses.dataclass
+        @dataclasses.dataclass(frozen=True)
         class Buffers:
             left: qd.types.NDArray[qd.f32, 1]
             right: qd.types.NDArray[qd.f32, 1]
@@ -182,8 +182,8 @@ def test_control_flow_temporaries_and_reductions():
                     if n <= 1:
                         break
                     n = n // 2 if n % 2 == 0 else 3 * n + 1
-                    steps += 1
-                total[None] += 0.1 * i + bias[i % 2]
+                    qd.atomic_add(steps, 1)
+                qd.atomic_add(total[None], 0.1 * i + bias[i % 2])
                 qd.atomic_min(least[None], -a[i])
             qd.loop_config(serialize=True)
             for i in range(1, limit):
@@ -242,9 +242,9 @@ def test_sparse_layouts():
             count = 0
             for i, j in heat:
                 heat[i, j] *= 2
-                count += 1
+                qd.atomic_add(count, 1)
             for i, j in items:
-                count += items[i, j] * qd.length(lists, i)
+                qd.atomic_add(count, items[i, j] * qd.length(lists, i))
             qd.deactivate(blocks, [0, 0])
             qd.deactivate(lists, 2)
             qd.deactivate(cells, [9, 13])

@@ -57,5 +57,9 @@ int cuMemcpyDtoHAsync_v2(void *to, const void *from, size_t size) { return copy(
 int cuModuleLoadDataEx(void **module) { *module = &qdlab_sm; return SUCCESS; }
 int cuModuleGetFunction(void **function) { *function = &qdlab_sm; return SUCCESS; }
 
+/* qdlab's own timing calls these, whether or not the release does. */
+int cuEventElapsedTime(float *milliseconds) { *milliseconds = 0; return SUCCESS; }
+int cuEventDestroy_v2(void) { return SUCCESS; }
+
 /* A `graph.do_while` would spin for ever on a flag that no kernel clears. */
 int cuLaunchKernel(void) { return qdlab_refuses_launches ? NOT_SUPPORTED : SUCCESS; }
