@@ -62,7 +62,7 @@ def test_the_passes_are_those_that_the_release_s_own_profiler_lists(release, mon
     assert all("compile_to_offloads" in profile for profile in audited)
 
 
-@pytest.mark.parametrize("release", NEW)
+@pytest.mark.parametrize("release", NEW or OLD[-1:])
 def test_a_live_bug_gets_its_pass(release):
     trace = explore(FLOOR, quadrants=need_release(release))
     assert (trace.verdict, trace.guilty.name, trace.stdout) == ("miscompiled", "constant_fold", "-3\n")
