@@ -52,6 +52,9 @@ class Options:
     def __post_init__(self) -> None:
         if self.arch not in ARCHES:
             raise QdlabError(f"--arch must be auto, cuda or cpu, not {self.arch!r}.")
+        for name in ("save", "html", "mlir_opt", "ptx"):  # no shell does this for a magic, or after `=`
+            if isinstance(getattr(self, name), str | os.PathLike):
+                object.__setattr__(self, name, os.path.expanduser(getattr(self, name)))
         if self.sm is not None:
             object.__setattr__(self, "sm", _capability(self.sm))
         texts: dict[str, object] = {"passes": self.passes, "entry": self.entry, "out": self.out, "kernel": self.kernel}

@@ -1,6 +1,7 @@
 """The entry function's arguments: the user's, held to its signature, or made up from it."""
 
 import ast
+import os
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any, Final, NamedTuple, cast
@@ -100,7 +101,7 @@ def read(given: object, exchange: Exchange, function: str, wanted: Sequence[Para
 def _evaluate(word: str, variables: dict[str, Any] | None) -> object:
     try:
         if word.endswith(".npy"):
-            return np.load(word, allow_pickle=False)
+            return np.load(os.path.expanduser(word), allow_pickle=False)
         if word.lstrip("+-") in ("inf", "nan") and word not in (variables or ()):
             return float(word)
         return ast.literal_eval(word) if variables is None else eval(word, variables)

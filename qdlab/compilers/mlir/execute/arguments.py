@@ -1,6 +1,7 @@
 """The arguments that the user gives, held to the entry function's signature."""
 
 import ast
+import os
 import re
 from collections.abc import Mapping, Sequence
 from typing import Any, cast
@@ -61,7 +62,7 @@ def _words(text: str) -> list[str]:
 def _evaluate(word: str, variables: dict[str, Any] | None) -> object:
     try:
         if word.endswith(".npy"):
-            return np.load(word, allow_pickle=False)
+            return np.load(os.path.expanduser(word), allow_pickle=False)
         if re.fullmatch(r"[-+]?(inf|nan)|true|false", word) and word not in (variables or ()):
             return word == "true" if word in ("true", "false") else float(word)
         return ast.literal_eval(word) if variables is None else eval(word, variables)
