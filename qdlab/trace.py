@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable
-from typing import Final, Literal
+from typing import Final, Literal, NamedTuple
 
 import numpy as np
 from msgspec import Struct
@@ -80,6 +80,8 @@ class Launch(Struct):
     """Among the kernel's launches, from 1."""
     seconds: float
     values: list[Value]
+    stdout: str = ""
+    """What the kernel printed in this launch."""
 
 
 class Mismatch(Struct):
@@ -244,6 +246,25 @@ class Failure(Struct):
     """The traceback through the user's own code, or the compiler's last words."""
 
 
+class Side(Struct):
+    """One of the two runs of a comparison."""
+
+    label: str
+    verdict: Verdict
+    guilty: str | None
+    """The name of the pass to blame."""
+    message: str
+
+
+class Row(NamedTuple):
+    """One thing that both runs of a comparison gave."""
+
+    name: str
+    first: str
+    second: str
+    same: bool
+
+
 class Trace(Struct):
     compiler: str
     version: str
@@ -264,6 +285,9 @@ class Trace(Struct):
     """Whether it pairs the steps of two runs. It then has no verdict of its own."""
     caveat: str = ""
     """A sentence that ends every verdict's message, such as that the compiler's release is untested."""
+    sides: list[Side] = []
+    outcomes: list[Row] = []
+    """With `sides`, only in a comparison. There, a `Mismatch` has the first side's value as `expected`."""
 
     def kernel(self, name: str | None = None) -> Kernel:
         """The first kernel with that name or label; with no name, the first of all."""

@@ -280,11 +280,11 @@ class _Capture:
             Value(name, Array.of(each), Array.of(changed[name]) if name in changed else None)
             for name, each in inputs.items()
         ]
-        kernel.launches = [
-            Launch(1, seconds, values + [Value(name, None, Array.of(each)) for name, each in returned.items()])
-        ]
+        values += [Value(name, None, Array.of(each)) for name, each in returned.items()]
+        printed = report.printed.encode("latin-1").decode(errors="replace")
+        kernel.launches = [Launch(1, seconds, values, printed)]
         kernel.launch_count = len(launches)
-        if output := exchange.output(report.printed.encode("latin-1").decode(errors="replace"), changed, returned):
+        if output := exchange.output(printed, changed, returned):
             trace.stdout += output
             self._observer.output(output, "stdout")
         if not report.stop:

@@ -36,10 +36,11 @@ def record(kernel: Kernel, executor: ModuleExecutor, options: Options) -> str:
             for name, each in inputs.items()
         ]
         values += [Value(name, None, Array.of(each)) for name, each in results.items()]
-        kernel.launches.append(Launch(launch, run.seconds, values))
+        printed = executor.stepper.printed(step, run)
+        kernel.launches.append(Launch(launch, run.seconds, values, printed))
         kept += sum(each.nbytes for group in (inputs, changed, results) for each in group.values())
         if launch == 1:
-            output = exchange.output(executor.stepper.printed(step, run), changed, results)
+            output = exchange.output(printed, changed, results)
             if not run.stopped:
                 executor.exchange.hand_back(inputs if options.args is not None else {}, changed, results)
     return output

@@ -14,7 +14,7 @@ from qdlab.compilers.adapter import ACTIVE_CELLS, Values
 from qdlab.compilers.quadrants import layout
 from qdlab.compilers.quadrants.execute import encodings, internals
 from qdlab.compilers.quadrants.execute.datatypes import SCALARS
-from qdlab.compilers.quadrants.messages import MEMORY, Compiling, FieldName, Launching, Node, Span
+from qdlab.compilers.quadrants.messages import MEMORY, Compiling, FieldName, Launched, Launching, Node, Span
 from qdlab.compilers.quadrants.recording import Recording
 from qdlab.trace import Array, Launch, Value
 
@@ -23,6 +23,7 @@ _Read = Callable[[Bytes, str], NDArray[Any]]
 RETURNED: Final = "return value"
 PRINTED: Final = "printed"
 _MOST_KEPT_LAUNCHES: Final = 8
+_MOST_PRINTED: Final = 20_000
 
 
 class Recorded:
@@ -39,6 +40,11 @@ class Recorded:
         if span.offset + span.size > self._bytes.size:  # a replay has added to the file
             self._bytes = Recorded(self._folder)._bytes
         return self._bytes[span.offset : span.offset + span.size]
+
+    def printed(self, launch: Launched) -> str:
+        with open(self._folder / "stdout", "rb") as file:
+            file.seek(launch.printed.offset)
+            return file.read(min(launch.printed.size, _MOST_PRINTED)).decode(errors="replace")
 
     def before(self, launch: Launching) -> list[Bytes]:
         return [self[segment.contents] for segment in launch.segments]
@@ -187,7 +193,8 @@ def keep_launches(recording: Recording, recorded: Recorded, room: int) -> int:
             used += len(was.blob.data) * (1 if values[-1].after is None else 2)
         results = returned([np.asarray(value) for value in record.after.returns]) if record.after else {}
         values += [Value(name, None, Array.of(value)) for name, value in results.items()]
-        kernel.launches.append(Launch(number, record.after.seconds if record.after else 0.0, values))
+        seconds, printed = (record.after.seconds, recorded.printed(record.after)) if record.after else (0.0, "")
+        kernel.launches.append(Launch(number, seconds, values, printed))
     kernel.launches.sort(key=lambda launch: launch.number)
     return used
 
