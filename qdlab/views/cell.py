@@ -9,24 +9,26 @@ from IPython.core.getipython import get_ipython
 
 from qdlab.observer import Observer
 from qdlab.trace import Trace
-from qdlab.views import files, output, phrases, terminal
-from qdlab.views.comparison import Table
+from qdlab.views import files, output, terminal
 from qdlab.views.output import Output
-from qdlab.views.widget import VIEW_MIME_TYPE, Bundle, TraceWidget
+from qdlab.views.widget import TraceWidget
 
 _BETWEEN_UPDATES: Final = 0.15
 
 
-def bundle(trace: Trace) -> Bundle:
-    """How a Trace is displayed."""
-    return TraceWidget(trace).bundle() if _watched() else (output.of(trace).bundle(), {})
+def bundle(trace: Trace) -> dict[str, Any]:
+    """How a Trace is displayed. Its widget goes first, into an output of its own."""
+    if not _watched():
+        return output.of(trace).bundle()
+    widget = TraceWidget(trace)
+    _Slot().show(*widget.own_output())
+    return widget.lasting_output()
 
 
-def show_comparison(table: Table, paired: Trace) -> None:
+def show_comparison(paired: Trace, text: str) -> None:
     if _kernel() is None:
-        print(table.text(), phrases.printable(paired.message), sep="\n")
+        print(text)
         return
-    _Slot().show({"text/html": table.html(), "text/plain": table.text()})
     with Live(quiet=False) as live:
         live.finish(paired)
 
@@ -59,7 +61,7 @@ class Live(Observer):
     def __init__(self, quiet: bool) -> None:
         self._quiet = quiet
         self._watched = not quiet and _watched()
-        self._progress, self._steps, self._spare = _Slot(), _Slot(), _Slot()
+        self._progress, self._steps = _Slot(), _Slot()
         self._updated = 0.0
         self._doing = ""
         self._widget: TraceWidget | None = None
@@ -87,7 +89,8 @@ class Live(Observer):
         if self._watched and (doing != self._doing or time.monotonic() - self._updated > _BETWEEN_UPDATES):
             self._doing, self._updated = doing, time.monotonic()
             words = text.replace("`", "")
-            self._progress.show({"text/html": files.template("progress.html").render(text=words), "text/plain": words})
+            html = files.template("progress.html").render(text=words, spare=False)
+            self._progress.show({"text/html": html, "text/plain": words})
 
     def steps(self, trace: Trace) -> None:
         if self._watched and trace.kernels:
@@ -99,7 +102,7 @@ class Live(Observer):
         if self._quiet or (trace.failure and not trace.kernels and trace.failure.kind != "no-launch"):
             return  # with no steps, the cell's error says all that there is
         if self._watched:
-            self._show(trace, output.of(trace, spare=not files.has_extension()))
+            self._show(trace, output.of(trace, spare=True))
         elif _kernel() is not None:
             self._steps.show(output.of(trace).bundle())
         else:
@@ -108,15 +111,7 @@ class Live(Observer):
     def _show(self, trace: Trace, shown: Output) -> None:
         if self._widget is None:
             self._widget = TraceWidget(trace, shown)
+            _Slot().show(*self._widget.own_output())
         else:
             self._widget.renew(trace, shown)
-        data, metadata = self._widget.bundle()
-        if files.has_extension():
-            self._steps.show(data, metadata)
-            return
-        # JupyterLab on its own draws a widget whose kernel is gone as an error, whatever else the output holds.
-        view = data.pop(VIEW_MIME_TYPE)
-        if not self._steps.used:
-            self._steps.show({VIEW_MIME_TYPE: view, "text/plain": ""}, metadata)
-        if not shown.parcel.get("checking"):
-            self._spare.show(data)
+        self._steps.show(self._widget.lasting_output())

@@ -2,37 +2,36 @@
 
 from typing import Final, NamedTuple
 
-from qdlab.views import files, phrases
+from qdlab.trace import Row, Trace
+from qdlab.views import phrases
 
 _WIDEST_CELL: Final = 44
 _MOST_LINES: Final = 12
 
 
-class Row(NamedTuple):
-    name: str
-    first: str
-    second: str
-    same: bool
-
-    def excerpt(self) -> "Row":
-        """Long texts are cut to the lines from where they part."""
-        a, b = self.first.splitlines(), self.second.splitlines()
-        if max(len(a), len(b)) <= _MOST_LINES:
-            return self._replace(first=self.first.rstrip(), second=self.second.rstrip())
-        start = next(
-            (at for at, (x, y) in enumerate(zip(a, b, strict=False)) if x != y), max(min(len(a), len(b)) - 1, 0)
-        )
-        first, second = ("\n".join(lines[start : start + _MOST_LINES]) for lines in (a, b))
-        return Row(f"{self.name}, from line {start + 1}", first, second, self.same)
+def excerpt(row: Row) -> Row:
+    """Long texts are cut to the lines from where they part."""
+    a, b = row.first.splitlines(), row.second.splitlines()
+    if max(len(a), len(b)) <= _MOST_LINES:
+        return row._replace(first=row.first.rstrip(), second=row.second.rstrip())
+    start = next((at for at, (x, y) in enumerate(zip(a, b, strict=False)) if x != y), max(min(len(a), len(b)) - 1, 0))
+    first, second = ("\n".join(lines[start : start + _MOST_LINES]) for lines in (a, b))
+    return Row(f"{row.name}, from line {start + 1}", first, second, row.same)
 
 
 class Table(NamedTuple):
     labels: tuple[str, str]
     rows: list[Row]
 
+    @classmethod
+    def of(cls, paired: Trace) -> "Table":
+        first, second = paired.sides
+        verdicts = phrases.accusation(first), phrases.accusation(second)
+        return cls((first.label, second.label), [Row("verdict", *verdicts, len(set(verdicts)) == 1), *paired.outcomes])
+
     def text(self) -> str:
         lines = [("", "", *self.labels)]
-        for row in map(Row.excerpt, self.rows):
+        for row in map(excerpt, self.rows):
             a, b = row.first.splitlines() or [""], row.second.splitlines() or [""]
             for at in range(max(len(a), len(b))):
                 lines.append(
@@ -45,6 +44,3 @@ class Table(NamedTuple):
                 )
         name, first = (min(max(len(line[column]) for line in lines), _WIDEST_CELL) for column in (1, 2))
         return phrases.printable("\n".join(f"{m:1} {n:<{name}}  {a:<{first}}  {b}".rstrip() for m, n, a, b in lines))
-
-    def html(self) -> str:
-        return files.template("comparison.html").render(labels=self.labels, rows=map(Row.excerpt, self.rows))

@@ -1,6 +1,5 @@
-"""The viewer's modules and the templates, which lie beside this file, and JupyterLab's copy of the viewer."""
+"""The viewer's modules and the templates, which lie beside this file."""
 
-import sys
 from functools import cache
 from pathlib import Path
 from typing import Final
@@ -10,7 +9,6 @@ import jinja2
 from qdlab.views import phrases
 
 FOLDER: Final = Path(__file__).parent
-_EXTENSION: Final = "qdlab-jupyterlab"
 
 
 @cache
@@ -23,13 +21,10 @@ def stylesheet() -> str:
     return (FOLDER / "viewer" / "viewer.css").read_text("utf-8")
 
 
-def has_extension() -> bool:
-    """Whether JupyterLab would find qdlab's extension."""
-    try:
-        from jupyter_core.paths import jupyter_path
-    except ImportError:
-        return Path(sys.prefix, "share", "jupyter", "labextensions", _EXTENSION).is_dir()
-    return any(Path(folder).is_dir() for folder in jupyter_path("labextensions", _EXTENSION))
+def graphviz() -> bytes:
+    """Its WebAssembly build, as a gzipped module. Empty in an install that was built with no Node.js."""
+    path = FOLDER / "graphviz.js.gz"
+    return path.read_bytes() if path.exists() else b""
 
 
 def _finalise(value: object) -> object:

@@ -3,7 +3,7 @@
 from typing import Any, Final, NamedTuple
 
 from qdlab.trace import Trace
-from qdlab.views import drawing, files, parcel, report, sharing, summary
+from qdlab.views import files, parcel, report, sharing, summary
 
 MIME_TYPE: Final = "application/vnd.qdlab.trace+json"
 MOST_LINES: Final = 1_000_000
@@ -23,11 +23,11 @@ class Output(NamedTuple):
 
 
 def of(trace: Trace, *, spare: bool = False) -> Output:
+    """A `spare` summary is hidden for as long as a widget stands before it."""
     shared = _with_previews(trace)
     kept, absent = sharing.abridged(shared, MOST_LINES)
-    graphs = drawing.saved(kept)
     text = "\n".join(line.plain for line in report.verdict(trace))
-    return Output(parcel.pack(kept, graphs, absent), summary.render(shared, graphs, spare=spare), text)
+    return Output(parcel.pack(kept, absent), summary.render(shared, spare=spare), text)
 
 
 def _with_previews(trace: Trace) -> Trace:
@@ -41,7 +41,7 @@ def before_verdict(trace: Trace) -> Output:
     kept, absent = sharing.abridged(sharing.without_arrays(trace), MOST_LINES)
     packed = parcel.pack(kept, absent=absent)
     packed["checking"] = True
-    return Output(packed, files.template("progress.html").render(text=_CHECKING), _CHECKING)
+    return Output(packed, files.template("progress.html").render(text=_CHECKING, spare=True), _CHECKING)
 
 
 def with_steps_of(trace: Trace, kernel: int) -> parcel.Parcel:

@@ -7,7 +7,7 @@ from typing import Final
 from jinja2.utils import htmlsafe_json_dumps
 
 from qdlab.trace import Trace
-from qdlab.views import drawing, files, parcel, sharing, summary
+from qdlab.views import files, parcel, phrases, sharing, summary
 
 _ARRAY_BYTES: Final = 4 << 20
 _MOST_LINES: Final = 12_000_000
@@ -17,13 +17,13 @@ _MOST_LINES: Final = 12_000_000
 def render(trace: Trace) -> str:
     shared = sharing.with_previews(trace, _ARRAY_BYTES)
     kept, absent = sharing.abridged(shared, _MOST_LINES)
-    graphs = drawing.saved(kept, every_step=True)
     imports = {f"qdlab/{name}": _data_url(text) for name, text in files.modules().items()}
     scripts = {"imports": htmlsafe_json_dumps({"imports": imports}), "start": _data_url(_start())}
     return files.template("page.html").render(
-        trace=trace,
-        parcel=parcel.pack(kept, graphs, absent),
-        summary=summary.render(shared, graphs),
+        title=f"{trace.main}: {phrases.headline(trace)}",
+        parcel=parcel.pack(kept, absent),
+        summary=summary.render(shared),
+        graphviz=base64.b64encode(files.graphviz()).decode(),
         css=files.stylesheet(),
         imports_hash=base64.b64encode(hashlib.sha256(scripts["imports"].encode()).digest()).decode(),
         **scripts,

@@ -1,14 +1,14 @@
 """The words that the terminal and the saved output share. `viewer/phrases.js` has the browser's."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Final, Literal
 
 from msgspec.structs import asdict
 
 from qdlab.ir.graphs import SIGNS
 from qdlab.ir.model import Location
-from qdlab.trace import Changes, Check, DeviceFunction, Kernel, Mismatch, Step, Trace, Verdict
+from qdlab.trace import Changes, Check, DeviceFunction, Kernel, Mismatch, Side, Step, Trace, Verdict
 
 Tone = Literal["good", "bad", "unsure", "plain"]
 
@@ -64,27 +64,38 @@ def badge(trace: Trace) -> str:
     return "⇄ compared" if trace.is_comparison else f"{SYMBOLS[TONES[trace.verdict]]} {trace.verdict}"
 
 
+def accusation(side: Side) -> str:
+    return f"{side.verdict} by `{side.guilty}`" if side.guilty else side.verdict
+
+
+def headline(trace: Trace) -> str:
+    """The verdict, or both of a comparison."""
+    if not trace.is_comparison:
+        return trace.verdict
+    return " against ".join(f"{side.label} ({side.verdict})" for side in trace.sides) or "compared"
+
+
 def ran_on(trace: Trace) -> str:
     return f"Ran on {trace.ran_on}, with {trace.compiler} {trace.version}."
 
 
-def mismatch(found: Mismatch) -> str:
-    element = found.name + found.subscript
+def mismatch(found: Mismatch, sides: Sequence[Side] = ()) -> str:
+    """In a comparison, which has `sides`, neither value is the right one."""
+    values = f"should be {found.expected} and is {found.actual}"
+    if sides:
+        values = f"is {found.expected} with {sides[0].label} and {found.actual} with {sides[1].label}"
     others = f" In all, {found.differing:,} of its elements differ." if found.differing > 1 else ""
-    return f"In launch {found.launch}, `{element}` should be {found.expected} and is {found.actual}.{others}"
+    return f"In launch {found.launch}, `{found.name}{found.subscript}` {values}.{others}"
 
 
-def advice(kernel: Kernel) -> list[tuple[str, str]]:
+def advice(kernel: Kernel, sides: Sequence[Side] = ()) -> list[tuple[str, str]]:
     """What follows a kernel's verdict, as (heading, message)."""
-    return [
-        *([("Mismatch", mismatch(kernel.mismatch))] if kernel.mismatch else []),
-        *(
-            [("Workaround", f"A real run with `{kernel.workaround}` gave the right results.")]
-            if kernel.workaround
-            else []
-        ),
-        *(("Warning", finding.message) for finding in kernel.findings),
-    ]
+    said: list[tuple[str, str]] = []
+    if kernel.mismatch:
+        said.append(("Difference" if sides else "Mismatch", mismatch(kernel.mismatch, sides)))
+    if kernel.workaround:
+        said.append(("Workaround", f"A real run with `{kernel.workaround}` gave the right results."))
+    return said + [("Warning", finding.message) for finding in kernel.findings]
 
 
 def extent(kernel: Kernel) -> str:

@@ -3,19 +3,19 @@
 import base64
 import struct
 import zlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Final, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from qdlab.trace import Array, Mismatch, Value
-from qdlab.views import files
+from qdlab.views import files, thinning
 
 _WIDTH, _HEIGHT = 200, 96
 _SIDE: Final = 144
 _MOST_SPELLED: Final = 12
-_MOST_PIXELS: Final = 48
+_MOST_PIXELS: Final = 72
 _COLUMNS: Final = 100
 _RAMP: Final = ((24, 24, 72), (40, 110, 150), (90, 190, 130), (250, 235, 110))
 _SIGNED_RAMP: Final = ((20, 50, 130), (245, 245, 245), (225, 120, 20))
@@ -29,7 +29,7 @@ Floats = NDArray[np.float64]
 class Figure(NamedTuple):
     caption: str
     text: str
-    """The values, or the ends of the picture's scale."""
+    """The values, or the least and the greatest."""
     image: str = ""
     width: int = 0
     height: int = 0
@@ -44,15 +44,18 @@ class Comparison(NamedTuple):
 def of_value(value: Value) -> Comparison | None:
     captions = ("before", "after") if value.before and value.after else ("unchanged", "result")
     arrays = {caption: array for caption, array in zip(captions, (value.before, value.after), strict=True) if array}
-    return _compare(value.name, arrays) if arrays else None
+    figures = [_figure(caption, array.numpy(), _through(array)) for caption, array in arrays.items()]
+    return Comparison(value.name, _kind(next(iter(arrays.values()))), figures) if arrays else None
 
 
-def of_mismatch(found: Mismatch) -> Comparison | None:
+def of_mismatch(found: Mismatch, captions: Sequence[str] = ("expected", "actual")) -> Comparison | None:
+    """Both arrays on one scale, and their difference."""
     expected, actual = found.expected_array, found.actual_array
     if expected is None or actual is None or expected.kept_shape != actual.kept_shape:
         return None
-    comparison = _compare(found.name, {"expected": expected, "actual": actual}, found.index)
-    wanted, got = expected.numpy(), actual.numpy()
+    wanted, got, plane = expected.numpy(), actual.numpy(), _through(actual, found.index)
+    limits = _limits([_floats(wanted), _floats(got)])
+    figures = [_figure(caption, values, plane, limits) for caption, values in zip(captions, (wanted, got), strict=True)]
     with np.errstate(all="ignore"):
         # Integers are subtracted as Python's, since a float cannot tell large neighbours apart.
         exact = np.float64 if got.dtype.kind == "f" else object
@@ -60,20 +63,17 @@ def of_mismatch(found: Mismatch) -> Comparison | None:
         gap = np.where((got == wanted) | ((got != got) & (wanted != wanted)), 0.0, gap)
         shown = gap.astype(got.dtype if got.dtype == np.float32 else np.float64)
     most = max(map(abs, _limits([gap])))
-    comparison.figures.append(_figure("difference", shown, _through(actual, found.index), (-most, most), signed=True))
-    return comparison
+    figures.append(_figure("difference", shown, plane, (-most, most), signed=True))
+    return Comparison(found.name, _kind(actual), figures)
 
 
 def data_url(kind: str, data: bytes) -> str:
     return f"data:image/{kind};base64,{base64.b64encode(data).decode()}"
 
 
-def _compare(name: str, arrays: Mapping[str, Array], index: Sequence[int] = ()) -> Comparison:
-    first = next(iter(arrays.values()))
-    limits = _limits([_floats(array.numpy()) for array in arrays.values()])
-    figures = [_figure(caption, array.numpy(), _through(array, index), limits) for caption, array in arrays.items()]
-    kind = first.dtype + (f"[{', '.join(map(str, first.shape))}]" if first.shape else "")
-    return Comparison(name, kind + ", a preview" * bool(first.every), figures)
+def _kind(array: Array) -> str:
+    shape = f"[{', '.join(map(str, array.shape))}]" if array.shape else ""
+    return f"{array.dtype}{shape}{', a preview' if array.every else ''}"
 
 
 def _floats(values: NDArray[np.generic]) -> Floats:
@@ -86,7 +86,7 @@ def _limits(arrays: Sequence[Floats]) -> tuple[float, float]:
     return (float(finite.min()), float(finite.max())) if finite.size else (0.0, 0.0)
 
 
-def _through(array: Array, index: Sequence[int]) -> tuple[int | slice, ...]:
+def _through(array: Array, index: Sequence[int] = ()) -> tuple[int | slice, ...]:
     """The plane of the two longest axes that holds `index`, or else the middle one."""
     kept = array.kept_shape
     spanned = sorted((axis for axis, size in enumerate(kept) if size > 1), key=lambda axis: -kept[axis])[:2]
@@ -101,17 +101,19 @@ def _figure(
     caption: str,
     values: NDArray[np.generic],
     plane: tuple[int | slice, ...],
-    limits: tuple[float, float],
+    limits: tuple[float, float] | None = None,
     signed: bool = False,
 ) -> Figure:
+    """`limits` are the ends of the scale; by default, of the values."""
     if not values.size or (values.size <= _MOST_SPELLED and values.squeeze().ndim < 2):
         spelled = ", ".join(str(value).removesuffix(".0" * signed) for value in values.ravel())
         return Figure(caption, f"[{spelled}]" if values.ndim else spelled)
-    low, high = limits
+    least, greatest = _limits([_floats(values)])
+    low, high = limits or (least, greatest)
     shown = _floats(values[plane])
     with np.errstate(all="ignore"):
         shares = (shown / 2 - low / 2) / (high / 2 - low / 2) if high > low else shown * 0 + 0.5
-    extent = f"{low:.4g} to {high:.4g}"
+    extent = f"{least:.4g} to {greatest:.4g}"
     if shares.ndim == 1:
         return Figure(caption, extent, _plot(shares), _WIDTH, _HEIGHT)
     height, width = (max(48, _SIDE * size // max(shares.shape)) for size in shares.shape)
@@ -131,19 +133,16 @@ def _plot(shares: Floats) -> str:
     return data_url("svg+xml", text.encode())
 
 
-def _resized(shares: Floats, axis: int, side: int, signed: bool) -> Floats:
-    cells = min(shares.shape[axis], _MOST_PIXELS)
-    starts = [at * shares.shape[axis] // cells for at in range(cells)]
-    kept = shares.take(starts, axis)
-    if signed:  # a cell shows the largest difference in it, so that one wrong element is never lost
-        low, high = np.minimum.reduceat(shares, starts, axis), np.maximum.reduceat(shares, starts, axis)
-        kept = np.where(0.5 - low > high - 0.5, low, high)
-    return kept.take([at * cells // side for at in range(side)], axis)
+def _resized(shares: Floats, height: int, width: int, background: float) -> Floats:
+    starts = [np.arange(cells := min(size, _MOST_PIXELS)) * size // cells for size in shares.shape]
+    kept = thinning.most_striking(shares, starts, background)
+    rows, columns = kept.shape
+    return kept[np.ix_(np.arange(height) * rows // height, np.arange(width) * columns // width)]
 
 
 def _image(shares: Floats, ramp: Sequence[tuple[int, int, int]], width: int, height: int) -> str:
     """A PNG with a palette. It has the size at which it is shown, since a browser would blur a smaller one."""
-    shares = _resized(_resized(shares, 0, height, ramp is _SIGNED_RAMP), 1, width, ramp is _SIGNED_RAMP)
+    shares = _resized(shares, height, width, 0.5 if ramp is _SIGNED_RAMP else thinning.background_of(shares))
     levels = np.where(np.isfinite(shares), np.round(np.nan_to_num(shares).clip(0, 1) * _TOP), _TOP + 1).astype(np.uint8)
     stops = np.linspace(0, _TOP, len(ramp))
     palette = np.stack([np.interp(np.arange(_TOP + 1), stops, channel) for channel in zip(*ramp, strict=True)], axis=1)

@@ -68,6 +68,7 @@ def summary(trace: Trace) -> dict[str, Any]:
             }
             for kernel in trace.kernels
         ],
+        **({"sides": [asdict(side) for side in trace.sides]} if trace.sides else {}),
         "notes": trace.notes,
         "version": trace.version,
         "seconds": {name: round(seconds, 6) for name, seconds in trace.seconds.items()},

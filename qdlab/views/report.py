@@ -10,7 +10,9 @@ from qdlab.ir.graph_tasks import task_graph
 from qdlab.ir.graphs import Scene
 from qdlab.trace import WORST_FIRST, Kernel, Trace
 from qdlab.views import drawing, excerpt, phrases, sharing
+from qdlab.views.comparison import Table
 
+GUILTY: Final = "  <- guilty"
 _MOST_CHANGES: Final = 12
 _STYLES: Final = {"good": "green", "bad": "red", "unsure": "yellow", "plain": "dim"}
 _SIGN_STYLES: Final = {"-": "red", "+": "green", "…": "dim"}
@@ -36,7 +38,7 @@ def steps(kernel: Kernel) -> Iterator[Text]:
         for step in group:
             guilty = step.number == kernel.guilty
             text = f"  {step.number:>5}  {step.name:<{width}}  {phrases.size(step.changes):<16}"
-            text += f"  {phrases.CHECKS[step.check]}{'  <- guilty' * guilty}"
+            text += f"  {phrases.CHECKS[step.check]}{GUILTY if guilty else ''}"
             yield literal(text.rstrip(), "bold red" if guilty else "")
 
 
@@ -82,11 +84,14 @@ def verdict(trace: Trace) -> Iterator[Text]:
     tone = phrases.TONES[trace.verdict]
     yield Text.assemble((f"{phrases.badge(trace)}: ", f"bold {_STYLES[tone]}"), sentence(trace.message))
     yield literal(phrases.ran_on(trace), "dim")
+    if trace.sides:
+        yield from (Text(), literal(Table.of(trace).text()))
     for kernel in trace.kernels:
         lines = list(_evidence(trace, kernel))
         if len(trace.kernels) > 1 and (lines or phrases.TONES[kernel.verdict] in ("bad", "unsure")):
             said = "" if kernel is trace.worst else f" {kernel.message}"
-            lines.insert(0, sentence(f"`{kernel.label}`: {kernel.verdict}.{said}", "bold"))
+            judged = "" if trace.is_comparison else f": {kernel.verdict}.{said}"
+            lines.insert(0, sentence(f"`{kernel.label}`{judged}", "bold"))
         if lines:
             yield Text()
             yield from lines
@@ -101,7 +106,7 @@ def _evidence(trace: Trace, kernel: Kernel) -> Iterator[Text]:
         yield Text()
     else:
         yield from _quotes(trace, excerpt.quotes(trace, kernel.locations))
-    for heading, message in phrases.advice(kernel):
+    for heading, message in phrases.advice(kernel, trace.sides):
         yield Text.assemble((f"{heading}: ", "bold yellow" if heading == "Warning" else "bold"), sentence(message))
 
 

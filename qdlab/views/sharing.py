@@ -1,13 +1,11 @@
 """Smaller copies of a trace, for sharing."""
 
-import math
 from typing import Final
 
-import numpy as np
 from msgspec.structs import replace
-from numpy.typing import NDArray
 
-from qdlab.trace import WORST_FIRST, Array, Blob, Kernel, Launch, Mismatch, Trace, Value
+from qdlab.trace import WORST_FIRST, Array, Kernel, Launch, Trace, Value
+from qdlab.views import thinning
 
 _SMALLEST_PREVIEW: Final = 256
 
@@ -19,9 +17,7 @@ def without_arrays(trace: Trace) -> Trace:
 
 def _without_arrays(kernel: Kernel) -> Kernel:
     mismatch = kernel.mismatch and replace(kernel.mismatch, expected_array=None, actual_array=None)
-    return replace(
-        kernel, launches=[Launch(each.number, each.seconds, []) for each in kernel.launches], mismatch=mismatch
-    )
+    return replace(kernel, launches=[replace(each, values=[]) for each in kernel.launches], mismatch=mismatch)
 
 
 def abridged(trace: Trace, most_lines: int, wanted: int | None = None) -> tuple[Trace, dict[int, int]]:
@@ -50,9 +46,9 @@ def largest_step(kernel: Kernel) -> int:
 
 
 def with_previews(trace: Trace, budget: int) -> Trace:
-    """The trace with few launches, and with evenly thinned arrays that take about `budget` bytes in all."""
+    """The trace with few launches, and with thinned arrays that take about `budget` bytes in all."""
     kernels = [replace(kernel, launches=_telling_launches(kernel)) for kernel in trace.kernels]
-    sizes = sorted(len(array.blob.data) for kernel in kernels for array in _arrays(kernel))
+    sizes = sorted(len(array.blob.data) for kernel in kernels for array in arrays_of(kernel))
     share = budget
     for at, size in enumerate(sizes):  # what small arrays leave of their share goes to the large ones
         share = budget // (len(sizes) - at)
@@ -69,7 +65,7 @@ def _telling_launches(kernel: Kernel) -> list[Launch]:
     return [launch for at, launch in enumerate(kernel.launches) if at in (0, last) or launch.number == wrong]
 
 
-def _arrays(kernel: Kernel) -> list[Array]:
+def arrays_of(kernel: Kernel) -> list[Array]:
     found = [array for launch in kernel.launches for value in launch.values for array in (value.before, value.after)]
     if kernel.mismatch:
         found += (kernel.mismatch.expected_array, kernel.mismatch.actual_array)
@@ -78,47 +74,15 @@ def _arrays(kernel: Kernel) -> list[Array]:
 
 def _thinned(kernel: Kernel, most_bytes: int) -> Kernel:
     def thin(array: Array | None) -> Array | None:
-        return array and preview(array, most_bytes)
+        return array and thinning.preview(array, most_bytes)
 
     launches = [
         replace(launch, values=[Value(value.name, thin(value.before), thin(value.after)) for value in launch.values])
         for launch in kernel.launches
     ]
-    return replace(kernel, launches=launches, mismatch=kernel.mismatch and _thinned_pair(kernel.mismatch, most_bytes))
-
-
-def _thinned_pair(found: Mismatch, most_bytes: int) -> Mismatch:
-    """Each kept element stands for a block. Where a block holds one that differs, that is the one kept."""
-    expected, actual = found.expected_array, found.actual_array
-    thinned = [array and preview(array, most_bytes) for array in (expected, actual)]
-    if expected and actual and (expected.dtype, expected.kept_shape) == (actual.dtype, actual.kept_shape):
-        bits = f"u{expected.numpy().itemsize}"
-        differing = np.nonzero(np.atleast_1d(expected.numpy().view(bits) != actual.numpy().view(bits)))
-        thinned = [_keeping(array, differing, most_bytes) for array in (expected, actual)]
-    return replace(found, expected_array=thinned[0], actual_array=thinned[1])
-
-
-def _keeping(array: Array, elements: tuple[NDArray[np.intp], ...], most_bytes: int) -> Array:
-    thinned = preview(array, most_bytes)
-    if thinned is array:
-        return array
-    strides = [new // old for new, old in zip(thinned.every, array.every or [1] * len(elements), strict=True)]
-    values = thinned.numpy().copy()
-    values[tuple(at // stride for at, stride in zip(elements, strides, strict=True))] = array.numpy()[elements]
-    return replace(thinned, blob=Blob(values.tobytes()))
-
-
-def preview(array: Array, most_bytes: int) -> Array:
-    """Every n-th element along the longest axes, so that a short axis, such as a vector's, stays whole."""
-    if len(array.blob.data) <= most_bytes or not array.shape:
-        return array
-    values = array.numpy()
-    strides = [1] * values.ndim
-    kept = list(values.shape)
-    while math.prod(kept) > max(most_bytes // values.itemsize, 1):
-        axis = kept.index(max(kept))
-        strides[axis] += 1 + strides[axis] // 8
-        kept[axis] = -(-values.shape[axis] // strides[axis])
-    data = values[tuple(slice(None, None, stride) for stride in strides)].tobytes()
-    every = tuple(old * new for old, new in zip(array.every or [1] * values.ndim, strides, strict=True))
-    return Array(array.dtype, array.shape, Blob(data), every)
+    mismatch = kernel.mismatch
+    if mismatch:
+        expected, actual = mismatch.expected_array, mismatch.actual_array
+        pair = thinning.pair(expected, actual, most_bytes) if expected and actual else (thin(expected), thin(actual))
+        mismatch = replace(mismatch, expected_array=pair[0], actual_array=pair[1])
+    return replace(kernel, launches=launches, mismatch=mismatch)

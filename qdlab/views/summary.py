@@ -1,28 +1,31 @@
 """The static view in a saved output: it needs no kernel, no script, no trust and no qdlab."""
 
-from collections.abc import Sequence
 from typing import Final, NamedTuple
 
-from qdlab.ir.graph_tokens import holds_graph
-from qdlab.ir.graphs import Body
-from qdlab.trace import WORST_FIRST, Kernel, Launch, Trace
-from qdlab.views import excerpt, files, phrases, pictures, report
-from qdlab.views.drawing import Saved
+from qdlab.trace import WORST_FIRST, Kernel, Launch, Step, Trace
+from qdlab.views import drawing, excerpt, files, phrases, pictures, report
+from qdlab.views.comparison import Table
 
 _MOST_KERNELS: Final = 4
 _MOST_CHANGES: Final = 12
 _MOST_VALUES: Final = 6
-_MOST_STEPS: Final = 200
-_GRAPHS: Final = {"tasks": "The tasks", "control": "The control flow"}
+_MOST_STEPS: Final = 60
+_WIDEST_GRAPH: Final = 960
+_GRAPHS: Final = {"tasks": "The tasks", "control": "The control flow", "tokens": "The token graph"}
 
 
 class _Graph(NamedTuple):
     title: str
     image: str
+    width: int
+    height: int
+    outline: str
 
 
 class _Section(NamedTuple):
     kernel: Kernel
+    step: Step | None
+    """The guilty one, or where two runs part."""
     diff: excerpt.Excerpt | None
     quotes: list[excerpt.Quote]
     mismatch: pictures.Comparison | None
@@ -32,41 +35,62 @@ class _Section(NamedTuple):
     steps: str
 
 
-def render(trace: Trace, graphs: Sequence[Saved], *, spare: bool = False) -> str:
-    """A `spare` summary is hidden for as long as a live viewer is beside it."""
-    ranked = sorted(enumerate(trace.kernels), key=lambda each: WORST_FIRST.index(each[1].verdict))
+def render(trace: Trace, *, spare: bool = False) -> str:
+    ranked = sorted(trace.kernels, key=lambda kernel: WORST_FIRST.index(kernel.verdict))
     return files.template("summary.html").render(
         trace=trace,
         phrases=phrases,
         spare=spare,
-        kernels=[
-            _section(trace, kernel, [g for g in graphs if g.kernel == at]) for at, kernel in ranked[:_MOST_KERNELS]
-        ],
-        others=[kernel for _, kernel in ranked[_MOST_KERNELS:]],
+        table=Table.of(trace) if trace.sides else None,
+        kernels=[_section(trace, kernel) for kernel in ranked[:_MOST_KERNELS]],
+        others=ranked[_MOST_KERNELS:],
     )
 
 
-def _section(trace: Trace, kernel: Kernel, graphs: Sequence[Saved]) -> _Section:
-    guilty = excerpt.of_guilty(trace, kernel, _MOST_CHANGES)
+def _section(trace: Trace, kernel: Kernel) -> _Section:
+    number = kernel.opens_at if trace.is_comparison else kernel.guilty
+    step = None if number is None else kernel.steps[number]
+    diff = step and excerpt.between(trace, excerpt.baseline(kernel, step), step, kernel.evidence, _MOST_CHANGES)
     wrong = kernel.mismatch.launch if kernel.mismatch else None
     launch = min(kernel.launches, key=lambda launch: launch.number != wrong, default=None)
     written_first = sorted(launch.values if launch else (), key=lambda value: value.after is None)
-    steps = [line.plain for line in report.steps(kernel)][1:]
+    captions = [side.label for side in trace.sides] or ["expected", "actual"]
     return _Section(
-        kernel,
-        guilty,
-        sorted({*(guilty.quotes if guilty else ()), *excerpt.quotes(trace, kernel.locations)}),
-        kernel.mismatch and pictures.of_mismatch(kernel.mismatch),
-        next((_graph(kernel, each) for each in graphs if each.kind in _GRAPHS and each.drawing.boxes), None),
-        launch,
-        [found for value in written_first[:_MOST_VALUES] if (found := pictures.of_value(value))],
-        "\n".join(steps[:_MOST_STEPS] + ["  …"] * (len(steps) > _MOST_STEPS)),
+        kernel=kernel,
+        step=step,
+        diff=diff,
+        quotes=sorted({*(diff.quotes if diff else ()), *excerpt.quotes(trace, kernel.locations)}),
+        mismatch=kernel.mismatch and pictures.of_mismatch(kernel.mismatch, captions),
+        graph=_graph(trace, kernel) if kernel.steps else None,
+        launch=launch,
+        values=[found for value in written_first[:_MOST_VALUES] if (found := pictures.of_value(value))],
+        steps=_steps(kernel),
     )
 
 
-def _graph(kernel: Kernel, graph: Saved) -> _Graph:
-    svg = files.template("graph.svg").render(drawing=graph.drawing)
-    step = kernel.steps[graph.step]
-    is_tokens = graph.kind == "control" and holds_graph(Body(step.parts))
-    title = f"{'The token graph' if is_tokens else _GRAPHS[graph.kind]} at {phrases.title(step)}"
-    return _Graph(title, pictures.data_url("svg+xml", svg.encode()))
+def _steps(kernel: Kernel) -> str:
+    """Of a long list, the part around the guilty step."""
+    lines = [line.plain for line in report.steps(kernel)][1:]
+    guilty = next((at for at, line in enumerate(lines) if line.endswith(report.GUILTY)), 0)
+    start = max(0, min(guilty - _MOST_STEPS // 2, len(lines) - _MOST_STEPS))
+    shown = lines[start : start + _MOST_STEPS]
+    if start:
+        shown.insert(0, "  …")
+    if start + _MOST_STEPS < len(lines):
+        shown.append("  …")
+    return "\n".join(shown)
+
+
+def _graph(trace: Trace, kernel: Kernel) -> _Graph | None:
+    step, kind, graph = drawing.illustration(trace, kernel)
+    if not graph.nodes:
+        return None
+    placed = drawing.lay_out(graph)
+    scale = min(1, _WIDEST_GRAPH / placed.width)
+    return _Graph(
+        title=f"{_GRAPHS[kind]} at {phrases.title(step)}",
+        image=pictures.data_url("svg+xml", files.template("graph.svg").render(drawing=placed).encode()),
+        width=round(scale * placed.width),
+        height=round(scale * placed.height),
+        outline=drawing.outline(graph),
+    )

@@ -21,6 +21,7 @@ function initialize({ model }) {
   const announce = () => dispatchEvent(new CustomEvent("qdlab-widget", { detail: token }));
   const leave = () => live.delete(token) && announce();
   const manager = model.widget_manager;
+  manager?.kernel?.disposed?.connect(leave); // when a kernel is shut down, JupyterLab does not tell its widgets
   const join = (whole) => {
     if (whole && !whole.comm_live) return; // it was restored from the notebook's metadata
     whole?.on("comm_live_update comm:close", () => whole.comm_live || leave());
@@ -37,9 +38,16 @@ function render({ model, el }) {
   const style = document.createElement("style");
   let viewer = null;
   let closed = false;
-  const ask = () => model.send({ type: "open" });
-  const receive = async ({ type, version, modules, css, parcel }) => {
-    if (type !== "open") return;
+  const ask = () => {
+    try {
+      model.send({ type: "open" });
+    } catch {
+      // The kernel is gone, and the summary stays.
+    }
+  };
+  const receive = async ({ type, answer }) => {
+    if (type !== "open" || !answer) return;
+    const { version, modules, css, parcel } = answer;
     const { Viewer } = await ((globalThis[VIEWERS] ??= {})[version] ??= link(modules));
     if (closed) return;
     if (!viewer) {
@@ -50,13 +58,19 @@ function render({ model, el }) {
     }
     viewer.show(parcel);
   };
+  const disconnect = ({ detail: token }) => {
+    if (token === model.get("_token") && !globalThis[LIVE].has(token)) viewer?.connect(null);
+  };
   const renew = () => (summarise(), ask());
+  el.classList.add("qd-widget");
   el.replaceChildren(summary);
+  addEventListener("qdlab-widget", disconnect);
   model.on("msg:custom", receive);
   model.on("change:_summary", renew);
   renew();
   return () => {
     closed = true;
+    removeEventListener("qdlab-widget", disconnect);
     model.off("msg:custom", receive);
     model.off("change:_summary", renew);
     viewer?.dispose();

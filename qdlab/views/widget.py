@@ -1,32 +1,24 @@
-"""The stepping widget. It composes with ipywidgets, and gives the viewer graphs and steps on demand."""
+"""The stepping widget. It composes with ipywidgets, and answers the viewer for what its parcel lacks."""
 
 import hashlib
 import uuid
-from functools import cache, lru_cache
+from functools import cache
 from typing import Any, Final, cast
 
 import anywidget
+import IPython.display
 import msgspec
 import traitlets
 
 from qdlab.errors import QdlabError
 from qdlab.trace import WORST_FIRST, Trace
-from qdlab.views import drawing, excerpt, files, output, parcel
+from qdlab.views import drawing, elements, excerpt, files, output
 
 VIEW_MIME_TYPE: Final = "application/vnd.jupyter.widget-view+json"
+SPARE_MIME_TYPE: Final = "application/vnd.qdlab.widget+json"
+"""Has the JupyterLab extension, which draws the trace itself, show nothing for an output."""
 Bundle = tuple[dict[str, Any], dict[str, Any]]
 """An output's data and metadata, by MIME type."""
-
-# Jupyter keeps every widget alive, so a widget holds its trace packed, and only the latest few are held open.
-# A trace that is too large for one output is held as it is: its kernels are packed already.
-_opened: Final = lru_cache(maxsize=2)(parcel.unpack)
-
-
-class _GraphRequest(msgspec.Struct):
-    kernel: int
-    step: int
-    kind: drawing.GraphKind
-    focus: int | None = None
 
 
 class _Refused(QdlabError, traitlets.TraitError):
@@ -37,17 +29,16 @@ class TraceWidget(anywidget.AnyWidget):
     """Steps through a trace. `kernel` (a label) and `step` (a number) can be set, linked and observed."""
 
     _esm = (files.FOLDER / "widget.js").read_text("utf-8")
+    _css = (files.FOLDER / "widget.css").read_text("utf-8")
     kernel = traitlets.Unicode().tag(sync=True)
     step = traitlets.Int().tag(sync=True)
     _summary = traitlets.Unicode().tag(sync=True)
     _token = traitlets.Unicode().tag(sync=True)
 
     def __init__(self, trace: Trace, shown: output.Output | None = None, **traits: Any) -> None:
-        if not isinstance(trace, Trace):  # pyright: ignore[reportUnnecessaryIsInstance]
-            raise QdlabError(f"The widget shows a Trace, not a {type(trace).__name__}; qdlab.load opens a file.")
-        self._take(trace, shown or output.of(trace))
-        kernel, step = self._opening
         token = uuid.uuid4().hex
+        self._take(trace, shown or output.of(trace, spare=True), token)
+        kernel, step = self._opening
         traits = {"kernel": kernel, "step": step, "_summary": self._output.html, "_token": token} | traits
         super().__init__(model_id=token, **traits)
         self.on_msg(self._answer)  # pyright: ignore[reportUnknownMemberType]
@@ -55,13 +46,18 @@ class TraceWidget(anywidget.AnyWidget):
     def renew(self, trace: Trace, shown: output.Output) -> None:
         """Show the same steps with their verdict, and go to the guilty one unless the reader has moved."""
         moved = (self.kernel, self.step) != self._opening
-        self._take(trace, shown)
+        self._take(trace, shown, self._token)
         with self.hold_sync(), self.hold_trait_notifications():
             self._summary = shown.html
             if not moved:
                 self.kernel, self.step = self._opening
 
-    def _take(self, trace: Trace, shown: output.Output) -> None:
+    def _take(self, trace: Trace, shown: output.Output, token: str) -> None:
+        """Jupyter keeps every widget alive, so it holds its trace packed, and its whole arrays only for a while.
+
+        A trace that is too large for one output is held as it is: its kernels are packed already.
+        """
+        elements.hold(token, trace)
         self._output = shown
         self._whole = trace if "absent" in shown.parcel else None
         self._lengths = {kernel.label: len(kernel.steps) for kernel in trace.kernels}
@@ -90,28 +86,45 @@ class TraceWidget(anywidget.AnyWidget):
 
     def _answer(self, _: object, message: dict[str, Any], __: object) -> None:
         try:
-            if message.get("type") == "open":
-                reply = {"parcel": self._output.parcel, **_viewer()}
-            else:
-                trace = self._whole or _opened(self._output.parcel["trace"])
-                if message.get("type") == "steps":
-                    reply = {"parcel": output.with_steps_of(trace, msgspec.convert(message.get("kernel"), int))}
-                else:
-                    asked = msgspec.convert(message, _GraphRequest)
-                    graph = drawing.draw(trace, asked.kernel, asked.step, asked.kind, asked.focus)
-                    reply = {"graph": msgspec.to_builtins(graph)}
+            reply = {"answer": self._answer_to(message)}
+        except QdlabError as error:
+            reply = {"error": str(error)}
         except Exception as error:  # the viewer is waiting, and a traceback would only reach Jupyter's log
-            reply = {"error": f"The kernel could not draw it ({type(error).__name__}: {error})."}
+            reply = {"error": f"The kernel could not answer ({type(error).__name__}: {error})."}
         self.send({"type": message.get("type"), "id": message.get("id"), **reply})  # pyright: ignore[reportUnknownMemberType]
 
-    def _repr_mimebundle_(self, **_: Any) -> Bundle:
-        data, metadata = cast(Bundle, super()._repr_mimebundle_())  # pyright: ignore[reportUnknownMemberType]
-        linked = self._output._replace(parcel={**self._output.parcel, "widget": self._token})
-        return data | linked.bundle(), metadata
+    def _answer_to(self, message: dict[str, Any]) -> object:
+        match message:
+            case {"type": "open"}:
+                return {"parcel": self._output.parcel, **_viewer()}
+            case {"type": "steps", "kernel": int(kernel)} if self._whole:
+                return output.with_steps_of(self._whole, kernel)
+            case {"type": "layout", "dot": str(dot)}:
+                return drawing.run_graphviz(dot)
+            case {"type": "elements"}:
+                return elements.answer(self._token, msgspec.convert(message, elements.Request))
+            case _:
+                raise QdlabError("The kernel has another release of qdlab than this page; reload the page.")
 
-    def bundle(self) -> Bundle:
-        """The widget, with all that a reader needs once its kernel is gone."""
-        return self._repr_mimebundle_()
+    def own_output(self) -> Bundle:
+        """The widget alone. JupyterLab draws one whose kernel is gone as an error, whatever else its output holds."""
+        data, metadata = cast(Bundle, super()._repr_mimebundle_())  # pyright: ignore[reportUnknownMemberType]
+        return {VIEW_MIME_TYPE: data[VIEW_MIME_TYPE], SPARE_MIME_TYPE: {}, "text/plain": ""}, metadata
+
+    def lasting_output(self) -> dict[str, Any]:
+        """All that a reader needs once the kernel is gone. Nothing here can tell whether they have the extension."""
+        return self._output._replace(parcel={**self._output.parcel, "widget": self._token}).bundle()
+
+    def _ipython_display_(self) -> None:
+        display: Any = IPython.display.display  # pyright: ignore[reportUnknownMemberType, reportUnknownVariableType]
+        data, metadata = self.own_output()
+        display(data, metadata=metadata, raw=True)
+        display(self.lasting_output(), raw=True)
+
+    def _repr_mimebundle_(self, **_: Any) -> Bundle:
+        """For front ends that take one output, and are not IPython's."""
+        data, metadata = self.own_output()
+        return {VIEW_MIME_TYPE: data[VIEW_MIME_TYPE], **self.lasting_output()}, metadata
 
 
 @cache

@@ -6,12 +6,13 @@ import { ABCWidgetFactory, type DocumentRegistry, DocumentWidget } from "@jupyte
 import { Widget } from "@lumino/widgets";
 
 import { Viewer } from "../../../qdlab/views/viewer/viewer.js";
+import { host } from "./host";
 
 const FILE_TYPE = "qdtrace";
 const FACTORY = "qdlab trace";
 
 class TraceFile extends Widget {
-  private readonly viewer = new Viewer(this.node);
+  private readonly viewer = new Viewer(this.node, host);
 
   constructor(context: DocumentRegistry.Context) {
     super();
@@ -31,7 +32,7 @@ class TraceFile extends Widget {
   }
 
   protected onActivateRequest(): void {
-    this.node.querySelector<HTMLElement>(".qd-stepper")?.focus();
+    this.viewer.focus();
   }
 }
 
@@ -51,7 +52,7 @@ export const files: JupyterFrontEndPlugin<void> = {
     const factory = new TraceFileFactory({
       name: FACTORY,
       modelName: "base64",
-      fileTypes: [FILE_TYPE],
+      fileTypes: [FILE_TYPE, "*"], // a trace is known by its content, so Open With offers this for any file
       defaultFor: [FILE_TYPE],
       readOnly: true,
     });

@@ -1,6 +1,7 @@
 import type { JupyterFrontEndPlugin } from "@jupyterlab/application";
 
 import "../../../qdlab/views/viewer/viewer.css";
+import "../src/outputs.css";
 import { files } from "./files";
 import { highlighting } from "./highlighting";
 import { outputs } from "./outputs";

@@ -5,8 +5,11 @@ import { type IRenderMime, IRenderMimeRegistry } from "@jupyterlab/rendermime";
 import { Widget } from "@lumino/widgets";
 
 import { type Parcel, Viewer } from "../../../qdlab/views/viewer/viewer.js";
+import { host } from "./host";
 
 const MIME_TYPE = "application/vnd.qdlab.trace+json";
+/** Marks the output before a trace's, which has the widget for readers who lack this extension. */
+const SPARE_MIME_TYPE = "application/vnd.qdlab.widget+json";
 const WIDGET_MIME_TYPE = "application/vnd.jupyter.widget-view+json";
 /** Widgets have rank -10, and the lowest rank is drawn. */
 const RANK = -20;
@@ -18,7 +21,7 @@ function liveWidget(token: string | undefined): object | null {
 }
 
 class TraceOutput extends Widget implements IRenderMime.IRenderer {
-  private readonly viewer = new Viewer(this.node);
+  private readonly viewer = new Viewer(this.node, host);
   private output: IRenderMime.IMimeModel | null = null;
   private connected: object | null = null;
 
@@ -47,10 +50,21 @@ class TraceOutput extends Widget implements IRenderMime.IRenderer {
     if (!this.output || this.isDisposed) return;
     const model = liveWidget(this.parcel?.widget);
     if (model !== this.connected) this.viewer.connect((this.connected = model));
-    // Left in the saved notebook, the widget would be drawn as "model not found" wherever this extension is missing.
-    const { [WIDGET_MIME_TYPE]: view, ...data } = this.output.data;
-    if (view && model && !this.parcel.checking) this.output.setData({ data });
   };
+}
+
+class SpareWidget extends Widget implements IRenderMime.IRenderer {
+  constructor() {
+    super();
+    this.addClass("qd-spare-widget");
+  }
+
+  /** Left in the saved notebook, the widget would be drawn as "model not found" wherever this extension is missing. */
+  async renderModel(output: IRenderMime.IMimeModel): Promise<void> {
+    await Promise.resolve(); // an output that is still being added cannot be changed
+    const { [WIDGET_MIME_TYPE]: view, ...data } = output.data;
+    if (view && !this.isDisposed) output.setData({ data });
+  }
 }
 
 export const outputs: JupyterFrontEndPlugin<void> = {
@@ -61,5 +75,6 @@ export const outputs: JupyterFrontEndPlugin<void> = {
   activate: (_, registry: IRenderMimeRegistry) => {
     // It is safe in an untrusted notebook: the viewer takes text and numbers from an output, and never markup or code.
     registry.addFactory({ safe: true, mimeTypes: [MIME_TYPE], createRenderer: () => new TraceOutput() }, RANK);
+    registry.addFactory({ safe: true, mimeTypes: [SPARE_MIME_TYPE], createRenderer: () => new SpareWidget() }, RANK);
   },
 };

@@ -32,13 +32,43 @@ function half(bits) {
   return bits >> 15 ? -size : size;
 }
 
-/** `values` are the kept elements in C order, `kept` is their shape, and `every` their stride in the whole array. */
-export function unpack(trace, { dtype, shape, blob, every }) {
+/**
+ * `values` are the kept elements in C order, `kept` is their shape, and `every` their stride in the whole array.
+ * The first is at `origin` there.
+ */
+export function unpack({ dtype, shape, every }, base64) {
   const strides = every.length ? every : shape.map(() => 1);
   const kept = shape.map((size, axis) => Math.ceil(size / strides[axis]));
-  const stored = new (TYPES.get(dtype))(fromBase64(trace.blobs[blob]).buffer);
+  const stored = new (TYPES.get(dtype))(fromBase64(base64).buffer);
   if (stored.length !== kept.reduce((a, b) => a * b, 1)) throw new Error("an array does not match its shape");
-  return { dtype, shape, kept, every: strides, values: dtype === "float16" ? Float32Array.from(stored, half) : stored };
+  const values = dtype === "float16" ? Float32Array.from(stored, half) : stored;
+  return { dtype, shape, kept, every: strides, origin: shape.map(() => 0), values };
+}
+
+/** The kept elements in a `box`, which has `[start, stop]` for each axis, and is one element thick but along `axes`. */
+export function planeOf({ dtype, kept, every, origin, values }, axes, box) {
+  const strides = kept.map((_, axis) => kept.slice(axis + 1).reduce((a, b) => a * b, 1));
+  const firsts = box.map(([start], axis) => Math.floor((start - origin[axis]) / every[axis]));
+  const sizes = axes.map((axis) => Math.ceil((box[axis][1] - origin[axis]) / every[axis]) - firsts[axis]);
+  const start = firsts.reduce((sum, first, axis) => sum + first * strides[axis], 0);
+  const [down = 0, across = 0] = axes.map((axis) => strides[axis]);
+  const inWhole = (axis, place = 0) => origin[axis] + (firsts[axis] + place) * every[axis];
+  const indexOf = (spot) => kept.map((_, axis) => inWhole(axis, spot[axes.indexOf(axis)]));
+  const at = (row, column = 0) => values[start + row * down + column * across];
+  return {
+    dtype,
+    sizes,
+    at,
+    indexOf,
+    isExact: every.every((stride) => stride === 1),
+    along: (which, place) => inWhole(axes[which], place),
+    /** In a preview, an element stands for a block. */
+    middleOf: (spot) => indexOf(spot).map((first, axis) => first + (every[axis] >> 1)),
+    get values() {
+      const [rows = 1, columns = 1] = sizes;
+      return Array.from({ length: rows * columns }, (_, index) => at(Math.floor(index / columns), index % columns));
+    },
+  };
 }
 
 /** Actual less expected. Equal infinities, and two NaNs, differ by nothing. */
@@ -51,13 +81,13 @@ export function difference(expected, actual) {
 }
 
 /** The least and the greatest finite value. */
-export function range(...arrays) {
+export function range({ values }) {
   let [low, high] = [Infinity, -Infinity];
-  for (const { values } of arrays) {
-    for (let at = 0; at < values.length; at++) {
-      const value = Number(values[at]);
-      if (Number.isFinite(value)) [low, high] = [Math.min(low, value), Math.max(high, value)];
-    }
+  for (let at = 0; at < values.length; at++) {
+    const value = Number(values[at]);
+    if (!Number.isFinite(value)) continue;
+    if (value < low) low = value;
+    if (value > high) high = value;
   }
   return low <= high ? [low, high] : [0, 0];
 }

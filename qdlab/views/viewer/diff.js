@@ -1,10 +1,11 @@
 // The difference between any two steps, by identity. It gives the same changes and rows as `qdlab/ir/diff.py`.
 
 import { Body } from "./body.js";
-import { CONSTANT, DECOR } from "./packing.js";
+import { Role } from "./packing.js";
 
 export const [SAME, REMOVED, ADDED, MOVED, REPLACED] = [0, 1, 2, 3, 4];
 export const KINDS = [null, "removed", "added", "moved", "replaced"];
+const { CONSTANT, DECOR } = Role;
 const UNPLACED = CONSTANT | DECOR;
 const REMEMBERED = 6;
 

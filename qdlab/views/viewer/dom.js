@@ -47,7 +47,7 @@ export function button(label, title, onclick, classes = "") {
   return h(`button.${classes}`, { type: "button", title, onclick }, label);
 }
 
-/** A row of buttons of which one is pressed. `choose` on the result shows which. */
+/** A row of buttons of which one is pressed. `choose` on the result shows which, and `rename` relabels one. */
 export function choices(name, labels, onchoose) {
   const buttons = Object.entries(labels).map(([key, label]) => [key, button(label, null, () => onchoose(key))]);
   const element = h(
@@ -56,7 +56,11 @@ export function choices(name, labels, onchoose) {
     buttons.map(([, each]) => each),
   );
   const choose = (chosen) => buttons.forEach(([key, each]) => each.setAttribute("aria-pressed", key === chosen));
-  return { element, choose };
+  const rename = (key, label) => {
+    const [, renamed] = buttons.find(([each]) => each === key);
+    if (renamed.textContent !== label) fill(renamed, label);
+  };
+  return { element, choose, rename };
 }
 
 export function download(name, type, content) {

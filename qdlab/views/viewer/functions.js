@@ -1,9 +1,9 @@
 // A table of a kernel's device functions: what each needs of the GPU, and how long it ran there.
 
 import { fill, h } from "./dom.js";
-import { counted, duration, printable } from "./phrases.js";
+import { counted, duration, grouped, printable } from "./phrases.js";
 
-const bytes = (count) => `${count.toLocaleString("en")} B`;
+const bytes = (count) => `${grouped(count)} B`;
 const known = (value, show = String) => (value === null || value === undefined ? null : show(value));
 
 const COLUMNS = {
@@ -20,7 +20,7 @@ const COLUMNS = {
 };
 
 export class Functions {
-  element = h("details.overview.functions");
+  element = h("details.overview.functions", { hidden: true });
   #place;
   #kernel = null;
 
@@ -31,10 +31,11 @@ export class Functions {
   draw() {
     const { kernel } = this.#place;
     if (kernel === this.#kernel) return;
+    const isSame = kernel?.label === this.#kernel?.label && !this.element.hidden;
     this.#kernel = kernel;
     const functions = (kernel?.functions ?? []).filter((each) => each.registers !== null || each.seconds !== null);
     this.element.hidden = !functions.length;
-    this.element.open = functions.length <= 3;
+    if (!isSame) this.element.open = functions.length <= 3;
     const columns = Object.entries(COLUMNS).filter(([, text]) => functions.some((each) => text(each) !== null));
     const row = (tag, cells) =>
       h(

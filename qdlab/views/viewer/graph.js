@@ -1,17 +1,26 @@
-// The pane with a graph. Python lays graphs out; this draws the numbers and text that it sends.
+// The pane with a graph. It is built here from the trace, so every step has its graphs with no kernel.
 
+import { Camera, fitting, isReadableWhole } from "./camera.js";
 import { button, download, fill, h, svg } from "./dom.js";
-import { TASK } from "./packing.js";
+import { graphOf, holdsTokenGraph } from "./graph_choice.js";
+import { LINE, PADDING, inOneColumn, layOut } from "./layout.js";
 import { printable } from "./phrases.js";
 import { sizeOf } from "./tracefile.js";
 
-const NAMES = { tasks: "task graph", control: "control-flow graph", data: "data-flow graph" };
-const LINE = 14;
+const NAMES = { tasks: "task graph", control: "control-flow graph", tokens: "token graph", data: "data-flow graph" };
+const EMPTY = {
+  tasks: "This kernel has no offloaded tasks.",
+  control: "This step has no operations.",
+  tokens: "This graph has no operations.",
+  data: "Click a value in this step's IR to see the data flow around it.",
+};
 const TONES = { "-": "removed", "+": "added", ">": "moved", "~": "replaced" };
 const PAINTED = ["fill", "stroke", "stroke-width", "stroke-dasharray", "font-family", "font-size", "font-weight"];
-const PATIENCE = 250;
+const MOST_TURNED = 20;
+/** How long Graphviz is waited for, in a kernel that may be busy, before one column is shown meanwhile. */
+const PATIENCE = 1500;
 
-function drawArrow({ points, tip, kind, label, label_at: [x, y], mark }) {
+function drawArrow({ points, tip, kind, label, labelAt: [x, y], mark }) {
   const end = points.at(-1);
   const [dx, dy] = [(tip[0] - end[0]) * 0.35, (tip[1] - end[1]) * 0.35];
   return svg(
@@ -26,9 +35,10 @@ function drawArrow({ points, tip, kind, label, label_at: [x, y], mark }) {
 function drawBox({ x, y, width, height, lines, op, mark, opens }, at, selected) {
   const line = (text, row) => {
     const tone = text[1] === " " && TONES[text[0]];
-    return svg("text", { x: x + 8, y: y + LINE * (row + 1), class: tone ? `qd-${tone}` : null }, printable(text));
+    const attributes = { x: x + PADDING, y: y + LINE * (row + 1), class: tone ? `qd-${tone}` : null };
+    return svg("text", attributes, printable(text));
   };
-  const classes = `qd-box qd-mark-${mark}${op !== null && op === selected ? " qd-selected" : ""}`;
+  const classes = `qd-box qd-mark-${mark}${op === selected ? " qd-selected" : ""}`;
   return svg(
     "g",
     { class: classes, "data-box": at, tabindex: 0, role: "button" },
@@ -40,217 +50,134 @@ function drawBox({ x, y, width, height, lines, op, mark, opens }, at, selected) 
 
 export class Graph {
   #place;
-  #saved;
-  #live;
-  #scene = svg("g");
-  #canvas = svg("svg", { class: "qd-canvas", tabindex: 0, role: "group" }, this.#scene);
+  #graphviz;
+  #camera = new Camera();
   #note = h("p.note", { role: "status" });
-  #resizes = new ResizeObserver(() => this.#moved || this.#fit(0.7));
   #drawing = null;
-  #asked = null;
-  #focus = {};
-  #view = { x: 0, y: 0, scale: 1 };
-  #moved = false;
-  #dragged = false;
+  #asked = {};
+  #unfolded = {};
 
-  /** `live()` gives the link to a running kernel, or null. */
-  constructor(place, saved, live) {
+  /** `graphviz` takes DOT and gives the layout. Where it cannot, its error says why. */
+  constructor(place, graphviz) {
     this.#place = place;
-    this.#saved = saved;
-    this.#live = live;
-    this.element = h("div.graph", null, this.#note, this.#canvas);
+    this.#graphviz = graphviz;
+    const camera = this.#camera;
+    const viewport = h("div.viewport", null, camera.canvas, camera.map);
+    this.element = h("div.graph", null, this.#note, viewport);
     this.tools = h(
       "span.tools",
       null,
-      button("−", "Zoom out (-)", () => this.#zoom(1 / 1.25)),
-      button("+", "Zoom in (+)", () => this.#zoom(1.25)),
-      button("Fit", "Show the whole graph (0)", () => this.#fit(0)),
+      button("−", "Zoom out (-)", camera.keys["-"]),
+      button("+", "Zoom in (+)", camera.keys["+"]),
+      button("Fit", "Show the whole graph (0)", () => camera.fit()),
       button("Export SVG", "Save this graph", () => this.#export()),
     );
-    this.#canvas.addEventListener("pointerdown", (event) => this.#drag(event));
-    this.#canvas.addEventListener("wheel", (event) => this.#wheel(event), { passive: false });
-    this.#canvas.addEventListener("click", (event) => this.#dragged || this.#activate(event));
-    this.#canvas.addEventListener("keydown", (event) => this.#pressed(event));
-    this.#resizes.observe(this.element);
+    camera.canvas.addEventListener("click", (event) => camera.dragged || this.#activate(event));
+    camera.canvas.addEventListener("keydown", (event) => {
+      if (event.key === "Enter" && !event.shiftKey && !event.ctrlKey && !event.metaKey) this.#activate(event);
+    });
+    camera.watch(viewport);
+  }
+
+  get keys() {
+    return this.#camera.keys;
   }
 
   dispose() {
-    this.#resizes.disconnect();
+    this.#asked = {};
+    this.#camera.dispose();
   }
 
   draw() {
-    const { trace, kernel, step, tab: kind, value } = this.#place;
-    const opened = this.#focus.step === step && this.#focus.kind === kind && this.#focus.value === value;
-    const focus = opened ? this.#focus.id : value;
-    const request = { kernel: trace.kernels.indexOf(kernel), step: step.number, kind, focus };
-    const link = this.#live();
-    const key = JSON.stringify([request, Boolean(link)]);
-    if (key === this.#asked) return;
-    this.#asked = key;
-    this.#canvas.setAttribute("aria-label", `The ${NAMES[kind]}. Plus and minus zoom; W, A, S and D pan.`);
-    if (kind === "tasks" && !trace.ir.forms.some(({ role }) => role & TASK)) {
-      return this.#show({ ...request, drawing: { boxes: [], arrows: [] } });
+    const { trace, kernel, step, tab, value, isLive } = this.#place;
+    const kind = tab === "control" && holdsTokenGraph(trace.ir, step) ? "tokens" : tab;
+    const subject = JSON.stringify([kernel.label, step.number, kind, value]);
+    const focus = this.#unfolded.subject === subject ? this.#unfolded.id : value;
+    const before = this.#asked;
+    const isSame = subject === before.subject && focus === before.focus;
+    if (isSame && trace === before.trace && isLive === before.isLive) return;
+    const asked = (this.#asked = { subject, focus, trace, isLive, kind, stay: isSame });
+    this.#camera.canvas.setAttribute("aria-label", `The ${NAMES[kind]}. Plus and minus zoom; W, A, S and D pan.`);
+    this.element.setAttribute("aria-busy", true);
+    // Under a held key, the steps that are passed over cost nothing.
+    setTimeout(() => asked === this.#asked && this.#build(asked));
+  }
+
+  async #build(asked) {
+    let graph;
+    try {
+      graph = graphOf(this.#place, this.#place.step, asked.kind, asked.focus);
+    } catch (error) {
+      graph = { nodes: [], edges: [], note: `This graph cannot be drawn, as the trace is damaged (${error.message}).` };
     }
-    const saved = this.#savedFor(request);
-    if (saved?.step === step.number && (focus === null || saved.focus === focus)) return this.#show(saved);
-    const makeDo = (reason) => key === this.#asked && (saved ? this.#show(saved) : this.#lack(request, reason));
-    if (!link) return makeDo("Drawing it takes a running kernel, and qdlab.widget(trace).");
-    const slow = setTimeout(() => makeDo("Waiting for the kernel to draw it…"), PATIENCE);
-    link
-      .graph(request)
-      .then((answer) => key === this.#asked && this.#show(answer))
-      .catch((error) => makeDo(error.message))
-      .finally(() => clearTimeout(slow));
+    const show = (drawing, excuse) => asked === this.#asked && this.#show(asked, graph, drawing, excuse);
+    const makeDo = (reason) => show(inOneColumn(graph), graph.nodes.length && `It is drawn in one column. ${reason}`);
+    if (!graph.nodes.length) return makeDo();
+    const slow = setTimeout(() => makeDo("Graphviz has not answered yet."), PATIENCE);
+    try {
+      show(await this.#laidOut(graph));
+    } catch (error) {
+      makeDo(error.message);
+    } finally {
+      clearTimeout(slow);
+    }
   }
 
-  #savedFor({ kernel, step, kind, focus }) {
-    const own = this.#saved.filter((each) => each.kernel === kernel && each.kind === kind);
-    const { steps } = this.#place.kernel;
-    const exact = own.filter((each) => each.step === step);
-    const found = exact.find((each) => each.focus === focus) ?? (kind !== "data" || focus === null ? exact[0] : null);
-    if (found || kind !== "tasks") return found;
-    // The latest task graph up to this step is the next best, and before offload the first.
-    const near = own.findLast((each) => each.step <= step) ?? own[0];
-    return near && steps[near.step] ? near : null;
+  /** From the top down, unless the graph is small and only shows whole on its side. */
+  async #laidOut(graph) {
+    const upright = await layOut(graph, this.#graphviz, "TB");
+    const { room } = this.#camera;
+    if (graph.nodes.length > MOST_TURNED || isReadableWhole(upright, room)) return upright;
+    const turned = await layOut(graph, this.#graphviz, "LR");
+    return isReadableWhole(turned, room) && fitting(turned, room) > fitting(upright, room) ? turned : upright;
   }
 
-  #lack({ kernel, kind }, reason) {
+  #show({ kind, stay }, { step, focus, note }, drawing, excuse) {
     const place = this.#place;
-    const others = this.#saved.filter(
-      (each) => each.kernel === kernel && each.kind === kind && place.kernel.steps[each.step],
-    );
-    const nearest = others.sort(
-      (a, b) => Math.abs(a.step - place.step.number) - Math.abs(b.step - place.step.number),
-    )[0];
-    const go = () => place.select(nearest.focus, { step: place.kernel.steps[nearest.step] });
-    this.#drawing = null;
-    fill(this.#scene);
-    fill(
-      this.#note,
-      `This ${NAMES[kind]} was not saved. ${reason} `,
-      nearest && button(`Show that of step ${nearest.step}`, null, go, "link"),
-    );
-  }
-
-  #show({ step, kind, drawing }) {
-    const place = this.#place;
-    const shown = place.kernel.steps[step];
-    const empty = {
-      tasks: "This kernel has no offloaded tasks.",
-      control: "This step has no operations.",
-      data: "Click a value in this step's IR to see the data flow around it.",
-    };
-    const elsewhere = shown !== place.step && `These are the tasks of step ${step}, ${shown.name}.`;
-    const marked =
-      sizeOf(shown) && drawing.boxes.some((box) => box.mark) && "Marks: - removed, + added, > moved, ~ changed.";
-    const notes = drawing.boxes.length ? [elsewhere, drawing.note, marked] : [empty[kind]];
-    this.#drawing = { ...drawing, step: shown };
+    const { boxes, arrows } = drawing;
+    const isMarked = boxes.some((box) => box.mark) && sizeOf(step);
+    const notes = [
+      !boxes.length && !note && EMPTY[kind],
+      boxes.length && step.number !== place.step.number && `These are the tasks of step ${step.number}, ${step.name}.`,
+      note,
+      isMarked && "Marks: - removed, + added, > moved, ~ changed.",
+      excuse,
+    ];
+    this.#drawing = { ...drawing, step };
     fill(this.#note, printable(notes.filter(Boolean).join(" ")));
     fill(
-      this.#scene,
-      drawing.arrows.map(drawArrow),
-      drawing.boxes.map((box, at) => drawBox(box, at, place.value)),
+      this.#camera.scene,
+      arrows.map(drawArrow),
+      boxes.map((box, at) => drawBox(box, at, place.value)),
     );
-    this.#fit(0.7);
-  }
-
-  /** Show all of the graph; if that would shrink it below `smallest`, show what matters most in it. */
-  #fit(smallest) {
-    const { clientWidth: width, clientHeight: height } = this.#canvas;
-    const drawing = this.#drawing;
-    if (!drawing?.boxes.length || !width) return;
-    const scale = Math.max(smallest, Math.min(1.1, width / drawing.width, height / drawing.height));
-    const wanted = this.#focus.id ?? this.#place.value;
-    const box =
-      drawing.boxes.find(({ op }) => op === wanted) ?? drawing.boxes.find(({ mark }) => mark) ?? drawing.boxes[0];
-    const along = (room, size, middle) =>
-      size * scale <= room + 1
-        ? (room - size * scale) / 2
-        : Math.max(room - size * scale, Math.min(0, room / 2 - middle * scale));
-    this.#look(
-      along(width, drawing.width, box.x + box.width / 2),
-      along(height, drawing.height, box.y + box.height / 2),
-      scale,
-    );
-    this.#moved = false;
-  }
-
-  #look(x, y, scale) {
-    this.#view = { x, y, scale };
-    this.#moved = true;
-    this.#scene.setAttribute("transform", `translate(${x} ${y}) scale(${scale})`);
-  }
-
-  #pan(dx, dy) {
-    this.#look(this.#view.x + dx, this.#view.y + dy, this.#view.scale);
-  }
-
-  #zoom(factor, atX = this.#canvas.clientWidth / 2, atY = this.#canvas.clientHeight / 2) {
-    const { x, y, scale } = this.#view;
-    const by = Math.max(0.02, Math.min(scale * factor, 4)) / scale;
-    this.#look(atX - (atX - x) * by, atY - (atY - y) * by, scale * by);
-  }
-
-  #wheel(event) {
-    const zooms = event.ctrlKey || event.metaKey;
-    if (!zooms && !this.#canvas.matches(":focus-within")) return; // the reader is scrolling past
-    event.preventDefault();
-    const { left, top } = this.#canvas.getBoundingClientRect();
-    if (zooms) this.#zoom(Math.exp(-event.deltaY / 300), event.clientX - left, event.clientY - top);
-    else this.#pan(-event.deltaX, -event.deltaY);
-  }
-
-  #drag(start) {
-    if (start.button) return;
-    const { x, y, scale } = this.#view;
-    const dragging = new AbortController();
-    this.#dragged = false;
-    const move = ({ clientX, clientY }) => {
-      const [dx, dy] = [clientX - start.clientX, clientY - start.clientY];
-      if ((this.#dragged ||= Math.hypot(dx, dy) > 3)) this.#look(x + dx, y + dy, scale);
-    };
-    addEventListener("pointermove", move, { signal: dragging.signal });
-    for (const end of ["pointerup", "pointercancel"])
-      addEventListener(end, () => dragging.abort(), { signal: dragging.signal });
+    const marked = boxes.filter(({ mark }) => mark);
+    const subject =
+      boxes.find(({ op }) => op === focus) ??
+      marked.find(({ op }) => place.evidence.includes(op)) ??
+      marked[0] ??
+      boxes[0];
+    this.#camera.show(drawing, subject, stay);
+    this.element.removeAttribute("aria-busy");
   }
 
   #activate({ target, shiftKey }) {
     const box = this.#drawing?.boxes[target.closest("[data-box]")?.dataset.box];
-    if (!box || box.op === null) return;
-    const { step, tab: kind, value } = this.#place;
-    if (box.opens === null || shiftKey || !this.#live()) {
+    if (!box || this.element.hasAttribute("aria-busy")) return;
+    if (box.opens === null || shiftKey) {
       return this.#place.select(box.op, { step: this.#drawing.step, against: null, tab: "diff" });
     }
-    this.#focus = { step, kind, value, id: box.opens };
-    this.#canvas.focus({ preventScroll: true });
+    this.#unfolded = { subject: this.#asked.subject, id: box.opens };
     this.draw();
   }
 
-  #pressed(event) {
-    const act = {
-      "+": () => this.#zoom(1.25),
-      "=": () => this.#zoom(1.25),
-      "-": () => this.#zoom(1 / 1.25),
-      0: () => this.#fit(0),
-      w: () => this.#pan(0, 60),
-      a: () => this.#pan(60, 0),
-      s: () => this.#pan(0, -60),
-      d: () => this.#pan(-60, 0),
-      Enter: () => this.#activate(event),
-    }[event.key];
-    if (!act || event.ctrlKey || event.metaKey || event.altKey) return;
-    event.preventDefault();
-    event.stopPropagation();
-    act();
-  }
-
   #export() {
-    if (!this.#drawing) return;
+    if (!this.#drawing?.boxes.length) return;
     const { width, height, step } = this.#drawing;
-    const copy = this.#scene.cloneNode(true);
+    const { scene } = this.#camera;
+    const copy = scene.cloneNode(true);
     copy.removeAttribute("transform");
     const copies = copy.querySelectorAll("*");
-    this.#scene.querySelectorAll("*").forEach((original, at) => {
+    scene.querySelectorAll("*").forEach((original, at) => {
       const style = getComputedStyle(original);
       if (original.tagName === "text") copies[at].style.whiteSpace = "pre";
       for (const name of PAINTED) copies[at].setAttribute(name, style.getPropertyValue(name));
@@ -258,7 +185,7 @@ export class Graph {
     copy.querySelectorAll("title").forEach((hint) => hint.remove());
     const paper = svg("rect", { width, height, fill: getComputedStyle(this.element).backgroundColor });
     const picture = svg("svg", { width, height, viewBox: `0 0 ${width} ${height}` }, paper, copy);
-    const name = `${this.#place.kernel.label}-${step.number}-${this.#place.tab}.svg`;
+    const name = `${this.#place.kernel.label}-${step.number}-${this.#asked.kind}.svg`;
     download(name, "image/svg+xml", new XMLSerializer().serializeToString(picture));
   }
 }

@@ -3,32 +3,36 @@
 import { button, fill, h } from "./dom.js";
 import { CHECKS, SYMBOLS, TONES, place as placeOf, printable, size } from "./phrases.js";
 
+function option({ label, verdict }) {
+  return h("option", null, `${SYMBOLS[TONES.get(verdict) ?? "plain"]} ${printable(label)}`);
+}
+
 export class Heading {
   #place;
   #kernels;
   #against;
-  #previous = button("◀", "Previous step (←)", () => this.#place.go(this.#place.neighbour(-1)));
-  #next = button("▶", "Next step (→)", () => this.#place.go(this.#place.neighbour(1)));
+  #previous = button("◀", "Previous step (←)", () => this.#move(-1));
+  #next = button("▶", "Next step (→)", () => this.#move(1));
   #title = h("span.title", { "aria-live": "polite" });
+  #trace = null;
   #kernel = null;
 
-  constructor(place) {
+  /** `tools` go at its end. */
+  constructor(place, tools) {
     this.#place = place;
-    const { kernels } = place.trace;
-    const option = ({ label, verdict }) =>
-      h("option", null, `${SYMBOLS[TONES.get(verdict) ?? "plain"]} ${printable(label)}`);
-    this.#kernels = h(
-      "select",
-      { "aria-label": "Kernel", onchange: () => place.open(kernels[this.#kernels.selectedIndex]) },
-      kernels.map(option),
-    );
+    const open = () => place.open(place.trace.kernels[this.#kernels.selectedIndex]);
+    this.#kernels = h("select", { "aria-label": "Kernel", onchange: open });
     const list = () => this.#listSteps();
     const onchange = () => place.set({ against: place.kernel.steps[this.#against.selectedIndex - 1] ?? null });
     this.#against = h("select", { "aria-label": "Compare against", onchange, onfocus: list, onpointerdown: list });
     this.#previous.setAttribute("aria-label", "Previous step");
     this.#next.setAttribute("aria-label", "Next step");
     const against = h("label.dim", null, "against", this.#against);
-    this.element = h("div.bar.heading", null, this.#kernels, this.#previous, this.#next, this.#title, against);
+    this.element = h("div.bar.heading", null, this.#kernels, this.#previous, this.#next, this.#title, against, tools);
+  }
+
+  #move(direction) {
+    if (this.#place.step) this.#place.go(this.#place.neighbour(direction));
   }
 
   /** Hundreds of options are slow to lay out, so they wait until they are wanted. */
@@ -42,12 +46,18 @@ export class Heading {
   draw() {
     const place = this.#place;
     const { trace, kernel, step, against } = place;
+    this.element.hidden = !kernel;
+    if (!kernel) return;
+    if (this.#trace !== trace) {
+      this.#trace = trace;
+      fill(this.#kernels, trace.kernels.map(option));
+    }
     if (this.#kernel !== kernel) {
       this.#kernel = kernel;
       this.#kernels.selectedIndex = trace.kernels.indexOf(kernel);
       fill(this.#against, h("option", null, "the step before"));
     }
-    if (against) this.#listSteps();
+    if (against || this.#against.matches(":focus")) this.#listSteps();
     const chosen = against ? against.number + 1 : 0;
     if (this.#against.selectedIndex !== chosen) this.#against.selectedIndex = chosen;
     // Not `disabled`: that would drop the focus, and with it the keys.

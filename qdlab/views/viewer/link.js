@@ -1,26 +1,40 @@
-// The line to a `TraceWidget` in a running kernel: its `kernel` and `step` traits, and graphs and steps on request.
+// The line to a `TraceWidget` in a running kernel: its `kernel` and `step` traits, and what it answers on request.
+
+const GONE = "The notebook's kernel is no longer running.";
 
 export class Link {
   #model;
   #moved;
-  #asked = null;
-  #next = null;
-  #loading = new Map();
-  #answered = (message) => this.#answer(message);
+  #broken;
+  #summary;
+  /** By type, the request that is out and the one that waits for it. */
+  #requests = new Map();
+  #listeners = {
+    "msg:custom": (message) => this.#answer(message),
+    "change:step": () => this.#heard(),
+    "change:kernel": () => this.#heard(),
+    "change:_summary": () => this.#heard(),
+  };
+  #isHearing = false;
+  #isWriting = false;
 
-  /** `moved` is called when Python changes a trait. */
-  constructor(model, moved) {
+  /**
+   * `moved` is called when Python changes a trait, with whether that came with the verdict.
+   * `broken` is called when the kernel turns out to be gone.
+   */
+  constructor(model, moved, broken) {
     this.#model = model;
     this.#moved = moved;
-    model.on("msg:custom", this.#answered);
-    model.on("change:step", moved);
-    model.on("change:kernel", moved);
+    this.#broken = broken;
+    this.#summary = model.get("_summary");
+    for (const [event, listener] of Object.entries(this.#listeners)) model.on(event, listener);
   }
 
   dispose() {
-    this.#model.off("msg:custom", this.#answered);
-    this.#model.off("change:step", this.#moved);
-    this.#model.off("change:kernel", this.#moved);
+    for (const [event, listener] of Object.entries(this.#listeners)) this.#model.off(event, listener);
+    for (const request of [...this.#requests.values()].flat()) request.reject(new Error(GONE));
+    this.#requests.clear();
+    this.#moved = this.#broken = () => {};
   }
 
   get position() {
@@ -28,42 +42,54 @@ export class Link {
   }
 
   set position({ kernel, step }) {
-    if (kernel === this.position.kernel && step === this.position.step) return;
-    this.#model.set("kernel", kernel);
-    this.#model.set("step", step);
-    this.#model.save_changes();
+    if (this.#isHearing || (kernel === this.position.kernel && step === this.position.step)) return;
+    this.#isWriting = true;
+    this.#attempt(() => {
+      this.#model.set("kernel", kernel);
+      this.#model.set("step", step);
+      this.#model.save_changes();
+    });
+    this.#isWriting = false;
   }
 
-  /** One request is out at a time, and only the latest waits: a held key must not bury the kernel in work. */
-  graph(request) {
+  /** One request of a type is out at a time, and only the latest waits: a held key must not bury the kernel in work. */
+  ask(type, details) {
     return new Promise((resolve, reject) => {
-      this.#next?.reject(new Error("A later graph was asked for."));
-      this.#next = { request, resolve, reject, id: Math.random().toString(36).slice(2) };
-      if (!this.#asked) this.#send();
+      const request = { message: { type, id: Math.random().toString(36).slice(2), ...details }, resolve, reject };
+      const [out, waiting] = this.#requests.get(type) ?? [];
+      waiting?.reject(new Error("A later request took its place."));
+      this.#requests.set(type, out ? [out, request] : [request]);
+      if (!out) this.#attempt(() => this.#model.send(request.message));
     });
   }
 
-  /** A parcel that has the steps of the kernel with this index. */
-  steps(kernel) {
-    return new Promise((resolve, reject) => {
-      const id = Math.random().toString(36).slice(2);
-      this.#loading.set(id, { resolve, reject });
-      this.#model.send({ type: "steps", id, kernel });
+  /** JupyterLab throws "Cannot send" once the kernel is shut down, and may not have said so before. */
+  #attempt(send) {
+    try {
+      send();
+    } catch {
+      queueMicrotask(() => this.#broken());
+    }
+  }
+
+  /** One message from Python changes several traits, and each has an event of its own. */
+  #heard() {
+    if (this.#isHearing || this.#isWriting) return;
+    this.#isHearing = true;
+    queueMicrotask(() => {
+      const before = this.#summary;
+      this.#summary = this.#model.get("_summary");
+      this.#isHearing = false;
+      this.#moved(this.#summary !== before);
     });
   }
 
-  #send() {
-    [this.#asked, this.#next] = [this.#next, null];
-    if (this.#asked) this.#model.send({ type: "graph", id: this.#asked.id, ...this.#asked.request });
-  }
-
-  #answer({ type, id, graph, parcel, error }) {
-    if (parcel) this.#loading.get(id)?.resolve(parcel);
-    else this.#loading.get(id)?.reject(new Error(error));
-    this.#loading.delete(id);
-    if (type !== "graph" || id !== this.#asked?.id) return;
-    if (graph) this.#asked.resolve(graph);
-    else this.#asked.reject(new Error(error));
-    this.#send();
+  #answer({ type, id, answer, error }) {
+    const [out, waiting] = this.#requests.get(type) ?? [];
+    if (!out || id !== out.message.id) return;
+    this.#requests.set(type, waiting ? [waiting] : []);
+    if (error) out.reject(new Error(error));
+    else out.resolve(answer);
+    if (waiting) this.#attempt(() => this.#model.send(waiting.message));
   }
 }

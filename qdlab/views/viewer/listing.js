@@ -4,8 +4,11 @@ import { band, code, plainCode } from "./code.js";
 import { ADDED, KINDS, MOVED, REMOVED, REPLACED } from "./diff.js";
 import { button, download, fill, h } from "./dom.js";
 import { FOLD, fold } from "./folding.js";
+import { isChord } from "./keyboard.js";
 import { counted } from "./phrases.js";
 import { Rows } from "./rows.js";
+import { Search } from "./search.js";
+import { columnHeads } from "./sides.js";
 
 const LAYOUTS = { split: "Split", unified: "Unified", raw: "Raw text" };
 const HINT = "IR. Up and down choose a line, and Enter follows its value.";
@@ -18,8 +21,8 @@ export class Listing {
     { "aria-label": "Layout", onchange: () => this.#place.set({ chosenLayout: this.#layouts.value }) },
     Object.entries(LAYOUTS).map(([value, label]) => h("option", { value }, label)),
   );
-  #find = h("input.find", { type: "search", placeholder: "Find", "aria-label": "Find in IR" });
-  #found = h("span.dim", { role: "status" });
+  #search = new Search((direction) => this.#find(direction));
+  #heads = h("div.heads", { hidden: true });
   #whole = h("input", { type: "checkbox", onchange: () => this.#place.set({ whole: this.#whole.checked }) });
   #wholeLabel = h("label", { title: "Do not fold unchanged lines" }, this.#whole, "Unfold");
   #save = button("Save", "Save this step's text", () => this.#download());
@@ -27,55 +30,139 @@ export class Listing {
   #diff = null;
   #view = null;
   #drawn = {};
+  /** By label, what was drawn of each other kernel when the reader left it. */
+  #left = new Map();
   #opened = null;
   #cursor = -1;
+  /** The diff's row of the match that Find is at. */
+  #match = null;
   #widest = 0;
 
   constructor(place) {
     this.#place = place;
-    this.tools = h("span.tools", null, this.#layouts, this.#wholeLabel, this.#save, this.#find, this.#found);
-    this.element = this.#rows.element;
-    this.element.addEventListener("click", (event) => this.#clicked(event));
-    this.element.addEventListener("keydown", (event) => this.#pressed(event));
-    this.#find.addEventListener("input", () => this.#search(0));
-    this.#find.addEventListener("keydown", (event) => event.key === "Enter" && this.#search(event.shiftKey ? -1 : 1));
+    const { input, status } = this.#search;
+    this.tools = h("span.tools", null, this.#layouts, this.#wholeLabel, this.#save, input, status);
+    this.element = h("div.column", null, this.#heads, this.#rows.element);
+    this.#rows.element.addEventListener("click", (event) => this.#clicked(event));
+    this.#rows.element.addEventListener("keydown", (event) => this.#pressed(event));
   }
 
   dispose() {
     this.#rows.dispose();
+    this.#search.dispose();
   }
 
   focusFind() {
-    this.#find.select();
+    this.#search.input.select();
   }
 
   draw() {
-    const { layout, whole, value, location, reveal, evidence } = this.#place;
-    const diff = this.#place.diffAt(this.#place.step, layout === "raw");
-    const before = this.#drawn;
-    this.#drawn = { layout, whole, value, location, reveal };
+    const { kernel, step, diffName, layout, reveal } = this.#place;
+    const shown = this.#drawn;
+    const before = this.#leave(kernel.label);
+    const isSame = diffName === before.diffName;
+    const isRaw = layout === "raw";
+    this.#drawn = { label: kernel.label, diffName, layout, reveal };
+    this.#diff = this.#place.diffAt(step, isRaw);
+    this.#opened = isSame ? before.opened : null;
+    const hasSameRows = diffName === shown.diffName && isRaw === (shown.layout === "raw");
+    if (!hasSameRows) this.#match = null;
+    if (!hasSameRows || layout !== shown.layout) this.#widest = 0;
+    this.#search.turnTo(this.#diff, hasSameRows);
     this.#layouts.value = layout;
-    this.#wholeLabel.hidden = layout === "raw";
-    this.#save.hidden = layout !== "raw";
-    const fresh = diff !== this.#diff || layout !== before.layout;
-    if (fresh) {
-      [this.#diff, this.#opened, this.#cursor, this.#widest] = [diff, null, -1, 0];
-      fill(this.#found);
-    }
-    const kept = this.#cursorLine();
+    this.#wholeLabel.hidden = isRaw;
+    this.#save.hidden = !isRaw;
+    this.#drawHeads();
     this.#fold();
-    if (fresh || reveal !== before.reveal) {
-      this.#cursor = this.#indexOfValue(value);
-      const asked = reveal !== before.reveal || this.#view.firstChange < 0 || !diff.old.length;
-      const lit = location >= 0 && value === null ? this.#indexOfLocation(location) : this.#cursor;
-      const telling = evidence.map((id) => this.#indexOfValue(id));
-      const target = [asked || this.#changedAt(lit) ? lit : -1, ...telling, this.#view.firstChange, 0].find(
-        (at) => at >= 0,
-      );
-      this.#show(target, fresh ? Math.min(this.#rows.page >> 1, 9) : null);
-    } else {
-      this.#showAround(kept);
+    if (reveal !== (shown.reveal ?? 0)) this.#showSelection(isSame ? null : this.#openingOffset);
+    else if (isSame) this.#showAsBefore(before);
+    else this.#showStep(before.selected);
+  }
+
+  /** Note what is in sight, and give what was when the kernel with this label was last drawn. */
+  #leave(label) {
+    if (!this.#view || this.#rows.isWaiting) return {};
+    const marks = { cursor: this.#mark(this.#cursor), top: this.#topMarks(), selected: this.#selectedMark() };
+    this.#left.set(this.#drawn.label, { ...this.#drawn, ...marks, opened: this.#opened });
+    return this.#left.get(label) ?? {};
+  }
+
+  /** A row by its operation, which outlasts folds, layouts and steps. A fold stands for its first line. */
+  #mark(at) {
+    if (at < 0 || at >= this.#view.count) return null;
+    const { old, now, rows } = this.#diff;
+    const isFold = this.#view.left[at] === FOLD;
+    const [{ left, right }, index] = isFold ? [rows, this.#view.row[at]] : [this.#view, at];
+    const isOld = right[index] < 0;
+    const id = isOld ? old.id(left[index]) : now.id(right[index]);
+    return { id, isOld, isFold, offset: this.#rows.offsetOf(at), inSight: this.#rows.inSight(at) };
+  }
+
+  /** The rows in sight, from the top; but folds last, since they come and go. */
+  #topMarks() {
+    const { first, page } = this.#rows;
+    const marks = Array.from({ length: page }, (_, below) => this.#mark(first + below)).filter(Boolean);
+    return marks.sort((a, b) => a.isFold - b.isFold);
+  }
+
+  #selectedMark() {
+    const { first, page } = this.#rows;
+    const { value } = this.#place;
+    const isSelected = (at) => this.#sides(at).some(([body, line]) => body.id(line) === value);
+    for (let at = first; value !== null && at < Math.min(first + page, this.#view.count); at++) {
+      if (isSelected(at)) return this.#mark(at);
     }
+    return null;
+  }
+
+  /** The row of a mark, or of the fold that it is in. */
+  #indexOfMark({ id, isOld }) {
+    const side = isOld ? "left" : "right";
+    const line = this.#diff[isOld ? "old" : "now"].lineOf(id);
+    const at = this.#indexOf(side, line);
+    if (at >= 0 || line < 0) return at;
+    const row = this.#diff.rows[side].indexOf(line);
+    return this.#view.row.findLastIndex((each) => each <= row);
+  }
+
+  /** The same diff, folded or laid out anew: the chosen line stays where it is, or else the top one does. */
+  #showAsBefore({ cursor, top }) {
+    this.#cursor = cursor ? this.#indexOfMark(cursor) : -1;
+    const anchor = [...(cursor?.inSight ? [cursor] : []), ...top].find((mark) => this.#indexOfMark(mark) >= 0);
+    if (anchor) this.#show(this.#indexOfMark(anchor), anchor.offset);
+    else this.#showStep(null);
+  }
+
+  /** Another diff: the selected value stays where it was on the screen. With none, the changes come into sight. */
+  #showStep(selected) {
+    const { value, location } = this.#place;
+    this.#cursor = this.#indexOfValue(value);
+    if (this.#cursor >= 0) return this.#show(this.#cursor, selected?.offset ?? this.#openingOffset);
+    const lit = value === null && location >= 0 ? this.#indexOfLocation(location) : -1;
+    const hasChanges = this.#view.firstChange >= 0;
+    this.#show(lit >= 0 && (!hasChanges || this.#changedAt(lit)) ? lit : this.#mostTelling(), this.#openingOffset);
+  }
+
+  #showSelection(offset) {
+    const { value, location } = this.#place;
+    this.#cursor = this.#indexOfValue(value);
+    const lit = value === null && location >= 0 ? this.#indexOfLocation(location) : this.#cursor;
+    this.#show(lit >= 0 ? lit : this.#mostTelling(), offset);
+  }
+
+  #mostTelling() {
+    const telling = this.#place.evidence.map((id) => this.#indexOfValue(id));
+    return [...telling, this.#view.firstChange, 0].find((at) => at >= 0);
+  }
+
+  get #openingOffset() {
+    return Math.min(this.#rows.page >> 1, 9);
+  }
+
+  #drawHeads() {
+    const { trace, step, layout } = this.#place;
+    this.#heads.hidden = !trace.is_comparison;
+    if (trace.is_comparison) fill(this.#heads, columnHeads(trace, layout !== "raw" && this.#place.baseOf(step), step));
   }
 
   /** Do ahead of time what drawing a step would need. */
@@ -83,9 +170,11 @@ export class Listing {
     this.#plainFold(this.#place.diffAt(step, this.#place.layout === "raw"));
   }
 
-  /** Go to the start of the next or the previous run of changes. */
+  /** Go to the start of the next or the previous run of changes: from the chosen line, or else from what is in sight. */
   nextChange(direction) {
-    for (let at = this.#cursor + direction; at >= 0 && at < this.#view.count; at += direction) {
+    const top = this.#rows.first - (direction > 0 ? 1 : 0);
+    const from = this.#rows.inSight(this.#cursor) ? this.#cursor : top;
+    for (let at = from + direction; at >= 0 && at < this.#view.count; at += direction) {
       if (this.#changedAt(at) && !this.#changedAt(at - 1)) return this.#show((this.#cursor = at));
     }
   }
@@ -105,7 +194,8 @@ export class Listing {
   #fold() {
     const { value, location, whole, evidence } = this.#place;
     const { now, rows } = this.#diff;
-    if (value === null && location < 0 && !this.#opened && !evidence.length) {
+    const isPlain = value === null && location < 0 && !this.#opened && !evidence.length;
+    if (isPlain || whole || !this.#diff.old.length) {
       this.#view = this.#plainFold(this.#diff);
       return;
     }
@@ -121,6 +211,7 @@ export class Listing {
   }
 
   #open(start, end) {
+    if (!this.#diff.old.length) return; // with no step to compare against, nothing is folded
     (this.#opened ??= new Uint8Array(this.#diff.rows.left.length)).fill(1, Math.max(0, start), end);
     this.#fold();
   }
@@ -129,20 +220,10 @@ export class Listing {
     this.#rows.show(this.#view.count, index, offset);
   }
 
-  #cursorLine() {
-    if (this.#cursor < 0) return null;
-    const side = this.#view.right[this.#cursor] >= 0 ? "right" : "left";
-    return { side, line: this.#view[side][this.#cursor], offset: this.#rows.offsetOf(this.#cursor) };
-  }
-
-  /** Keep the line under the pointer where it is, while folds open and close around it. */
-  #showAround(kept) {
-    this.#cursor = kept ? this.#indexOf(kept.side, kept.line) : -1;
-    this.#show(...(this.#cursor < 0 ? [] : [this.#cursor, kept.offset]));
-  }
-
   #indexOf(side, line) {
-    return line < 0 ? -1 : this.#view[side].findIndex((each, at) => each === line && this.#view.left[at] !== FOLD);
+    let at = line < 0 ? -1 : this.#view[side].indexOf(line);
+    while (this.#view.left[at] === FOLD) at = this.#view[side].indexOf(line, at + 1);
+    return at;
   }
 
   #indexOfValue(id) {
@@ -190,7 +271,6 @@ export class Listing {
     // Punctuation is no change, but it comes and goes with its operation.
     const kind = (isOld ? before : after)[line] || (twin < 0 && old.length ? (isOld ? REMOVED : ADDED) : 0);
     const where = trace.ir.locations[body.where(line)];
-    const wanted = this.#find.value.toLowerCase();
     const text =
       layout === "raw"
         ? h("span.text", null, plainCode(body.language, body.text(line)))
@@ -208,7 +288,7 @@ export class Listing {
       kind && (isOld ? "minus" : "plus"),
       KINDS[kind],
       location >= 0 && body.where(line) === location && "lit",
-      wanted && body.text(line).toLowerCase().includes(wanted) && "match",
+      this.#search.holds(body, line) && "match",
     ];
     const telling = (kind || kernel.guilty === null) && evidence.includes(id);
     return h(
@@ -243,9 +323,10 @@ export class Listing {
   }
 
   #pressed(event) {
+    if (isChord(event)) return;
     const by = { ArrowUp: -1, ArrowDown: 1, PageUp: -this.#rows.page, PageDown: this.#rows.page }[event.key];
     if (by) {
-      const from = this.#cursor < 0 ? Math.ceil(-this.#rows.offsetOf(0)) - Math.sign(by) : this.#cursor;
+      const from = this.#rows.inSight(this.#cursor) ? this.#cursor : this.#rows.first - Math.sign(by);
       this.#show((this.#cursor = Math.max(0, Math.min(from + by, this.#view.count - 1))));
     } else if (event.key === "Enter" && this.#cursor >= 0) {
       const [body, line] = this.#sides(this.#cursor)[0] ?? [];
@@ -254,33 +335,27 @@ export class Listing {
       return;
     }
     event.preventDefault();
-    event.stopPropagation();
+    this.#place.held = true;
   }
 
-  #search(direction) {
-    const wanted = this.#find.value.toLowerCase();
-    const { old, now, rows } = this.#diff;
-    const holds = (body, line) => line >= 0 && body.text(line).toLowerCase().includes(wanted);
-    if (this.#drawn.matches?.wanted !== wanted) {
-      const found = [];
-      for (let row = 0; wanted && row < rows.left.length; row++) {
-        if (holds(now, rows.right[row]) || (this.#diff.before[rows.left[row]] && holds(old, rows.left[row])))
-          found.push(row);
-      }
-      this.#drawn.matches = { wanted, found, at: direction > 0 ? -1 : 0 };
-    }
-    const { matches } = this.#drawn;
-    if (!matches.found.length) {
-      fill(this.#found, wanted && "no match");
-      return this.#show();
-    }
-    matches.at = (matches.at + direction + matches.found.length) % matches.found.length;
-    const row = matches.found[matches.at];
-    fill(this.#found, `${matches.at + 1} of ${matches.found.length}`);
-    this.#open(row - 2, row + 3);
-    this.#cursor =
-      rows.right[row] >= 0 ? this.#indexOf("right", rows.right[row]) : this.#indexOf("left", rows.left[row]);
-    this.#show(this.#cursor);
+  /** It goes on from the last match, or from a line that the reader has since chosen or scrolled to. */
+  #find(direction) {
+    const { first } = this.#rows;
+    const places = [this.#cursor, this.#indexOfRow(this.#match)].filter((at) => this.#rows.inSight(at));
+    const rows = places.map((at) => (at === this.#indexOfRow(this.#match) ? this.#match : this.#view.row[at]));
+    const furthest = direction < 0 ? Math.min(...rows) : Math.max(...rows);
+    const top = (this.#view.row[first] ?? 0) - (direction > 0 ? 1 : 0);
+    this.#match = this.#search.next(rows.length ? furthest : top, direction);
+    if (this.#match === null) return this.#show();
+    this.#open(this.#match - 2, this.#match + 3);
+    this.#show((this.#cursor = this.#indexOfRow(this.#match)));
+  }
+
+  /** Where a row of the diff is drawn, if it is. */
+  #indexOfRow(row) {
+    if (row === null) return -1;
+    const { left, right } = this.#diff.rows;
+    return right[row] >= 0 ? this.#indexOf("right", right[row]) : this.#indexOf("left", left[row]);
   }
 
   #download() {

@@ -13,6 +13,8 @@ const KEYS = {
   "↑ ↓ Enter": "in the IR: choose a line, and follow its value",
   "/": "find in the IR",
   "1 … 6": "the tabs",
+  "+ - 0 w a s d": "in a graph: zoom, fit, pan",
+  f: "fill the window, or stop",
   Esc: "clear the selection",
 };
 

@@ -1,45 +1,46 @@
 // A sortable table of a trace's kernels, the worst on top. With many kernels it comes first.
 
 import { button, fill, h } from "./dom.js";
-import { SYMBOLS, TONES, counted, duration, printable } from "./phrases.js";
+import { TONES, counted, duration, grouped, printable, verdictOf } from "./phrases.js";
 
 const OPEN_FROM = 5;
 
 export class Overview {
   #place;
+  #trace = null;
   #rows;
+  #count = h("summary");
   #head = h("tr");
   #body = h("tbody");
   #sorting = { column: 0, reversed: false };
   #drawn = null;
   // Each column has its heading, its sort key and its text. Numbers sort with the largest first.
   #columns = [
-    ["Verdict", ({ kernel }) => [...TONES.keys()].indexOf(kernel.verdict), ({ kernel }) => this.#verdict(kernel)],
+    ["Verdict", ({ kernel }) => [...TONES.keys()].indexOf(kernel.verdict), ({ kernel }) => verdictOf(kernel)],
     ["Kernel", ({ kernel }) => kernel.label, ({ kernel }) => this.#name(kernel)],
-    ["Launches", ({ kernel }) => -kernel.launch_count, ({ kernel }) => kernel.launch_count.toLocaleString("en")],
+    ["Launches", ({ kernel }) => -kernel.launch_count, ({ kernel }) => grouped(kernel.launch_count)],
     ["Compile time", ({ kernel }) => -kernel.compile_seconds, ({ kernel }) => duration(kernel.compile_seconds)],
-    ["Most lines of IR", ({ lines }) => -lines, ({ lines }) => lines.toLocaleString("en")],
+    ["Most lines of IR", ({ lines }) => -lines, ({ lines }) => grouped(lines)],
   ];
 
   constructor(place) {
     this.#place = place;
-    const { kernels, ir } = place.trace;
-    this.#rows = kernels.map((kernel) => ({
+    this.element = h(
+      "details.overview",
+      { open: place.trace.kernels.length >= OPEN_FROM },
+      this.#count,
+      h("div.scrolls", null, h("table", null, h("thead", null, this.#head), this.#body)),
+    );
+  }
+
+  #list({ kernels, ir }) {
+    this.element.hidden = kernels.length < 2;
+    this.#rows = (this.element.hidden ? [] : kernels).map((kernel) => ({
       kernel,
       lines: kernel.steps.reduce((most, step) => Math.max(most, ir.lengthOf(step.parts)), kernel.absent),
     }));
-    this.element = h(
-      "details.overview",
-      { open: kernels.length >= OPEN_FROM },
-      h("summary", null, counted(kernels.length, "kernel")),
-      h("div.scrolls", null, h("table", null, h("thead", null, this.#head), this.#body)),
-    );
+    fill(this.#count, counted(kernels.length, "kernel"));
     this.#sort();
-  }
-
-  #verdict({ verdict }) {
-    const tone = TONES.get(verdict) ?? "plain";
-    return h(`span.${tone}`, null, `${SYMBOLS[tone]} ${printable(verdict)}`);
   }
 
   #name(kernel) {
@@ -78,6 +79,7 @@ export class Overview {
   }
 
   draw() {
+    if (this.#trace !== this.#place.trace) this.#list((this.#trace = this.#place.trace));
     if (this.#drawn === this.#place.kernel) return;
     this.#drawn = this.#place.kernel;
     for (const { kernel, element } of this.#rows) element.setAttribute("aria-current", kernel === this.#drawn);

@@ -3,9 +3,24 @@
 
 export const DEF = "\x01";
 export const USE = "\x02";
-export const CONSTANT = 1;
-export const DECOR = 2;
-export const TASK = 32;
+export const NOWHERE = -1;
+/** The bits of `Role` in `qdlab/ir/model.py`. */
+export const Role = Object.freeze({
+  CONSTANT: 1,
+  DECOR: 2,
+  LOOP: 4,
+  BRANCH: 8,
+  SECTION: 16,
+  TASK: 32,
+  READS: 64,
+  WRITES: 128,
+  POINTER: 256,
+  BREAK: 512,
+  CONTINUE: 1024,
+  RETURN: 2048,
+  LABEL: 4096,
+  JUMP: 8192,
+});
 
 const MOST_LINES = 60_000_000;
 const MOST_IN_A_STEP = 4_000_000;
@@ -26,12 +41,14 @@ export class PackedIR {
   #listings = [];
   #extents = [];
   #words = [""];
+  #tested = new Map();
 
   constructor(packed) {
     const texts = new Map();
-    this.forms = packed.forms.map(([text, kind, role]) => {
+    this.forms = packed.forms.map(([text, kind, role, memory = [], level = -1]) => {
       if (!texts.has(text)) texts.set(text, texts.size);
-      return { text, kind, role, shape: texts.get(text), uses: text.split(USE).length - 1, named: text.includes(DEF) };
+      const uses = text.split(USE).length - 1;
+      return { text, kind, role, memory, level, shape: texts.get(text), uses, named: text.includes(DEF) };
     });
     this.locations = packed.locations.map(([file, line]) => ({ file, line }));
     this.id = sums(packed.ids);
@@ -98,6 +115,16 @@ export class PackedIR {
     for (let at = index; at >= 0 && !this.#listings[at]; at = this.#packed[at][0]) chain.push(at);
     for (const at of chain.reverse()) this.#listings[at] = this.#unpack(at);
     return this.#listings[index];
+  }
+
+  /** Whether any line of these listings has a form that passes a test. The answers are kept, by the test. */
+  holds(parts, test) {
+    if (!this.#tested.has(test)) this.#tested.set(test, { passes: this.forms.map(test), answers: new Map() });
+    const tested = this.#tested.get(test);
+    if (!(tested.isPossible ??= tested.passes.includes(true))) return false;
+    const search = (part) => this.listing(part).entries.some((entry) => tested.passes[this.form[entry]]);
+    for (const part of parts) if (!tested.answers.has(part)) tested.answers.set(part, search(part));
+    return parts.some((part) => tested.answers.get(part));
   }
 
   spell(name) {

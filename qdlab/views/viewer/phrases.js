@@ -14,6 +14,7 @@ export const TONES = new Map([
   ["agrees", "good"],
   ["unchecked", "plain"],
 ]);
+const GROUPING = new Intl.NumberFormat("en");
 export const SYMBOLS = { good: "✓", bad: "✗", unsure: "!", plain: "○" };
 export const CHECKS = new Map([
   ["same", { symbol: "✓", tone: "good", words: "same results" }],
@@ -35,8 +36,18 @@ export function sentence(message) {
     .map((piece, at) => (at % 2 ? h("code", null, piece) : piece));
 }
 
+export function grouped(number) {
+  return GROUPING.format(number);
+}
+
+/** A verdict after its symbol. */
+export function verdictOf({ verdict }) {
+  const tone = TONES.get(verdict) ?? "plain";
+  return h(`span.${tone}`, null, `${SYMBOLS[tone]} ${printable(verdict)}`);
+}
+
 export function counted(count, noun) {
-  return `${count.toLocaleString("en")} ${noun}${count === 1 ? "" : /(ch|s)$/.test(noun) ? "es" : "s"}`;
+  return `${grouped(count)} ${noun}${count === 1 ? "" : /(ch|s)$/.test(noun) ? "es" : "s"}`;
 }
 
 export function size(changes) {
@@ -57,10 +68,14 @@ export function place(step) {
   return step.iteration ? `${phase(step)}, iteration ${step.iteration}` : phase(step);
 }
 
-export function mismatch({ launch, name, index, expected, actual, differing }) {
+/** In a comparison, which has `sides`, neither value is the right one. */
+export function mismatch({ launch, name, index, expected, actual, differing }, sides = []) {
   const element = index.length ? `${name}[${index.join(", ")}]` : name;
-  const others = differing > 1 ? ` In all, ${differing.toLocaleString("en")} of its elements differ.` : "";
-  return `In launch ${launch}, \`${element}\` should be ${expected} and is ${actual}.${others}`;
+  const others = differing > 1 ? ` In all, ${grouped(differing)} of its elements differ.` : "";
+  const values = sides.length
+    ? `is ${expected} with ${sides[0].label} and ${actual} with ${sides[1].label}`
+    : `should be ${expected} and is ${actual}`;
+  return `In launch ${launch}, \`${element}\` ${values}.${others}`;
 }
 
 export function duration(seconds) {

@@ -1,11 +1,10 @@
-// One array as a picture: a few values as text, one axis as a plot, and more as an image.
+// A plane of an array as a picture: one axis as a plot, two as an image, and a few elements as their numbers.
 
 import { spell } from "./arrays.js";
-import { fill, h, svg } from "./dom.js";
+import { h, svg } from "./dom.js";
 
 const [WIDTH, HEIGHT] = [200, 96];
-const MOST_SPELLED = 12;
-const SIDE = 160;
+export const SIDE = 192;
 // Both ramps change in lightness, so that they read with no sense of colour. `views/pictures.py` has the same.
 const RAMP = [
   [24, 24, 72],
@@ -19,64 +18,40 @@ const SIGNED_RAMP = [
   [225, 120, 20],
 ];
 const NOT_FINITE = [255, 0, 200];
+const SAMPLED = 64;
 
-const brief = (value) => String(Number(value.toPrecision(4)));
-
-/** The axes that a picture spans: the two longest, in order, less any of length one. */
-export function pictured({ kept }) {
-  const axes = [...kept.keys()].filter((axis) => kept[axis] > 1);
-  return axes
-    .sort((a, b) => kept[b] - kept[a])
-    .slice(0, 2)
-    .sort((a, b) => a - b);
+/** `limits` are the ends of the scale. A `signed` plane is a difference, and its scale has 0 in the middle. */
+export function picture(plane, limits, signed) {
+  return plane.sizes.length === 2 ? image(plane, limits, signed) : plot(plane, limits);
 }
 
-/** `slice` is the place along the axes that the picture does not span. `limits` are the ends of its scale. */
-export function picture(array, limits, slice, signed) {
-  const { values, kept, every, dtype } = array;
-  const axes = pictured(array);
-  if (values.length <= MOST_SPELLED && axes.length < 2) {
-    const spelled = Array.from(values, (value) => spell(value, dtype)).join(", ");
-    return h("code.scalar", null, kept.length ? `[${spelled}]` : spelled);
-  }
-  const strides = kept.map((_, axis) => kept.slice(axis + 1).reduce((a, b) => a * b, 1));
-  const start = kept.reduce((sum, _, axis) => sum + (axes.includes(axis) ? 0 : slice[axis] * strides[axis]), 0);
-  const at = (first, second = 0) => values[start + first * strides[axes[0]] + second * (strides[axes[1]] ?? 0)];
-  const sizes = axes.map((axis) => kept[axis]);
-  const drawn = axes.length === 2 ? image(at, sizes, limits, signed) : plot(at, sizes[0] ?? 0, limits);
-  const extent = `${brief(limits[0])} to ${brief(limits[1])}`;
-  const readout = h("div.readout", null, extent);
-  drawn.setAttribute("role", "img");
-  drawn.setAttribute("aria-label", `Values from ${extent}`);
-  drawn.addEventListener("pointerleave", () => fill(readout, extent));
-  drawn.addEventListener("pointermove", ({ clientX, clientY }) => {
-    const { left, top, width, height } = drawn.getBoundingClientRect();
-    const shares = [(clientY - top) / height, (clientX - left) / width].slice(-axes.length);
-    const spot = sizes.map((size, which) => Math.max(0, Math.min(size - 1, Math.floor(shares[which] * size))));
-    const index = kept.map((_, axis) => (spot[axes.indexOf(axis)] ?? slice[axis]) * every[axis]);
-    fill(
-      readout,
-      `${every.some((stride) => stride > 1) ? "near " : ""}[${index.join(", ")}] = ${spell(at(...spot), dtype)}`,
-    );
-  });
-  return [drawn, readout];
+/** The elements under their indices. */
+export function table({ sizes, at, along, dtype }) {
+  const [rows, columns] = sizes.length === 2 ? sizes : [1, ...sizes];
+  const times = (count, make) => Array.from({ length: count }, (_, index) => make(index));
+  const cell = (row, column) => h("td", null, spell(sizes.length === 2 ? at(row, column) : at(column), dtype));
+  const heads = times(columns, (column) => h("th", null, along(sizes.length - 1, column)));
+  const line = (row) => [h("th", null, sizes.length === 2 && along(0, row)), times(columns, (each) => cell(row, each))];
+  return h(
+    "table.elements",
+    null,
+    h("tr", null, h("th"), heads),
+    times(rows, (row) => h("tr", null, line(row))),
+  );
 }
 
 function share(value, [low, high]) {
   return high > low ? (value / 2 - low / 2) / (high / 2 - low / 2) : 0.5; // halved, so that no range overflows
 }
 
-function plot(at, count, limits) {
+function plot({ at, sizes: [count] }, limits) {
   const columns = Math.min(count, WIDTH);
   let [line, gaps, pen] = ["", "", "M"];
   for (let column = 0; column < columns; column++) {
     const x = ((column + 0.5) * WIDTH) / columns;
     let [low, high, finite] = [Infinity, -Infinity, true];
-    for (
-      let index = Math.floor((column * count) / columns);
-      index < Math.floor(((column + 1) * count) / columns);
-      index++
-    ) {
+    const [start, end] = block(column, columns, count);
+    for (let index = start; index < end; index++) {
       const value = Number(at(index));
       if (Number.isFinite(value)) [low, high] = [Math.min(low, value), Math.max(high, value)];
       else finite = false;
@@ -90,33 +65,54 @@ function plot(at, count, limits) {
   return svg("svg", { class: "qd-plot", width: WIDTH, height: HEIGHT }, paths);
 }
 
-function image(at, [rows, columns], limits, signed) {
-  const [height, width] = [Math.min(rows, SIDE), Math.min(columns, SIDE)];
+/** The elements under one of so many cells. */
+function block(cell, cells, count) {
+  return [cell, cell + 1].map((edge) => Math.floor((edge * count) / cells));
+}
+
+/** The median of a sample. Its columns shift from row to row, so that it does not fall in with a regular pattern. */
+function background({ at, sizes: [rows, columns] }) {
+  const sample = [];
+  for (let index = 0; index < SAMPLED ** 2; index++) {
+    const value = Number(at(Math.floor((index * rows) / SAMPLED ** 2), Math.floor(((index * 0.618034) % 1) * columns)));
+    if (Number.isFinite(value)) sample.push(value);
+  }
+  return sample.sort((a, b) => a - b)[sample.length >> 1] ?? 0;
+}
+
+/** A pixel shows the element under it that stands out most, so that a thin line or one wrong element is not lost. */
+function image(plane, limits, signed) {
+  const [rows, columns] = plane.sizes;
+  const side = (size) => Math.round(Math.max(48, (SIDE * size) / Math.max(rows, columns)));
+  const [height, width] = plane.sizes.map((size) => Math.min(size, side(size)));
   const pixels = new ImageData(width, height);
   const ramp = signed ? SIGNED_RAMP : RAMP;
-  const pixel = (y, x) => {
-    const [top, bottom] = [y, y + 1].map((edge) => Math.floor((edge * rows) / height));
-    const [left, right] = [x, x + 1].map((edge) => Math.floor((edge * columns) / width));
-    let worst = Number(at(top, left));
-    // A pixel of a difference shows the largest under it, so that one wrong element is never lost.
-    for (let row = top; signed && row < bottom; row++) {
+  const middle = signed ? 0 : background(plane);
+  const pixel = ([top, bottom], [left, right]) => {
+    let striking = Number(plane.at(top, left));
+    for (let row = top; row < bottom; row++) {
       for (let column = left; column < right; column++) {
-        if (Number.isNaN(at(row, column)) || Math.abs(at(row, column)) > Math.abs(worst)) worst = at(row, column);
+        const value = Number(plane.at(row, column));
+        if (Number.isNaN(value) || Math.abs(value - middle) > Math.abs(striking - middle)) striking = value;
       }
     }
-    return worst;
+    return striking;
   };
   for (let y = 0; y < height; y++) {
     for (let x = 0; x < width; x++) {
-      const value = pixel(y, x);
-      const along = share(value, limits) * (ramp.length - 1);
-      const stop = Math.min(Math.floor(along), ramp.length - 2);
-      const mix = (from, channel) => from + (ramp[stop + 1][channel] - from) * (along - stop);
-      pixels.data.set([...(Number.isFinite(value) ? ramp[stop].map(mix) : NOT_FINITE), 255], 4 * (y * width + x));
+      const value = pixel(block(y, height, rows), block(x, width, columns));
+      pixels.data.set([...colour(share(value, limits), ramp, Number.isFinite(value)), 255], 4 * (y * width + x));
     }
   }
-  const side = (size) => `${Math.max(48, (SIDE * size) / Math.max(rows, columns))}px`;
-  const canvas = h("canvas.image", { width, height, style: { width: side(columns), height: side(rows) } });
+  const style = { width: `${side(columns)}px`, height: `${side(rows)}px` };
+  const canvas = h("canvas.image", { width, height, style });
   canvas.getContext("2d").putImageData(pixels, 0, 0);
   return canvas;
+}
+
+function colour(share, ramp, isFinite) {
+  if (!isFinite) return NOT_FINITE;
+  const along = share * (ramp.length - 1);
+  const stop = Math.min(Math.floor(along), ramp.length - 2);
+  return ramp[stop].map((from, channel) => from + (ramp[stop + 1][channel] - from) * (along - stop));
 }

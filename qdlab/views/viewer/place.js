@@ -1,6 +1,7 @@
 // Where the reader is in a trace. Every pane draws from it, and changes it through `set`.
 
 import { Diffs } from "./diff.js";
+import { holdsTokenGraph } from "./graph_choice.js";
 import { TONES } from "./phrases.js";
 import { baseline, opening, sizeOf } from "./tracefile.js";
 
@@ -13,6 +14,8 @@ export class Place {
   allSteps = false;
   /** Words that a step's name or phase must hold. */
   filter = "";
+  kernel = null;
+  step = null;
   /** The step that diffs are against, in place of each step's own parent. */
   against = null;
   /** The selected identity, and the lit source line as an index into `ir.locations`. */
@@ -20,29 +23,90 @@ export class Place {
   location = -1;
   /** Counts the requests to bring the selection into sight. */
   reveal = 0;
+  /** Whether the reader has made this place their own. If not, a verdict may lead to its step. */
+  held = false;
+  /** Whether a running kernel can be asked. */
+  isLive = false;
+  /** Counts the traces that have been shown here. */
+  edition = 0;
+  /** By label, where the reader left each kernel, in terms that outlast the trace's objects. */
+  #visits = new Map();
   #changed;
 
   constructor(trace, changed) {
-    this.trace = trace;
-    this.diffs = new Diffs(trace.ir);
     this.#changed = changed;
-    const rank = (kernel) => (kernel.steps.length ? [...TONES.keys()].indexOf(kernel.verdict) : TONES.size);
-    this.kernel = trace.kernels.reduce((worst, each) => (worst && rank(worst) <= rank(each) ? worst : each), null);
-    this.step = this.kernel?.steps[opening(this.kernel)] ?? null;
+    this.#take(trace);
   }
 
   get layout() {
     return this.chosenLayout ?? (this.wide ? "split" : "unified");
   }
 
+  /** Names the diff that is shown. A later edition of the trace has the same name for it. */
+  get diffName() {
+    return JSON.stringify([this.kernel.label, this.step.number, this.against?.number]);
+  }
+
+  /** The kernel that the trace opens on: the first with the worst verdict. */
+  get openingKernel() {
+    const hasSteps = (kernel) => kernel.steps.length > 0;
+    const rank = (kernel) => (hasSteps(kernel) ? [...TONES.keys()].indexOf(kernel.verdict) : TONES.size);
+    return this.trace.kernels.reduce((worst, each) => (worst && rank(worst) <= rank(each) ? worst : each), null);
+  }
+
+  /** A change by the reader. */
   set(changes) {
+    this.adapt({ ...changes, held: true });
+  }
+
+  /** A change of circumstances. */
+  adapt(changes) {
     Object.assign(this, changes);
     this.#changed();
   }
 
-  open(kernel, number = opening(kernel)) {
-    const cleared = kernel === this.kernel ? {} : { against: null, value: null, location: -1 };
-    this.set({ ...cleared, kernel, step: kernel.steps[number] ?? kernel.steps.at(-1) ?? null });
+  /** Go to a kernel, where it was left; or to its step with that number. */
+  open(kernel, number) {
+    this.#leave();
+    this.#enter(kernel, number);
+    this.set({});
+  }
+
+  /** Go on in a later edition of the trace: with its verdict, or with other kernels' steps. */
+  renew(trace) {
+    if (this.held) this.#leave();
+    this.#take(trace);
+    this.#changed();
+  }
+
+  #take(trace) {
+    this.trace = trace;
+    this.diffs = new Diffs(trace.ir);
+    this.edition++;
+    const same = this.held && trace.kernels.find(({ label }) => label === this.kernel?.label);
+    const kernel = same || this.openingKernel;
+    if (kernel) this.#enter(kernel);
+    else this.kernel = this.step = null;
+    const isGraph = this.step && kernel.guilty === null && holdsTokenGraph(trace.ir, this.step);
+    if (!this.held) this.tab = isGraph && !trace.is_comparison ? "control" : "diff";
+  }
+
+  #leave() {
+    const { kernel, step, against, value, location, trace } = this;
+    if (!step) return;
+    const where = trace.ir.locations[location];
+    this.#visits.set(kernel.label, { step: step.number, against: against?.number, value, where });
+  }
+
+  #enter(kernel, number) {
+    const visit = { ...this.#visits.get(kernel.label), ...(number !== undefined && { step: number }) };
+    const { step = opening(kernel), against, value = null, where } = visit;
+    if (!kernel.steps.length) this.#visits.set(kernel.label, visit); // for when they have been fetched
+    this.kernel = kernel;
+    this.step = kernel.steps[step] ?? kernel.steps.at(-1) ?? null;
+    this.against = kernel.steps[against] ?? null;
+    this.value = value;
+    this.location = this.trace.ir.locations.findIndex(({ file, line }) => file === where?.file && line === where.line);
   }
 
   /** The identities that the verdict rests on, if this is the step that it is about. */
@@ -50,8 +114,14 @@ export class Place {
     return this.step.number === opening(this.kernel) ? this.kernel.evidence : [];
   }
 
+  /** The step that a step's diff is against. In a comparison, a step of the first side stands alone. */
+  baseOf(step) {
+    if (this.against) return this.against;
+    return this.trace.is_comparison && step.number % 2 === 0 ? null : baseline(this.kernel, step);
+  }
+
   diffAt(step, alone = false) {
-    return this.diffs.between(alone ? null : (this.against ?? baseline(this.kernel, step)), step);
+    return this.diffs.between(alone ? null : this.baseOf(step), step);
   }
 
   /** Select a value, and light its source line. `more` changes with it. */
@@ -65,7 +135,11 @@ export class Place {
   /** Whether the timeline lists a step without being unfolded, and the arrow keys stop at it. */
   stopsAt(step) {
     const notable = this.allSteps || sizeOf(step) > 0 || step.number === this.kernel.guilty;
-    if (!notable || !this.filter) return notable;
+    return notable && this.matches(step);
+  }
+
+  matches(step) {
+    if (!this.filter) return true;
     const text = `${step.number} ${step.stage} ${step.phase} ${step.name}`.toLowerCase();
     return this.filter
       .toLowerCase()

@@ -1,114 +1,110 @@
 // The pane with what the kernel computed: a mismatch first, then each recorded launch.
 
-import { difference, range, unpack } from "./arrays.js";
+import { unpack } from "./arrays.js";
 import { fill, h } from "./dom.js";
+import { Figures } from "./figures.js";
 import { counted, duration, mismatch, printable, sentence } from "./phrases.js";
-import { picture, pictured } from "./pictures.js";
+import { SIDE } from "./pictures.js";
 
-/** Arrays of one shape side by side, on one scale. `index` is an element that the pictures should pass through. */
-function comparison(name, arrays, index = []) {
-  const all = Object.values(arrays);
-  const { dtype, shape, kept, every } = all[0];
-  const limits = range(...all.filter((array) => array !== arrays.difference));
-  const slice = kept.map((size, axis) =>
-    Math.min(size - 1, Math.floor((index[axis] ?? shape[axis] >> 1) / every[axis])),
-  );
-  const figures = h("div.figures");
-  const figure = ([caption, array]) => {
-    const signed = array === arrays.difference;
-    const most = signed && Math.max(...range(array).map(Math.abs));
-    return h(
-      "figure",
-      null,
-      h("figcaption", null, caption),
-      picture(array, signed ? [-most, most] : limits, slice, signed),
-    );
-  };
-  const draw = () => fill(figures, Object.entries(arrays).map(figure));
-  const slider = (size, axis) => {
-    if (size < 2 || pictured(all[0]).includes(axis)) return null;
-    const shown = h("span", null, slice[axis] * every[axis]);
-    const oninput = ({ target }) => {
-      slice[axis] = Number(target.value);
-      fill(shown, slice[axis] * every[axis]);
-      draw();
-    };
-    return h(
-      "label.dim",
-      null,
-      `axis ${axis}`,
-      h("input", { type: "range", max: size - 1, value: slice[axis], oninput }),
-      shown,
-    );
-  };
-  const thinned = every.some((stride) => stride > 1) ? `, a preview: one element of each ${every.join(" × ")}` : "";
-  const kind = h("span.dim", null, ` ${dtype}${shape.length ? `[${shape.join(", ")}]` : ""}${thinned}`);
-  return h("div.array", null, h("div", null, h("b", null, printable(name)), kind), draw(), kept.map(slider));
+const MOST_PRINTED = 100_000;
+
+function printed(heading, text) {
+  return text ? [h("h4", null, heading), h("pre", null, printable(text.slice(0, MOST_PRINTED)))] : null;
 }
 
 export class Results {
   element = h("div.scrolls.results", { tabindex: 0, role: "group", "aria-label": "Results" });
-  tools = h("span.tools");
+  #picker = h("select", { "aria-label": "Launch", onchange: () => this.#choose() });
+  tools = h("span.tools", null, this.#picker);
   #place;
+  #elements;
   #kernel = null;
+  /** By label, the number of the launch that the reader chose. */
+  #chosen = new Map();
 
-  constructor(place) {
+  /** `elements` asks the notebook's kernel for a part of a value's arrays. */
+  constructor(place, elements) {
     this.#place = place;
+    this.#elements = elements;
   }
 
   draw() {
     const { kernel } = this.#place;
     if (kernel === this.#kernel) return;
     this.#kernel = kernel;
-    const options = kernel.launches.map(({ number }) =>
-      h("option", null, `launch ${number} of ${kernel.launch_count}`),
+    const { launches, launch_count: count } = kernel;
+    const wanted = this.#chosen.get(kernel.label) ?? kernel.mismatch?.launch;
+    fill(
+      this.#picker,
+      launches.map(({ number }) => h("option", { selected: number === wanted }, `launch ${number} of ${count}`)),
     );
-    const picker = h(
-      "select",
-      { "aria-label": "Launch", onchange: () => this.#show(kernel.launches[picker.selectedIndex]) },
-      options,
-    );
-    picker.selectedIndex = Math.max(
-      0,
-      kernel.launches.findIndex(({ number }) => number === kernel.mismatch?.launch),
-    );
-    fill(this.tools, options.length > 1 && picker);
-    this.#show(kernel.launches[picker.selectedIndex]);
+    this.#picker.hidden = launches.length < 2;
+    this.#show(launches.find(({ number }) => number === wanted) ?? launches[0]);
+  }
+
+  #choose() {
+    const launch = this.#kernel.launches[this.#picker.selectedIndex];
+    this.#chosen.set(this.#kernel.label, launch.number);
+    this.#show(launch);
   }
 
   #show(launch) {
     const { trace, kernel } = this.#place;
-    const value = ({ name, before, after }) => {
-      const arrays = before && after ? { before, after } : after ? { result: after } : before && { unchanged: before };
-      const entries = Object.entries(arrays ?? {}).map(([caption, array]) => [caption, unpack(trace, array)]);
-      return entries.length > 0 && comparison(name, Object.fromEntries(entries));
-    };
     const compiled = `${counted(kernel.launch_count, "launch")}; compiled in ${duration(kernel.compile_seconds)}.`;
     const took = launch?.seconds ? `took ${duration(launch.seconds)}` : "ran";
-    const printed = (heading, text) =>
-      text && [h("h4", null, heading), h("pre", null, printable(text.slice(0, 100_000)))];
+    const side = trace.sides.length ? `, with ${trace.sides[1].label}` : "";
+    const lack = trace.checking ? " The arrays come with the verdict." : " The trace holds no arrays.";
+    const whole = [printed("Standard output", trace.stdout), printed("Standard error", trace.stderr)];
     fill(
       this.element,
       kernel.mismatch && this.#mismatch(kernel.mismatch),
-      h("h4", null, launch ? printable(`Launch ${launch.number} ${took} on ${trace.ran_on}`) : "Launches"),
-      h("p.dim", null, compiled, !launch?.values.length && " The trace holds no arrays."),
-      h("div.arrays", null, launch?.values.map(value)),
-      printed("Printed by the program", trace.stdout),
-      printed("Standard error", trace.stderr),
-      printed("Why it stopped", trace.failure?.details),
+      h("h4", null, launch ? printable(`Launch ${launch.number} ${took} on ${trace.ran_on}${side}`) : "Launches"),
+      h("p.dim", null, compiled, !launch?.values.length && lack),
+      h(
+        "div.arrays",
+        null,
+        launch?.values.map((value, at) => this.#value(value, { launch: launch.number, value: at })),
+      ),
+      h("div.printed", null, launch && printed(`Printed by launch ${launch.number}`, launch.stdout)),
+      printed("Why the program stopped", trace.failure?.details),
+      whole.some(Boolean) && h("details", null, h("summary", null, "All that the program printed"), whole),
     );
   }
 
+  #value({ name, before, after }, which) {
+    const given = [before, after].filter(Boolean);
+    if (!given.length) return null;
+    const captions = given.length === 2 ? ["before", "after"] : [after ? "result" : "unchanged"];
+    return new Figures(name, captions, this.#unpacked(given), { fetch: this.#fetcher(which) }).element;
+  }
+
   #mismatch(found) {
-    const [expected, actual] = [found.expected_array, found.actual_array].map(
-      (array) => array && unpack(this.#place.trace, array),
-    );
-    const comparable = expected && actual && expected.dtype === actual.dtype && `${expected.kept}` === `${actual.kept}`;
+    const { sides } = this.#place.trace;
+    const arrays = this.#unpacked([found.expected_array, found.actual_array].filter(Boolean));
+    const kinds = arrays.map(({ dtype, shape, every }) => `${dtype} ${shape} ${every}`);
+    const captions = sides.length ? sides.map(({ label }) => label) : ["expected", "actual"];
+    const options = { isPair: true, index: found.index, fetch: this.#fetcher({}) };
     return h(
       "div.mismatch",
       null,
-      h("h4", null, sentence(mismatch(found))),
-      comparable && comparison(found.name, { expected, actual, difference: difference(expected, actual) }, found.index),
+      h("h4", null, sentence(mismatch(found, sides))),
+      arrays.length === 2 && kinds[0] === kinds[1] && new Figures(found.name, captions, arrays, options).element,
     );
+  }
+
+  #unpacked(arrays) {
+    return arrays.map((array) => unpack(array, this.#place.trace.blobs[array.blob]));
+  }
+
+  /** With no launch in `which`, the arrays are those of the mismatch. */
+  #fetcher(which) {
+    const place = this.#place;
+    const kernel = place.trace.kernels.indexOf(place.kernel);
+    return (box) => {
+      if (!place.isLive) return null;
+      const origin = box.map(([start]) => start);
+      const parts = this.#elements({ kernel, ...which, box, side: SIDE });
+      return parts.then((arrays) => arrays.map((array) => ({ ...unpack(array, array.blob), origin })));
+    };
   }
 }

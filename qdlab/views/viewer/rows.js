@@ -4,6 +4,8 @@ import { h } from "./dom.js";
 
 /** Browsers cap an element's height. Past this, the scroll bar stands for more than it measures. */
 const TALLEST = 8_000_000;
+/** The event that bubbles when the reader, and not the program, has scrolled. */
+export const SCROLLED = "qd-scrolled";
 
 export class Rows {
   #rowHeight;
@@ -38,9 +40,24 @@ export class Rows {
     return Math.max(1, Math.floor(this.#height / this.#rowHeight) - 1);
   }
 
+  /** The first row that is wholly in sight. */
+  get first() {
+    return Math.ceil(this.#top / this.#rowHeight - 0.05);
+  }
+
+  inSight(index) {
+    const offset = this.offsetOf(index);
+    return index >= 0 && offset > -1 && offset < this.#height / this.#rowHeight;
+  }
+
   /** How far a row is below the top of the view, in rows. */
   offsetOf(index) {
     return index - this.#top / this.#rowHeight;
+  }
+
+  /** Whether a row has been asked for, and waits for the list to come into sight. */
+  get isWaiting() {
+    return this.#wanted !== null;
   }
 
   /** Let the rows scroll sideways by this many characters. Their `.qd-text` moves, and their gutters stay. */
@@ -53,7 +70,7 @@ export class Rows {
     this.#count = count;
     this.#extent.style.height = `${Math.min(count * this.#rowHeight, TALLEST)}px`;
     if (index !== null) this.#wanted = { index, offset };
-    if (!this.#height) return; // it is hidden, or not yet in the page
+    if (!this.#height) return; // it has not yet been in sight
     if (this.#wanted) this.#top = this.#topFor(this.#wanted);
     this.#wanted = null;
     this.#top = Math.max(0, Math.min(this.#top, count * this.#rowHeight - this.#height));
@@ -80,6 +97,7 @@ export class Rows {
   }
 
   #resized() {
+    if (!this.element.clientHeight) return; // it is hidden, and keeps its place for when it is back
     this.#height = this.element.clientHeight;
     this.#layer.style.width = `${this.element.clientWidth}px`;
     this.#scrolledTo = this.element.scrollTop;
@@ -94,6 +112,7 @@ export class Rows {
     this.#scrolledTo = this.element.scrollTop;
     this.#top = this.#scrolledTo * this.#scale;
     this.#paint();
+    this.element.dispatchEvent(new Event(SCROLLED, { bubbles: true }));
   }
 
   #paint() {

@@ -1,9 +1,11 @@
 // The user's source. It marks the lines whose operations a step changed, and lights the selected one.
 
 import { band, plainCode } from "./code.js";
-import { h } from "./dom.js";
+import { fill, h } from "./dom.js";
+import { isChord } from "./keyboard.js";
 import { printable } from "./phrases.js";
 import { Rows } from "./rows.js";
+import { sourceLines } from "./tracefile.js";
 
 const HINT = "Source. Up and down light a line's operations.";
 
@@ -21,30 +23,20 @@ export class Source {
     (at) => this.#row(at),
     (at) => this.#key(at),
   );
-  #files;
+  #files = h("select", { "aria-label": "Source file", onchange: () => this.#choose() });
+  #name = h("span.dim");
+  #trace = null;
   #file = null;
   #lines = [];
   #language;
   /** For each line number of the file, its index in `ir.locations`. */
   #locations = new Map();
   #diff = null;
-  #lit = -1;
+  #drawn = {};
 
   constructor(place) {
     this.#place = place;
-    const names = Object.keys(place.trace.sources);
-    const onchange = () => this.#show(names[this.#files.selectedIndex], 1);
-    this.#files = h(
-      "select",
-      { "aria-label": "Source file", onchange },
-      names.map((name) => h("option", null, printable(name))),
-    );
-    const bar = h(
-      "div.bar",
-      null,
-      h("b", null, "Source"),
-      names.length > 1 ? this.#files : h("span.dim", null, printable(names[0] ?? "")),
-    );
+    const bar = h("div.bar", null, h("b", null, "Source"), this.#files, this.#name);
     this.element = h("section.source-pane", null, bar, this.#rows.element);
     this.#rows.element.addEventListener("keydown", (event) => this.#pressed(event));
   }
@@ -54,27 +46,52 @@ export class Source {
   }
 
   draw() {
-    const { trace, kernel, step, location } = this.#place;
-    const diff = this.#place.diffAt(step);
-    const { locations } = trace.ir;
-    let target = location !== this.#lit ? locations[location] : null;
-    if (!target && diff !== this.#diff) {
-      const blamed = (step.number === kernel.guilty || !this.#diff) && kernel.locations[0];
-      const touched = locations.filter((_, at) => diff.touched[at]);
-      const own = touched.filter(({ file }) => file === trace.main).sort((a, b) => a.line - b.line);
-      const first = () => locations[diff.now.where(diff.now.entries.findIndex((entry) => trace.ir.where[entry] >= 0))];
-      target = blamed ? { file: blamed[0], line: blamed[1] } : (own[0] ?? touched[0] ?? (this.#diff ? null : first()));
-    }
-    [this.#diff, this.#lit] = [diff, location];
+    const { trace, kernel, step, location, diffName, edition, held } = this.#place;
+    const lit = trace.ir.locations[location];
+    const before = edition === this.#drawn.edition || held ? this.#drawn : {};
+    this.#drawn = { label: kernel.label, diffName, edition, lit };
+    this.#diff = this.#place.diffAt(step);
+    const isNewKernel = kernel.label !== before.label;
+    const isNewlyLit = lit && (isNewKernel || lit.file !== before.lit?.file || lit.line !== before.lit.line);
+    let target = isNewlyLit ? lit : null;
+    if (!lit && diffName !== before.diffName) target = this.#mostTelling(isNewKernel);
     const known = target && Object.hasOwn(trace.sources, target.file);
     this.#show(known ? target.file : (this.#file ?? trace.main), known ? target.line : null);
   }
 
+  /** The line that the verdict names, or that the step changed; in a kernel just come to, at least its first. */
+  #mostTelling(isNewKernel) {
+    const { trace, kernel, step } = this.#place;
+    const { locations } = trace.ir;
+    const [file, line] = kernel.locations[0] ?? [];
+    if (line !== undefined && (isNewKernel || step.number === kernel.guilty)) return { file, line };
+    const earliest = (marked) => {
+      const found = locations.filter((_, at) => marked[at]);
+      return found.filter((each) => each.file === trace.main).sort((a, b) => a.line - b.line)[0] ?? found[0];
+    };
+    return earliest(this.#diff.touched) ?? (isNewKernel ? this.#firstOfKernel() : null);
+  }
+
+  #firstOfKernel() {
+    const { trace, kernel, step, diffs } = this.#place;
+    for (const each of [step, ...kernel.steps.slice(0, 2)]) {
+      const located = diffs.body(each).entries.find((entry) => trace.ir.where[entry] >= 0);
+      if (located !== undefined) return trace.ir.locations[trace.ir.where[located]];
+    }
+    return null;
+  }
+
+  #choose() {
+    this.#show(Object.keys(this.#trace.sources)[this.#files.selectedIndex], 1);
+  }
+
   #show(file, line) {
     const { trace } = this.#place;
-    if (file !== this.#file) {
+    if (file !== this.#file || trace !== this.#trace) {
+      if (trace !== this.#trace) this.#listFiles(Object.keys(trace.sources));
+      this.#trace = trace;
       this.#file = file;
-      this.#lines = Object.hasOwn(trace.sources, file) ? trace.sources[file].trimEnd().split(/\r\n|\r|\n/) : [];
+      this.#lines = sourceLines(trace, file);
       this.#language = languageOf(file, trace);
       this.#locations = new Map(
         trace.ir.locations.flatMap((each, at) => (each.file === file ? [[each.line, at]] : [])),
@@ -86,10 +103,20 @@ export class Source {
     this.#rows.show(this.#lines.length, line === null ? null : line - 1);
   }
 
+  #listFiles(names) {
+    fill(
+      this.#files,
+      names.map((name) => h("option", null, printable(name))),
+    );
+    fill(this.#name, printable(names[0] ?? ""));
+    this.#files.hidden = names.length < 2;
+    this.#name.hidden = names.length > 1;
+  }
+
   #key(at) {
     const location = this.#locations.get(at + 1);
-    const { kernel, location: lit } = this.#place;
-    return `${at} ${location === lit} ${this.#diff.touched[location]} ${this.#file} ${kernel.label}`;
+    const { edition, kernel, location: lit } = this.#place;
+    return `${edition} ${at} ${location === lit} ${this.#diff.touched[location]} ${this.#file} ${kernel.label}`;
   }
 
   #row(at) {
@@ -115,11 +142,10 @@ export class Source {
 
   #pressed(event) {
     const direction = { ArrowUp: -1, ArrowDown: 1 }[event.key];
-    if (!direction) return;
+    if (!direction || isChord(event)) return;
     const lines = [...this.#locations.keys()].sort((a, b) => (a - b) * direction);
     const at = lines.findIndex((line) => this.#locations.get(line) === this.#place.location);
     if (at + 1 < lines.length) this.#light(this.#locations.get(lines[at + 1]));
     event.preventDefault();
-    event.stopPropagation();
   }
 }

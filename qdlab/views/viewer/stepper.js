@@ -1,15 +1,19 @@
 // Puts the panes together around one trace, and gives them the keys.
 
+import { Address } from "./address.js";
 import { choices, fill, h } from "./dom.js";
 import { Functions } from "./functions.js";
 import { Graph } from "./graph.js";
+import { holdsTokenGraph } from "./graph_choice.js";
 import { Heading } from "./heading.js";
 import { Inspector } from "./inspector.js";
+import { isChord } from "./keyboard.js";
 import { Listing } from "./listing.js";
 import { Options } from "./options.js";
 import { Overview } from "./overview.js";
 import { Place } from "./place.js";
 import { Results } from "./results.js";
+import { SCROLLED } from "./rows.js";
 import { Source } from "./source.js";
 import { Timeline } from "./timeline.js";
 import { Verdict } from "./verdict.js";
@@ -22,30 +26,35 @@ export class Stepper {
   #always;
   #withSteps;
   #panes;
+  #address;
+  #fullWindow;
   #tabs = choices("View", TABS, (tab) => this.place.set({ tab }));
   #work;
   #preparing = 0;
   #resizes = new ResizeObserver(([{ contentRect }]) => {
     const wide = contentRect.width >= NARROWEST_SPLIT;
-    if (contentRect.width && wide !== this.place.wide) this.place.set({ wide });
+    if (contentRect.width && wide !== this.place.wide) this.place.adapt({ wide });
   });
 
-  /** `changed` is called in place of drawing whenever the place changes; `live` gives the link to a kernel. */
-  constructor(trace, graphs, { checking, changed, live }) {
+  /**
+   * `changed` is called in place of drawing whenever the place changes. `graphviz` lays a graph out, and `elements`
+   * fetches a part of an array. There may be no `fullWindow`.
+   */
+  constructor(trace, { changed, graphviz, elements, fullWindow, hasAddress }) {
     const place = (this.place = new Place(trace, changed));
-    const verdict = new Verdict(place, checking);
-    const heading = new Heading(place);
+    this.#fullWindow = fullWindow;
+    this.#address = hasAddress ? new Address(place, Object.keys(TABS)) : null;
+    const heading = new Heading(place, [this.#address?.tools, fullWindow?.button]);
     const [timeline, source, inspector] = (this.#withSteps = [
       new Timeline(place),
       new Source(place),
       new Inspector(place),
     ]);
-    const graph = new Graph(place, graphs, live);
-    const [diff, results, options] = [new Listing(place), new Results(place), new Options(place)];
+    const graph = new Graph(place, graphviz);
+    const [diff, results, options] = [new Listing(place), new Results(place, elements), new Options(place)];
     this.#panes = { diff, tasks: graph, control: graph, data: graph, results, options };
-    const overview = trace.kernels.length > 1 && new Overview(place);
-    const functions = trace.kernels.some((kernel) => kernel.functions?.length) && new Functions(place);
-    this.#always = [verdict, overview, functions, place.kernel && heading].filter(Boolean);
+    const above = [this.#address, new Verdict(place), new Overview(place), new Functions(place), heading];
+    this.#always = above.filter(Boolean);
     const panes = [diff, graph, results, options];
     this.#work = h(
       "div.work",
@@ -71,32 +80,33 @@ export class Stepper {
       this.#always.map((each) => each.element),
       this.#work,
     );
+    for (const use of ["input", SCROLLED]) this.element.addEventListener(use, () => (place.held = true));
     this.#resizes.observe(this.element);
   }
 
   dispose() {
     this.#resizes.disconnect();
     clearTimeout(this.#preparing);
-    for (const pane of [...this.#withSteps, ...Object.values(this.#panes)]) pane.dispose?.();
+    for (const pane of [...this.#always, ...this.#withSteps, ...Object.values(this.#panes)]) pane.dispose?.();
     fill(this.element);
   }
 
+  followAddress() {
+    this.#address?.follow();
+  }
+
   draw() {
-    const { step, tab } = this.place;
-    const focused = this.element.matches(":focus-within");
+    const { trace, step, tab } = this.place;
     for (const pane of this.#always) pane.draw();
     this.#work.hidden = !step;
     if (!step) return;
     this.element.dataset.step = step.number;
     this.#work.dataset.tab = tab;
     this.#tabs.choose(tab);
+    this.#tabs.rename("control", holdsTokenGraph(trace.ir, step) ? "Tokens" : TABS.control);
     const current = this.#panes[tab];
     for (const pane of Object.values(this.#panes)) pane.element.hidden = pane.tools.hidden = pane !== current;
     for (const pane of [...this.#withSteps, current]) pane.draw();
-    // What had the focus may just have been redrawn or hidden, and the keys must go on working.
-    const active = this.element.getRootNode().activeElement;
-    if (focused && (!this.element.contains(active) || active.closest("[hidden]")))
-      this.element.focus({ preventScroll: true });
     this.#prepare([1, -1]);
   }
 
@@ -105,7 +115,7 @@ export class Stepper {
     clearTimeout(this.#preparing);
     if (!direction) return;
     this.#preparing = setTimeout(() => {
-      const step = this.place.neighbour(direction);
+      const step = this.place.step && this.place.neighbour(direction);
       if (step) this.#panes.diff.prepare(step);
       this.#prepare(rest);
     }, 40);
@@ -119,34 +129,47 @@ export class Stepper {
   }
 
   #pressed(event) {
-    const { place } = this;
+    if (isChord(event) || event.defaultPrevented) return;
     const typing = event.target.matches("select, input:not([type=checkbox])");
-    if (typing && event.key === "Escape") return this.element.focus({ preventScroll: true });
-    if (typing || !place.step || event.ctrlKey || event.metaKey || event.altKey) return;
-    const move = (direction) => () => place.go(place.neighbour(direction, event.shiftKey));
+    if (typing && event.key === "Escape") {
+      event.preventDefault(); // a search box would lose its text
+      return this.element.focus({ preventScroll: true });
+    }
+    const keys = { ...this.#windowKeys(), ...(this.place.step && this.#stepKeys(event)) };
+    if (typing || !Object.hasOwn(keys, event.key) || !keys[event.key]) return;
+    event.preventDefault();
+    keys[event.key]();
+  }
+
+  #windowKeys() {
+    const { place } = this;
+    const toggle = () => this.#fullWindow?.toggle();
+    const hasSelection = place.step && (place.value !== null || place.location >= 0);
+    return { f: toggle, Escape: hasSelection ? () => place.select(null) : this.#fullWindow?.isOn && toggle };
+  }
+
+  #stepKeys({ target, shiftKey }) {
+    const { place } = this;
+    const move = (direction) => () => place.go(place.neighbour(direction, shiftKey));
     const inListing = (act) => () => {
-      if (place.tab !== "diff") place.set({ tab: "diff" });
+      place.set({ tab: "diff" });
       act(this.#panes.diff);
     };
-    const scrolls = event.target.closest(".qd-scrolls");
-    const act = {
+    const scrolls = target.closest(".qd-scrolls");
+    return {
       ArrowLeft: move(-1),
       ArrowRight: move(1),
       ArrowUp: !scrolls && move(-1),
       ArrowDown: !scrolls && move(1),
-      Home: () => place.go(place.neighbour(1, event.shiftKey, -1)),
-      End: () => place.go(place.neighbour(-1, event.shiftKey, place.kernel.steps.length)),
+      Home: () => place.go(place.neighbour(1, shiftKey, -1)),
+      End: () => place.go(place.neighbour(-1, shiftKey, place.kernel.steps.length)),
       g: () => place.go(place.kernel.steps[place.kernel.guilty]),
       b: () => place.set({ against: place.against ? null : place.step }),
       n: inListing((listing) => listing.nextChange(1)),
       p: inListing((listing) => listing.nextChange(-1)),
       "/": inListing((listing) => listing.focusFind()),
-      Escape: () => place.select(null),
       ...Object.fromEntries(Object.keys(TABS).map((tab, at) => [at + 1, () => place.set({ tab })])),
-    }[event.key];
-    if (!act) return;
-    event.preventDefault();
-    event.stopPropagation();
-    act();
+      ...this.#panes[place.tab].keys,
+    };
   }
 }

@@ -1,6 +1,7 @@
 // The list of steps, under their stages and phases, each with its size of change and its check result.
 
-import { h } from "./dom.js";
+import { fill, h } from "./dom.js";
+import { isChord } from "./keyboard.js";
 import { CHECKS, counted, phase, place as placeOf, printable, size } from "./phrases.js";
 import { Rows } from "./rows.js";
 import { sizeOf } from "./tracefile.js";
@@ -20,7 +21,8 @@ export class Timeline {
   #items = [];
   #unfolded = new Set();
   #largest = 1;
-  #step = null;
+  #current = null;
+  #none = h("p.dim.none", { role: "status" });
 
   constructor(place) {
     this.#place = place;
@@ -29,7 +31,9 @@ export class Timeline {
       placeholder: "Search passes",
       "aria-label": "Search passes",
       oninput: () => place.set({ filter: filter.value }),
-      onkeydown: ({ key }) => key === "Enter" && place.go(place.neighbour(1) ?? place.neighbour(1, false, -1)),
+      onkeydown: (event) => {
+        if (event.key === "Enter" && !isChord(event)) place.go(place.neighbour(1) ?? place.neighbour(1, false, -1));
+      },
     });
     const all = h("input", { type: "checkbox", onchange: () => place.set({ allSteps: all.checked }) });
     const head = h(
@@ -38,7 +42,7 @@ export class Timeline {
       filter,
       h("label", { title: "List the steps that changed nothing, too" }, all, "All"),
     );
-    this.element = h("nav.timeline", { "aria-label": "Timeline" }, head, this.#rows.element);
+    this.element = h("nav.timeline", { "aria-label": "Timeline" }, head, this.#none, this.#rows.element);
   }
 
   dispose() {
@@ -50,9 +54,27 @@ export class Timeline {
     this.#largest = kernel.steps.reduce((most, each) => Math.max(most, sizeOf(each)), 1);
     this.#items = this.#list();
     const at = this.#items.findIndex((item) => item.step === step);
-    this.#rows.show(this.#items.length, step === this.#step ? null : at);
+    const current = this.#nameOf(step);
+    this.#rows.show(this.#items.length, current === this.#current ? null : at);
     this.#rows.element.setAttribute("aria-activedescendant", `${this.#id}-${step.number}`);
-    this.#step = step;
+    this.#current = current;
+    const lack = this.#lack();
+    this.#none.hidden = !lack;
+    if (lack) fill(this.#none, lack);
+  }
+
+  /** What to say of a search that lists no step. */
+  #lack() {
+    const place = this.#place;
+    const { steps } = place.kernel;
+    if (!place.filter.trim() || steps.some((step) => place.stopsAt(step))) return null;
+    const unchanged = steps.filter((step) => place.matches(step)).length;
+    return unchanged ? `No match, but for ${counted(unchanged, "unchanged step")}; tick All.` : "No pass matches.";
+  }
+
+  /** It outlasts an edition of the trace. */
+  #nameOf(step) {
+    return `${step.number} ${this.#place.kernel.label}`;
   }
 
   #list() {
@@ -70,7 +92,7 @@ export class Timeline {
       const listed = steps.filter((step) => place.stopsAt(step) || step === place.step || step === place.against);
       if (place.filter.trim() && !listed.length) continue;
       if (first.stage !== stage) items.push({ stage: (stage = first.stage) });
-      const open = this.#unfolded.has(first);
+      const open = this.#unfolded.has(this.#nameOf(first));
       const last = items.at(-1);
       if (!listed.length && !open && last.quiet)
         last.quiet.push(steps); // a run of idle phases takes one row
@@ -87,12 +109,12 @@ export class Timeline {
   }
 
   #key(at) {
-    const { trace, kernel, step: current, against } = this.#place;
+    const { edition, kernel, step: current, against } = this.#place;
     const { step, stage, first, open, folded, quiet } = this.#items[at];
     const state = step
       ? [step.number, step === current, step === against]
       : [at, stage, first?.number, open, folded, quiet?.length];
-    return `${trace.kernels.indexOf(kernel)} ${state}`;
+    return `${edition} ${state} ${kernel.label}`;
   }
 
   #row(item) {
@@ -101,8 +123,8 @@ export class Timeline {
     const { first, open, quiet } = item;
     const folded = quiet ? quiet.flat().length : item.folded;
     const onclick = () => {
-      for (const [each] of quiet ?? [[first]]) this.#unfolded[open ? "delete" : "add"](each);
-      this.draw();
+      for (const [each] of quiet ?? [[first]]) this.#unfolded[open ? "delete" : "add"](this.#nameOf(each));
+      this.#place.set({});
     };
     const name = quiet?.length > 1 ? `${first.phase} and ${quiet.length - 1} more` : phase(first);
     const title = folded ? `${name}: ${open ? "fold" : "list"} ${counted(folded, "unchanged step")}` : name;

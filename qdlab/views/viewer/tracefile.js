@@ -17,7 +17,7 @@ export function fromBase64(text) {
 }
 
 /** The value in gzipped JSON. */
-export async function inflate(bytes) {
+async function inflate(bytes) {
   if (bytes[0] !== 0x1f || bytes[1] !== 0x8b) throw new Refusal("This is not a qdlab trace.");
   // Small pieces go in, because a browser unpacks all of a piece before it hands any of it on.
   let offset = 0;
@@ -63,7 +63,7 @@ export async function load(bytes) {
     if (kernel.guilty !== null && !kernel.steps[kernel.guilty])
       throw new Error("it names a step that it does not hold");
   }
-  return { ...file.trace, ir, blobs: file.blobs };
+  return { sides: [], outcomes: [], ...file.trace, ir, blobs: file.blobs };
 }
 
 /** The step that this one's diff is against. Generated code is a side branch: it takes nothing from its parent. */
@@ -76,6 +76,17 @@ export function baseline(kernel, step) {
 export function opening(kernel) {
   const shown = kernel.verdict === "user-error" && kernel.steps.find((step) => step.check === "undefined");
   return kernel.guilty ?? kernel.opens_at ?? (shown ? shown.number : 0);
+}
+
+const splitSources = new WeakMap();
+
+/** The lines of a source file; none if the trace lacks it. */
+export function sourceLines({ sources }, file) {
+  if (!splitSources.has(sources)) splitSources.set(sources, new Map());
+  const split = splitSources.get(sources);
+  if (!split.has(file))
+    split.set(file, Object.hasOwn(sources, file) ? sources[file].trimEnd().split(/\r\n|\r|\n/) : []);
+  return split.get(file);
 }
 
 export function sizeOf({ changes }) {

@@ -2,33 +2,35 @@
 
 import { button, fill, h } from "./dom.js";
 import { SYMBOLS, TONES, mismatch, printable, sentence } from "./phrases.js";
+import { sidesTable } from "./sides.js";
 
 export class Verdict {
   element = h("header");
   #place;
-  #checking;
+  #trace;
   #kernel;
 
-  constructor(place, checking) {
+  constructor(place) {
     this.#place = place;
-    this.#checking = checking;
   }
 
   draw() {
     const place = this.#place;
     const { trace, kernel } = place;
-    if (kernel === this.#kernel) return;
+    if (kernel === this.#kernel && trace === this.#trace) return;
+    this.#trace = trace;
     this.#kernel = kernel;
-    const tone = (!this.#checking && TONES.get(trace.verdict)) || "plain";
-    const [badge, message] = this.#checking
+    const tone = (!trace.checking && TONES.get(trace.verdict)) || "plain";
+    const [badge, message] = trace.checking
       ? ["… checking", "The steps are ready, and the verdict follows."]
       : [trace.is_comparison ? "⇄ compared" : `${SYMBOLS[tone]} ${printable(trace.verdict)}`, trace.message];
-    this.element.className = `qd-verdict qd-tone-${tone}`;
+    this.element.className = `qd-verdict qd-tone-${tone}${trace.sides.length ? " qd-compared" : ""}`;
     const go = (step, value) => () => place.select(value ?? null, { step, against: null, tab: "diff" });
     const link = (number, value) =>
       kernel.steps[number] && [" ", button(`step ${number}`, null, go(kernel.steps[number], value), "link")];
     const line = (heading, text, more) => h("li", null, h("b", null, heading), " ", sentence(text), more);
-    const own = kernel?.message && kernel.verdict !== "agrees" && !trace.message.includes(kernel.message);
+    const own =
+      !trace.checking && kernel?.message && kernel.verdict !== "agrees" && !trace.message.includes(kernel.message);
     const results = [" ", button("results", null, () => place.set({ tab: "results" }), "link")];
     fill(
       this.element,
@@ -40,11 +42,13 @@ export class Verdict {
         sentence(message),
         kernel && !own && link(kernel.guilty),
       ),
+      trace.sides.length > 0 && sidesTable(trace),
       h(
         "ul",
         null,
         own && line(printable(`${kernel.label}: ${kernel.verdict}`), kernel.message, link(kernel.guilty)),
-        kernel?.mismatch && line("Mismatch", mismatch(kernel.mismatch), results),
+        kernel?.mismatch &&
+          line(trace.is_comparison ? "Difference" : "Mismatch", mismatch(kernel.mismatch, trace.sides), results),
         kernel?.workaround && line("Workaround", `A real run with \`${kernel.workaround}\` gave the right results.`),
         kernel?.findings.map((finding) => line("Warning", finding.message, link(finding.step, finding.ops[0]))),
         h(
