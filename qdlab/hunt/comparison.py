@@ -4,16 +4,17 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-import numpy as np
 from msgspec.structs import replace
 from rapidfuzz.distance import LCSseq
 
-from qdlab.hunt.quarry import Progress, Quarry, accusation
+from qdlab.hunt.launches import Results, Tally
+from qdlab.hunt.quarry import Progress, Quarry
 from qdlab.ir import diff
 from qdlab.ir.identity import Draft, Identities
 from qdlab.ir.model import NOWHERE, Form, Listing, ops_of
-from qdlab.trace import Changes, Kernel, Step, Trace
-from qdlab.views.comparison import Row, Table
+from qdlab.trace import Changes, Kernel, Row, Side, Step, Trace
+from qdlab.views import phrases
+from qdlab.views.comparison import Table, excerpt
 
 _GENERATED = ("llvm", "ptx")
 
@@ -75,7 +76,7 @@ class Comparison:
     def _ipython_display_(self) -> None:
         from qdlab.views import cell
 
-        cell.show_comparison(self.table, self.paired)
+        cell.show_comparison(self.paired, phrases.printable(repr(self)))
 
 
 def aligned(first: Sequence[Step], second: Sequence[Step]) -> Iterator[tuple[Step, Step]]:
@@ -151,37 +152,17 @@ def _paired(first: Kernel, second: Kernel, labels: tuple[str, str]) -> tuple[Ker
     }
     kernel = Kernel(second.name, second.label, steps, options, second.loops, second.aliases, opens_at=opens_at)
     kernel.launch_count, kernel.launches = second.launch_count, second.launches
+    kernel.compile_seconds = second.compile_seconds
     return kernel, parting
-
-
-def _results(first: Kernel, second: Kernel) -> Iterator[Row]:
-    """Of the first launch: each value that either side changes, at the first element where they differ."""
-    if not (first.launches and second.launches):
-        return
-    others = {value.name: value for value in second.launches[0].values}
-    for value in first.launches[0].values:
-        other = others.get(value.name)
-        if other is None or not (value.after or other.after):
-            continue
-        a, b = (array.numpy() if (array := each.after or each.before) else np.zeros(0) for each in (value, other))
-        name = f"{first.label}: {value.name}"
-        if a.shape != b.shape:
-            yield Row(name, f"shape {a.shape}", f"shape {b.shape}", same=False)
-        elif (mask := (a != b) & ((a == a) | (b == b))).any():
-            index = np.unravel_index(np.argmax(mask), mask.shape)
-            where = f"[{', '.join(map(str, index))}]" * bool(index) + f" ({mask.sum()} differ)" * bool(mask.sum() > 1)
-            yield Row(name + where, str(a[index]), str(b[index]), same=False)
-        else:
-            yield Row(name, *[np.array2string(a, threshold=6, max_line_width=999).replace("\n", "")] * 2, same=True)
 
 
 def compare(quarry: Quarry, sides: tuple[Mapping[str, Any], Mapping[str, Any]], progress: Progress) -> Comparison:
     first, second = (", ".join(str(value or "default") for value in side.values()) for side in sides)
-    labels, traces = (first, second), list[Trace]()
+    labels, traces, results = (first, second), list[Trace](), Results()
     try:
         for label, side in zip(labels, sides, strict=True):
             progress(f"Running with {label}")
-            traces.append(quarry.under(**side).run(progress))
+            traces.append(quarry.under(**side).run(progress, then=results.recorder()))
     except KeyboardInterrupt:
         if not traces:
             raise
@@ -189,32 +170,62 @@ def compare(quarry: Quarry, sides: tuple[Mapping[str, Any], Mapping[str, Any]], 
             labels, traces, replace(traces[0], message=f"Interrupted. Only {first} was run."), None, Table(labels, [])
         )
     a, b = traces
-    rows = [
-        Row(name, x, y, x == y)
-        for name, x, y in (
-            ("verdict", accusation(a), accusation(b)),
-            ("ran on", a.ran_on, b.ran_on),
-            ("output", a.stdout, b.stdout),
-        )
-    ]
     others = {kernel.label: kernel for kernel in b.kernels if kernel.steps}
     kernels: list[Kernel] = []
+    tallies: list[Tally] = []
     parting = None
     for kernel in (kernel for kernel in a.kernels if kernel.steps and kernel.label in others):
         progress(f"Aligning `{kernel.label}`")
         paired, steps = _paired(kernel, others[kernel.label], labels)
         kernels.insert(0 if steps and not parting else len(kernels), paired)
         parting = parting or (steps and Parting(kernel.label, steps))
-        rows += _results(kernel, others[kernel.label])
-    if parting:
-        names = " and ".join(dict.fromkeys(f"`{step.name}`" for step in parting.steps))
-        message = f"The IR of `{parting.kernel}` first parts after {names} ({parting.steps[1].place})."
-    else:
-        message = "The IR is the same at every aligned step." if kernels else "The two runs have no kernel in common."
-    differ = not all(row.same for row in rows[2:])
-    message += f" The results {'differ' if differ else 'are the same'} between {first} and {second}."
-    version = a.version if a.version == b.version else f"{a.version} and {b.version}"
-    paired = Trace(a.compiler, version, a.main, b.sources | a.sources, kernels, b.ran_on, message=message)
-    paired.is_comparison = True
-    paired.notes = list(dict.fromkeys(a.notes + b.notes))
-    return Comparison(labels, traces, paired, parting, Table(labels, rows))
+        tallies.append(results.tally(kernel, others[kernel.label]))
+        paired.mismatch = tallies[-1].mismatch
+    gave = [Row("output", a.stdout, b.stdout, a.stdout == b.stdout), *(row for each in tallies for row in each.rows)]
+    rows = [Row("ran on", a.ran_on, b.ran_on, a.ran_on == b.ran_on), *gave]
+    paired = Trace(
+        compiler=a.compiler,
+        version=_either(a.version, b.version),
+        main=a.main,
+        sources=b.sources | a.sources,
+        kernels=kernels,
+        ran_on=_either(a.ran_on, b.ran_on),
+        notes=list(dict.fromkeys(a.notes + b.notes)),
+        is_comparison=True,
+        sides=[_side(first, a), _side(second, b)],
+        outcomes=rows,
+    )
+    table = Table.of(paired)
+    paired.outcomes = [excerpt(row) for row in rows]
+    paired.message = f"{_about_ir(parting, kernels)} {_about_results(paired.sides, gave, tallies)}"
+    return Comparison(labels, traces, paired, parting, table)
+
+
+def _either(first: str, second: str) -> str:
+    return first if first == second else f"{first} and {second}"
+
+
+def _side(label: str, trace: Trace) -> Side:
+    return Side(label, trace.verdict, trace.guilty and trace.guilty.name, trace.message)
+
+
+def _about_ir(parting: Parting | None, kernels: Sequence[Kernel]) -> str:
+    if parting is None:
+        return "The IR is the same at every aligned step." if kernels else "The two runs have no kernel in common."
+    names = " and ".join(dict.fromkeys(f"`{step.name}`" for step in parting.steps))
+    return f"The IR of `{parting.kernel}` first parts after {names} ({parting.steps[1].place})."
+
+
+def _about_results(sides: Sequence[Side], gave: Sequence[Row], tallies: Sequence[Tally]) -> str:
+    between = f"between {sides[0].label} and {sides[1].label}"
+    for tally in tallies:
+        if tally.mismatch:
+            return f"The results differ {between}, in launch {tally.mismatch.launch} of `{tally.label}`."
+    if not all(row.same for row in gave):
+        return f"The results differ {between}."
+    compared, launched = sum(each.compared for each in tallies), sum(each.launched for each in tallies)
+    if not compared:
+        return f"The output is the same {between}, and no launch could be compared."
+    extent = f", in the {compared:,} of {launched:,} launches that could be compared" if compared < launched else ""
+    verdicts = "" if sides[0].verdict == sides[1].verdict else " The verdicts differ all the same."
+    return f"The results are the same {between}{extent}.{verdicts}"

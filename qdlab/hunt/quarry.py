@@ -8,7 +8,7 @@ from typing import Any, Final
 
 from qdlab import compilers
 from qdlab.checks import verdict
-from qdlab.compilers.adapter import Executor, Program
+from qdlab.compilers.adapter import Executor, Program, Validate
 from qdlab.compilers.mlir import source as mlir_source
 from qdlab.compilers.quadrants import standalone
 from qdlab.errors import QdlabError
@@ -79,13 +79,20 @@ class Quarry:
             program=replace(program, name=name if self.is_mlir else "<reduced>", source=source, path=None, home=home),
         )
 
-    def run(self, progress: Progress, *, quick: bool = False, must_end: bool = False) -> Trace:
-        """If it `must_end` and does not, it is not checked. Raises KeyboardInterrupt, which is not put in the trace."""
+    def run(
+        self, progress: Progress, *, quick: bool = False, must_end: bool = False, then: Validate | None = None
+    ) -> Trace:
+        """If it `must_end` and does not, it is not checked. Raises KeyboardInterrupt, which is not put in the trace.
+
+        `then` gets each kernel once it is judged, while its launches can still be read.
+        """
         watcher = _Watcher(progress)
 
         def validate(kernel: Kernel, executor: Executor) -> None:
             if not (must_end and watcher.failed):
                 verdict.judge_kernel(kernel, executor, quick=quick)
+            if then:
+                then(kernel, executor)
 
         options = self.options
         if options.arch == "auto" and self.program.suffix == ".py" and device.here() is None:

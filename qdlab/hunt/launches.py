@@ -1,0 +1,96 @@
+"""What every launch of two runs gave, and the first in which they differ. A trace keeps too few launches for that."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import NamedTuple
+
+import numpy as np
+
+from qdlab.compilers.adapter import CannotRun, Executor, Validate, Values, Variation
+from qdlab.trace import Array, Blob, Kernel, Mismatch, Row
+
+_Launches = dict[int, dict[str, Array]]
+
+
+class Tally(NamedTuple):
+    """How one kernel's launches compare."""
+
+    label: str
+    rows: list[Row]
+    mismatch: Mismatch | None
+    compared: int
+    launched: int
+
+
+class Results:
+    def __init__(self) -> None:
+        self._runs: list[dict[str, _Launches]] = []
+        self._blobs: dict[bytes, Blob] = {}
+        """Most arrays repeat, from launch to launch and from run to run, and are held once."""
+
+    def recorder(self) -> Validate:
+        """Takes in the kernels of one more run."""
+        self._runs.append(kernels := {})
+
+        def record(kernel: Kernel, executor: Executor) -> None:
+            launches = kernels[kernel.label] = {}
+            with suppress(CannotRun):
+                for launch in executor.subject.launches:
+                    if (values := _results_of(kernel, executor, launch)) is not None:
+                        launches[launch] = {name: self._held(Array.of(each)) for name, each in values.items()}
+
+        return record
+
+    def _held(self, array: Array) -> Array:
+        return Array(array.dtype, array.shape, self._blobs.setdefault(array.blob.data, array.blob))
+
+    def tally(self, first: Kernel, second: Kernel) -> Tally:
+        """A row for each value that differs in the first launch where any does; else for what launch 1 changed."""
+        ours, theirs = (run.get(first.label, {}) for run in self._runs)
+        common = sorted(ours.keys() & theirs.keys())
+        each_launch = (list(_differences(number, ours[number], theirs[number])) for number in common)
+        found = next(filter(None, each_launch), list[Mismatch]())
+        rows = [_row(first.label, each) for each in found]
+        if not found and common:
+            rows = list(_changed(first, common[0], ours[common[0]]))
+        if first.launch_count != second.launch_count:
+            rows.append(Row(f"{first.label}: launches", str(first.launch_count), str(second.launch_count), same=False))
+        launched = max(first.launch_count, second.launch_count)
+        return Tally(first.label, rows, found[0] if found else None, len(common), launched)
+
+
+def _results_of(kernel: Kernel, executor: Executor, launch: int) -> Values | None:
+    """With no real run, the last step stands for it."""
+    subject = executor.subject
+    if subject.has_real_run:
+        return executor.real(launch)
+    if subject.obstacle or not subject.steps:
+        return None
+    outcome = executor.run(kernel.steps[subject.steps[-1]], launch, Variation())
+    return None if outcome.fault else outcome.values
+
+
+def _differences(launch: int, ours: dict[str, Array], theirs: dict[str, Array]) -> Iterator[Mismatch]:
+    for name, first in ours.items():
+        second = theirs.get(name, first)
+        if first == second:
+            continue
+        a, b = first.numpy(), second.numpy()
+        if a.shape != b.shape:
+            yield Mismatch(launch, name, (), f"of shape {a.shape}", f"of shape {b.shape}", 1)
+        elif (mask := (a != b) & ((a == a) | (b == b))).any():
+            index = tuple(map(int, np.unravel_index(np.argmax(mask), mask.shape)))
+            yield Mismatch(launch, name, index, str(a[index]), str(b[index]), int(mask.sum()), first, second)
+
+
+def _row(label: str, found: Mismatch) -> Row:
+    count = f" ({found.differing:,} differ)" if found.differing > 1 else ""
+    launch = f", launch {found.launch}" if found.launch > 1 else ""
+    return Row(f"{label}{launch}: {found.name}{found.subscript}{count}", found.expected, found.actual, same=False)
+
+
+def _changed(kernel: Kernel, number: int, values: dict[str, Array]) -> Iterator[Row]:
+    names = [value.name for each in kernel.launches if each.number == number for value in each.values if value.after]
+    for name in filter(values.__contains__, names):
+        text = np.array2string(values[name].numpy(), threshold=6, max_line_width=999).replace("\n", "")
+        yield Row(f"{kernel.label}: {name}", text, text, same=True)
