@@ -8,6 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from msgspec import structs
 from numpy.typing import NDArray
 
 from qdlab import compilers, tracefile
@@ -21,6 +22,7 @@ from qdlab.trace import Trace
 from qdlab.views import plain, sharing
 
 if TYPE_CHECKING:
+    from qdlab.hunt.comparison import Comparison
     from qdlab.run.calling import DeviceCallable
     from qdlab.views.widget import TraceWidget
 
@@ -95,28 +97,49 @@ def load(path: PathLike) -> Trace:
     return tracefile.read(path)
 
 
-def save(trace: Trace, path: PathLike, *, no_arrays: bool = False) -> None:
+def save(trace: "Trace | Comparison", path: PathLike, *, no_arrays: bool = False) -> None:
     """Write a `.qdtrace` file."""
-    tracefile.write_whole(path, tracefile.dumps(sharing.without_arrays(trace) if no_arrays else trace))
+    tracefile.write_whole(path, tracefile.dumps(_shareable(trace, "qdlab.save", no_arrays=no_arrays)))
 
 
-def html(trace: Trace, path: PathLike, *, no_arrays: bool = False) -> None:
+def html(trace: "Trace | Comparison", path: PathLike, *, no_arrays: bool = False) -> None:
     """Write one self-contained page with the full stepper."""
     from qdlab.views import page
 
-    tracefile.write_whole(path, page.render(sharing.without_arrays(trace) if no_arrays else trace).encode())
+    tracefile.write_whole(path, page.render(_shareable(trace, "qdlab.html", no_arrays=no_arrays)).encode())
 
 
-def widget(trace: Trace | None = None) -> "TraceWidget":
+def widget(trace: "Trace | Comparison | None" = None) -> "TraceWidget":
     """The stepping widget for a trace, or for the latest one. Its `step` trait can be linked and observed."""
     from qdlab.views.widget import TraceWidget
 
-    return TraceWidget(trace or last())
+    return TraceWidget(_shareable(last() if trace is None else trace, "qdlab.widget"))
+
+
+def _shareable(given: object, taker: str, *, no_arrays: bool = False) -> Trace:
+    trace = getattr(given, "paired", given)
+    if not isinstance(trace, Trace):
+        advice = "; qdlab.load opens a file" if isinstance(given, str | os.PathLike) else ""
+        raise QdlabError(f"{taker} takes a Trace or a comparison, not a {type(given).__name__}{advice}.")
+    return sharing.without_arrays(trace) if no_arrays else trace
+
+
+def keep(trace: Trace, options: Options) -> None:
+    """Write the files that the options ask for. A run with no steps, such as one with a typo, replaces none."""
+    has_steps = any(kernel.steps for kernel in trace.kernels)
+    for path, write in ((options.save, save), (options.html, html)):
+        if path is None:
+            continue
+        if has_steps or not (os.path.isfile(path) and os.path.getsize(path)):
+            write(trace, path, no_arrays=options.no_arrays)
+        else:
+            print(f"qdlab: {path} is kept as it was, because this run has no steps.", file=sys.stderr)
 
 
 def program_of(source_or_path: PathLike, argv: tuple[str, ...], variables: dict[str, Any] | None = None) -> Program:
     text = os.fspath(source_or_path)
-    names_a_file = "\n" not in text and (text.endswith((*compilers.SUFFIXES, TRACE_SUFFIX)) or os.path.exists(text))
+    has_suffix = text.endswith((*compilers.SUFFIXES, TRACE_SUFFIX))
+    names_a_file = "\n" not in text and (has_suffix or os.path.exists(os.path.expanduser(text)))
     if isinstance(source_or_path, str) and not names_a_file:
         text = text.removeprefix("\ufeff")
         return Program("<source>", text, argv=argv, suffix=compilers.suffix_for(text), variables=variables)
@@ -124,21 +147,26 @@ def program_of(source_or_path: PathLike, argv: tuple[str, ...], variables: dict[
 
 
 def program_in(path: str, argv: tuple[str, ...]) -> Program:
-    file = Path(path)
+    file = Path(os.path.expanduser(path))
     try:
         file.open("rb").close()
     except OSError as error:
         raise QdlabError(f"Cannot read {path}: {error.strerror}.") from None
-    if file.suffix.lower() not in ("", *compilers.SUFFIXES, TRACE_SUFFIX):
+    suffix = TRACE_SUFFIX if tracefile.seems_to_be_in(file) else file.suffix.lower() or ".py"
+    if suffix not in (*compilers.SUFFIXES, TRACE_SUFFIX):
         raise QdlabError(f"qdlab opens {', '.join(compilers.SUFFIXES)} and {TRACE_SUFFIX} files, not {file.name}.")
-    return Program(file.name, path=os.path.abspath(path), argv=argv, suffix=file.suffix.lower() or ".py")
+    return Program(file.name, path=os.path.abspath(file), argv=argv, suffix=suffix)
 
 
 def run_or_load(program: Program, options: Options, observer: Observer) -> Trace:
     if program.suffix != TRACE_SUFFIX:
         return run(program, options, observer)
     trace = load(os.path.relpath(program.path or program.name))
-    return _finish(verdict.only(trace, options.kernel) if options.kernel else trace, None, options)
+    if options.kernel:
+        chosen = verdict.only(trace, options.kernel)
+        # A comparison has no verdict to work out anew.
+        trace = structs.replace(trace, kernels=chosen.kernels) if trace.is_comparison else chosen
+    return _finish(trace, None, options)
 
 
 def require_runnable(program: Program, options: Options) -> None:
@@ -165,8 +193,5 @@ def _finish(trace: Trace, program: Program | None, options: Options) -> Trace:
     global _latest
     trace = sharing.without_arrays(trace) if options.no_arrays else trace
     _latest = Latest(trace, program, options)
-    if options.save is not None:
-        save(trace, options.save)
-    if options.html is not None:
-        html(trace, options.html)
+    keep(trace, options)
     return trace

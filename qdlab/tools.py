@@ -1,5 +1,6 @@
 """`compare`, `bisect`, `reduce` and `report`, as functions. With no program, each takes the latest one."""
 
+import os
 import sys
 from collections.abc import Generator, Mapping, Sequence
 from contextlib import contextmanager
@@ -56,12 +57,6 @@ def _progress() -> Generator[Progress]:
             yield live.progress
 
 
-def _keep(trace: Trace, options: Mapping[str, Any]) -> None:
-    for name, write in (("save", api.save), ("html", api.html)):
-        if options.get(name) is not None:
-            write(trace, options[name], no_arrays=options.get("no_arrays", False))
-
-
 def compare(subject: Subject = None, *, argv: Sequence[str] = (), **options: Any) -> comparison.Comparison:
     """Run a program under two settings, and align the steps by pass.
 
@@ -79,7 +74,7 @@ def compare(subject: Subject = None, *, argv: Sequence[str] = (), **options: Any
     quarry = _quarry(subject, argv, options)
     with _progress() as progress:
         found = comparison.compare(quarry, (first, second), progress)
-    _keep(found.paired, options)
+    api.keep(found.paired, Options.named(options))
     return found
 
 
@@ -97,7 +92,7 @@ def reduce(subject: Subject = None, *, argv: Sequence[str] = (), **options: Any)
     with _progress() as progress:
         found = reduction.reduce(quarry, progress)
     _reduced = (api.last(), found) if subject is None and not (options or argv or found.interrupted) else None
-    _keep(found.trace, options)
+    api.keep(found.trace, Options.named(options))
     return found
 
 
@@ -111,4 +106,5 @@ def report(
     )
     with _progress() as progress:
         reduced = _reduced[1] if _reduced and is_known else None
-        return reporting.report(quarry, Path(folder), reduced, progress, no_arrays=options.get("no_arrays", False))
+        target = Path(os.path.expanduser(folder))
+        return reporting.report(quarry, target, reduced, progress, no_arrays=options.get("no_arrays", False))

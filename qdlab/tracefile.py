@@ -22,6 +22,7 @@ from qdlab.trace import Array, Blob, Step, Trace
 FORMAT: Final = "qdtrace"
 VERSION: Final = 1
 LARGEST_UNPACKED: Final = 512 << 20
+_GZIP: Final = b"\x1f\x8b"
 _DTYPES: Final = {"bool", *(f"{kind}{bits}" for kind in ("int", "uint", "float") for bits in (8, 16, 32, 64))}
 
 
@@ -121,7 +122,7 @@ def loads(data: bytes, name: str = "The trace") -> Trace:
 
 
 def _inflate(data: bytes, name: str) -> bytes:
-    if not data.startswith(b"\x1f\x8b"):
+    if not data.startswith(_GZIP):
         raise QdlabError(f"{name} is not a qdlab trace.")
     too_large = QdlabError(f"{name} unpacks to more than {LARGEST_UNPACKED >> 20} MB, so it was not opened.")
     inflater = zlib.decompressobj(wbits=31)
@@ -138,6 +139,8 @@ def _inflate(data: bytes, name: str) -> bytes:
 
 def _check(trace: Trace) -> None:
     """Hold what the types cannot say, so that no view trips over a damaged file."""
+    if len(trace.sides) not in (0, 2):
+        raise ValueError("a comparison has two sides")
     for kernel in trace.kernels:
         steps = range(len(kernel.steps))
         for at, step in enumerate(kernel.steps):
@@ -163,9 +166,17 @@ def _fits(array: Array) -> bool:
     return math.prod(array.kept_shape) * np.dtype(array.dtype).itemsize == len(array.blob.data)
 
 
+def seems_to_be_in(path: str | os.PathLike[str]) -> bool:
+    """Whether a file begins as a trace does, and as no source can. A pipe is not looked into, which would drain it."""
+    if not os.path.isfile(path):
+        return False
+    with open(path, "rb") as file:
+        return file.read(len(_GZIP)) == _GZIP
+
+
 def read(path: str | os.PathLike[str]) -> Trace:
     try:
-        data = Path(path).read_bytes()
+        data = Path(os.path.expanduser(path)).read_bytes()
     except OSError as error:
         raise QdlabError(f"Cannot read {path}: {error.strerror}.") from None
     return loads(data, os.fspath(path))
@@ -173,6 +184,7 @@ def read(path: str | os.PathLike[str]) -> Trace:
 
 def write_whole(path: str | os.PathLike[str], data: bytes) -> None:
     """Write a file so that it is never seen half written, and an older one is never lost to a failed write."""
+    path = os.path.expanduser(path)
     target = Path(os.path.realpath(path))
     draft = target.parent / f".qdlab-{secrets.token_hex(4)}"
     try:
