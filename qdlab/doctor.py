@@ -5,13 +5,13 @@ import os
 import platform
 import shlex
 import shutil
+import sys
 from typing import Any, Final
 
 from qdlab import api
 from qdlab.compilers.quadrants import releases
 from qdlab.errors import QdlabError
 from qdlab.run import assembler, cuda, device, ptx
-from qdlab.views import files
 
 _PROBE: Final = """
 import quadrants as qd
@@ -32,6 +32,7 @@ _LABELS: Final = {
     "cached_releases": "cached releases",
     "c_compiler": "c compiler",
 }
+_EXTENSION: Final = "qdlab-jupyterlab"
 _NOT_LISTED: Final = ("nvidia-smi", "missing", "ok", "message")
 
 
@@ -43,6 +44,15 @@ def _version(*packages: str) -> str | None:
         except importlib.metadata.PackageNotFoundError:
             continue
     return None
+
+
+def _has_extension() -> bool:
+    """Whether a JupyterLab that runs in this environment would find qdlab's extension."""
+    try:
+        from jupyter_core.paths import jupyter_path
+    except ImportError:
+        return os.path.isdir(os.path.join(sys.prefix, "share", "jupyter", "labextensions", _EXTENSION))
+    return any(map(os.path.isdir, jupyter_path("labextensions", _EXTENSION)))
 
 
 def _c_compiler() -> str | None:
@@ -75,7 +85,7 @@ def examine() -> dict[str, Any]:
     found: dict[str, Any] = {
         "python": platform.python_version(),
         **{package: _version(package) for package in _PACKAGES},
-        "extension": files.has_extension(),
+        "extension": _has_extension(),
         "nvidia-smi": shutil.which("nvidia-smi") is not None,
         "gpu": gpu and f"{gpu.name} (sm_{gpu.sm})",
         "driver": gpu and f"for CUDA {gpu.driver[0]}.{gpu.driver[1]}",
