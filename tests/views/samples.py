@@ -26,7 +26,7 @@ def drain(level: qd.types.ndarray(qd.i32, 1), size: qd.types.ndarray(qd.i32, 0),
             if level[i] > 0:
                 level[i] = level[i] - size[()] * size[()]
         for _ in range(1):
-            go[()] -= 1
+            qd.atomic_sub(go[()], 1)
 
 @qd.kernel
 def double(x: qd.types.ndarray(qd.f32, 1)):
