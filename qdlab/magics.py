@@ -61,13 +61,13 @@ class _Magics:
         self._shell = shell
         self._notebook: Notebook | None = None
 
-    def qdkernel(self, line: str, cell: str) -> None:
+    def qdkernel(self, line: str, cell: str) -> object:
         """Run a Quadrants or `@gpu.kernel` program, step through what the compiler did, and check every pass.
 
         For the options, run `%%qdkernel --help` over any line of code. The trace is `qdlab.last()`.
         """
         if (options := self._options("%%qdkernel", line)) is None:
-            return
+            return None
 
         from qdlab.compilers.adapter import Program
         from qdlab.compilers.quadrants.notebook import Notebook
@@ -75,6 +75,7 @@ class _Magics:
         self._notebook = self._notebook or Notebook(self._shell.user_ns, self._shell.user_ns_hidden)
         # The magic's own line is kept, as a comment, so that line numbers are those in the editor's margin.
         _explore(Program("<cell>", source=f"# %%qdkernel\n{cell}", notebook=self._notebook), options)
+        return None if _is_quiet(options) else self._notebook.last_value
 
     def qdmlir(self, line: str, cell: str) -> None:
         """Take an MLIR module through real passes, down to PTX, and check every pass by running the IR.
@@ -122,11 +123,15 @@ class _Magics:
         return options
 
 
+def _is_quiet(options: Options) -> bool:
+    return options.json or options.print is not None
+
+
 def _explore(program: "Program", options: Options) -> None:
     from qdlab import api
     from qdlab.views import cell, plain
 
-    with cell.Live(quiet=options.json or options.print is not None) as live:
+    with cell.Live(quiet=_is_quiet(options)) as live:
         trace = api.run(program, options, live)
         live.finish(trace)
     failure = trace.failure if trace.failure and trace.failure.kind != "no-launch" else None
