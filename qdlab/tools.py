@@ -5,11 +5,13 @@ import sys
 from collections.abc import Generator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any, Final, cast
 
 from qdlab import api, compilers
 from qdlab.compilers.adapter import Program
+from qdlab.compilers.quadrants import releases
 from qdlab.errors import QdlabError
 from qdlab.hunt import bisection, comparison, reduction
 from qdlab.hunt import report as reporting
@@ -22,23 +24,28 @@ COMPARABLE: Final = ("quadrants", "init", "arch", "passes")
 _reduced: tuple[object, reduction.Reduction] | None = None
 
 
-def _of_trace(trace: Trace, argv: tuple[str, ...]) -> tuple[Program, Options]:
+def _of_trace(trace: Trace, argv: tuple[str, ...], *, has_release: bool) -> tuple[Program, Options]:
     """A saved trace has its source and its release, and nothing else of how it was run."""
+    release = trace.version if trace.compiler == "quadrants" and not has_release else None
+    if releases.is_local(release):
+        advice = "choose one with --quadrants" if trace.is_comparison else "name that build with --quadrants PATH"
+        raise QdlabError(f"This trace was made with Quadrants {release}; to run it again, {advice}.")
     source = trace.sources.get(trace.main, "")
     program = Program("<source>", source, argv=argv, suffix=compilers.suffix_for(source))
-    return program, Options(quadrants=trace.version if trace.compiler == "quadrants" else None)
+    return program, Options(quadrants=release)
 
 
 def _quarry(subject: Subject, argv: Sequence[str], options: Mapping[str, Any]) -> Quarry:
     given = Options.named(options)
+    of_trace = partial(_of_trace, has_release="quadrants" in options)
     if subject is None or isinstance(subject, Trace):
         latest = api.latest() if subject is None or api.is_latest(subject) else api.Latest(subject, None, Options())
-        program, base = (latest.program, latest.options) if latest.program else _of_trace(latest.trace, ())
+        program, base = (latest.program, latest.options) if latest.program else of_trace(latest.trace, ())
         program = replace(program, argv=tuple(argv) or program.argv)
     else:
         program, base = subject if isinstance(subject, Program) else api.program_of(subject, tuple(argv)), Options()
         if program.suffix == api.TRACE_SUFFIX:
-            program, base = _of_trace(api.load(program.path or program.name), program.argv)
+            program, base = of_trace(api.load(program.path or program.name), program.argv)
     api.require_runnable(program, given)
     return Quarry.of(program, replace(base, **options))
 
@@ -71,7 +78,7 @@ def compare(subject: Subject = None, *, argv: Sequence[str] = (), **options: Any
     if not pairs or any(len(pair) != 2 for pair in pairs.values()):
         raise QdlabError("compare needs two values for one of --quadrants, --init, --arch and --passes.")
     first, second = ({name: pair[side] or getattr(Options(), name) for name, pair in pairs.items()} for side in (0, 1))
-    quarry = _quarry(subject, argv, options)
+    quarry = _quarry(subject, argv, options | first)
     with _progress() as progress:
         found = comparison.compare(quarry, (first, second), progress)
     api.keep(found.paired, Options.named(options))
