@@ -254,6 +254,8 @@ class Side(Struct):
     guilty: str | None
     """The name of the pass to blame."""
     message: str
+    kernels: dict[str, Verdict] = {}
+    """By label."""
 
 
 class Row(NamedTuple):

@@ -12,7 +12,7 @@ from qdlab.hunt.quarry import Progress, Quarry
 from qdlab.ir import diff
 from qdlab.ir.identity import Draft, Identities
 from qdlab.ir.model import NOWHERE, Form, Listing, ops_of
-from qdlab.trace import Changes, Kernel, Row, Side, Step, Trace
+from qdlab.trace import Changes, Kernel, Row, Side, Step, Trace, Verdict
 from qdlab.views import phrases
 from qdlab.views.comparison import Table, excerpt
 
@@ -190,7 +190,7 @@ def compare(quarry: Quarry, sides: tuple[Mapping[str, Any], Mapping[str, Any]], 
         sources=b.sources | a.sources,
         kernels=kernels,
         ran_on=_either(a.ran_on, b.ran_on),
-        notes=list(dict.fromkeys(a.notes + b.notes)),
+        notes=list(dict.fromkeys(filter(None, (*a.notes, *b.notes, a.caveat, b.caveat)))),
         is_comparison=True,
         sides=[_side(first, a), _side(second, b)],
         outcomes=rows,
@@ -206,7 +206,8 @@ def _either(first: str, second: str) -> str:
 
 
 def _side(label: str, trace: Trace) -> Side:
-    return Side(label, trace.verdict, trace.guilty and trace.guilty.name, trace.message)
+    verdicts: dict[str, Verdict] = {kernel.label: kernel.verdict for kernel in trace.kernels}
+    return Side(label, trace.verdict, trace.guilty and trace.guilty.name, trace.message, verdicts)
 
 
 def _about_ir(parting: Parting | None, kernels: Sequence[Kernel]) -> str:
@@ -227,5 +228,5 @@ def _about_results(sides: Sequence[Side], gave: Sequence[Row], tallies: Sequence
     if not compared:
         return f"The output is the same {between}, and no launch could be compared."
     extent = f", in the {compared:,} of {launched:,} launches that could be compared" if compared < launched else ""
-    verdicts = "" if sides[0].verdict == sides[1].verdict else " The verdicts differ all the same."
-    return f"The results are the same {between}{extent}.{verdicts}"
+    verdicts = "" if sides[0].verdict == sides[1].verdict else ", although the verdicts differ"
+    return f"The results are the same {between}{extent}{verdicts}."

@@ -2,9 +2,10 @@
 
 from collections.abc import Iterator
 from contextlib import suppress
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from qdlab.compilers.adapter import CannotRun, Executor, Validate, Values, Variation
 from qdlab.trace import Array, Blob, Kernel, Mismatch, Row
@@ -78,9 +79,16 @@ def _differences(launch: int, ours: dict[str, Array], theirs: dict[str, Array]) 
         a, b = first.numpy(), second.numpy()
         if a.shape != b.shape:
             yield Mismatch(launch, name, (), f"of shape {a.shape}", f"of shape {b.shape}", 1)
-        elif (mask := (a != b) & ((a == a) | (b == b))).any():
+        elif (mask := _unequal(a, b)).any():
             index = tuple(map(int, np.unravel_index(np.argmax(mask), mask.shape)))
             yield Mismatch(launch, name, index, str(a[index]), str(b[index]), int(mask.sum()), first, second)
+
+
+def _unequal(a: NDArray[Any], b: NDArray[Any]) -> NDArray[np.bool_]:
+    """One NaN is as good as another, and a zero's sign counts, as it does when they are printed."""
+    if a.dtype.kind != "f" or b.dtype.kind != "f":
+        return np.asarray(a != b)
+    return np.asarray(((a != b) | (np.signbit(a) != np.signbit(b))) & ~(np.isnan(a) & np.isnan(b)))
 
 
 def _row(label: str, found: Mismatch) -> Row:

@@ -123,7 +123,7 @@ def lay_out(graph: Graph) -> Drawing:
     ]
     number = {node.key: at for at, node in enumerate(graph.nodes)}
     statements = [
-        'graph [ranksep=0.25 nodesep=0.35 nslimit=4 mclimit=0.5]; node [shape=box fixedsize=true label=""]',
+        'graph [ranksep=0.25 nodesep=0.3 nslimit=4 mclimit=0.5]; node [shape=box fixedsize=true label=""]',
         *(f"{at} [width={width / 72:.3f} height={height / 72:.3f}]" for at, (width, height) in enumerate(sizes)),
         *(_statement(at, edge, number) for at, edge in enumerate(graph.edges)),
     ]
@@ -161,4 +161,6 @@ def _statement(at: int, edge: Edge, number: dict[int, int]) -> str:
     ends = f"{head} -> {tail} [dir=back" if edge.kind == "back" else f"{tail} -> {head} ["
     width = round(len(_label(edge)) * _CHARACTER)
     room = f'<<TABLE FIXEDSIZE="TRUE" WIDTH="{width + 10}" HEIGHT="{_LINE}" BORDER="0"><TR><TD></TD></TR></TABLE>>'
-    return f"{ends} id={at} weight={8 if edge.kind == 'flow' else 1} {f'label={room}' if width else ''}]"
+    # What follows a loop goes under its body, and not beside it, or a row of loops would be a staircase.
+    course = "minlen=2" if edge.label == "done" else f"weight={8 if edge.kind == 'flow' else 1}"
+    return f"{ends} id={at} {course} {f'label={room}' if width else ''}]"

@@ -75,6 +75,18 @@ def headline(trace: Trace) -> str:
     return " against ".join(f"{side.label} ({side.verdict})" for side in trace.sides) or "compared"
 
 
+def own_message(kernel: Kernel, trace: Trace) -> str:
+    """What a kernel's message adds to the program's, which has the caveat already."""
+    message = kernel.message.removesuffix(trace.caveat).rstrip()
+    return "" if message in trace.message else message
+
+
+def verdict_of(kernel: Kernel, trace: Trace) -> str:
+    """In a comparison, each side's."""
+    each = (f"{side.kernels.get(kernel.label, 'unchecked')} with {side.label}" for side in trace.sides)
+    return ", ".join(each) or ("compared" if trace.is_comparison else kernel.verdict)
+
+
 def ran_on(trace: Trace) -> str:
     return f"Ran on {trace.ran_on}, with {trace.compiler} {trace.version}."
 

@@ -45,13 +45,15 @@ def steps(kernel: Kernel) -> Iterator[Text]:
 def overview(trace: Trace) -> Iterator[Text]:
     """A row for each kernel, the worst on top."""
     width = max(len(kernel.label) for kernel in trace.kernels)
-    yield Text(f"  {'verdict':<11}  {'kernel':<{width}}  launches  compile time  lines of IR", "dim")
+    room = max(11, *(len(phrases.verdict_of(kernel, trace)) for kernel in trace.kernels))
+    yield Text(f"  {'verdict':<{room}}  {'kernel':<{width}}  launches  compile time  lines of IR", "dim")
     for kernel in sorted(trace.kernels, key=lambda kernel: WORST_FIRST.index(kernel.verdict)):
         tone, lines = phrases.TONES[kernel.verdict], sharing.largest_step(kernel)
         figures = (
             f"  {kernel.label:<{width}}  {kernel.launch_count:>8,}  {kernel.compile_seconds:>10.2f} s  {lines:>11,}"
         )
-        yield Text.assemble((f"{phrases.SYMBOLS[tone]} {kernel.verdict:<11}", _STYLES[tone]), literal(figures))
+        judged = f"{phrases.SYMBOLS[tone]} {phrases.verdict_of(kernel, trace):<{room}}"
+        yield Text.assemble(literal(judged, _STYLES[tone]), literal(figures))
 
 
 def functions(kernel: Kernel) -> Iterator[Text]:
@@ -89,9 +91,8 @@ def verdict(trace: Trace) -> Iterator[Text]:
     for kernel in trace.kernels:
         lines = list(_evidence(trace, kernel))
         if len(trace.kernels) > 1 and (lines or phrases.TONES[kernel.verdict] in ("bad", "unsure")):
-            said = "" if kernel is trace.worst else f" {kernel.message}"
-            judged = "" if trace.is_comparison else f": {kernel.verdict}.{said}"
-            lines.insert(0, sentence(f"`{kernel.label}`{judged}", "bold"))
+            judged = f"`{kernel.label}`: {phrases.verdict_of(kernel, trace)}. {phrases.own_message(kernel, trace)}"
+            lines.insert(0, sentence(judged.rstrip(), "bold"))
         if lines:
             yield Text()
             yield from lines

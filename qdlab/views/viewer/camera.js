@@ -96,6 +96,9 @@ export class Camera {
     if (isReadableWhole(this.#drawing, this.room)) this.fit();
     else this.#look(...this.#fullestView(), READABLE);
     this.#moved = false;
+    const { x, scale } = this.#view;
+    const middle = x + scale * (this.#subject.x + this.#subject.width / 2);
+    this.map.classList.toggle("qd-at-left", middle > this.room.width / 2); // so that it does not cover the subject
   }
 
   /** Of the views that hold the subject, the one with the most boxes in it. A changed box counts for several. */

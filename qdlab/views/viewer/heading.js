@@ -3,8 +3,10 @@
 import { button, fill, h } from "./dom.js";
 import { CHECKS, SYMBOLS, TONES, place as placeOf, printable, size } from "./phrases.js";
 
-function option({ label, verdict }) {
-  return h("option", null, `${SYMBOLS[TONES.get(verdict) ?? "plain"]} ${printable(label)}`);
+/** In a comparison, the symbol says whether the two runs' results differ. */
+function option({ label, verdict, mismatch }, { is_comparison }) {
+  const compared = mismatch ? "≠" : "⇄";
+  return h("option", null, `${is_comparison ? compared : SYMBOLS[TONES.get(verdict) ?? "plain"]} ${printable(label)}`);
 }
 
 export class Heading {
@@ -50,7 +52,7 @@ export class Heading {
     if (!kernel) return;
     if (this.#trace !== trace) {
       this.#trace = trace;
-      fill(this.#kernels, trace.kernels.map(option));
+      fill(this.#kernels, trace.kernels.map((each) => option(each, trace)));
     }
     if (this.#kernel !== kernel) {
       this.#kernel = kernel;

@@ -28,7 +28,9 @@ function statementOf({ tail, head, kind, label }, at) {
   const ends = kind === "back" ? `${head} -> ${tail} [dir=back` : `${tail} -> ${head} [`;
   const size = `FIXEDSIZE="TRUE" WIDTH="${widthOf(label) + 10}" HEIGHT="${LINE}" BORDER="0"`;
   const room = label && `label=<<TABLE ${size}><TR><TD></TD></TR></TABLE>>`;
-  return `${ends} id=${at} weight=${kind === "flow" ? 8 : 1} ${room}]`;
+  // What follows a loop goes under its body, and not beside it, or a row of loops would be a staircase.
+  const course = label === "done" ? "minlen=2" : `weight=${kind === "flow" ? 8 : 1}`;
+  return `${ends} id=${at} ${course} ${room}]`;
 }
 
 /**

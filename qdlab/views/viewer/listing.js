@@ -160,9 +160,10 @@ export class Listing {
   }
 
   #drawHeads() {
-    const { trace, step, layout } = this.#place;
+    const { trace, kernel, step, layout } = this.#place;
     this.#heads.hidden = !trace.is_comparison;
-    if (trace.is_comparison) fill(this.#heads, columnHeads(trace, layout !== "raw" && this.#place.baseOf(step), step));
+    if (!trace.is_comparison) return;
+    fill(this.#heads, columnHeads(trace, kernel, layout !== "raw" && this.#place.baseOf(step), step));
   }
 
   /** Do ahead of time what drawing a step would need. */

@@ -1,7 +1,8 @@
 // A sortable table of a trace's kernels, the worst on top. With many kernels it comes first.
 
 import { button, fill, h } from "./dom.js";
-import { TONES, counted, duration, grouped, printable, verdictOf } from "./phrases.js";
+import { TONES, counted, duration, grouped, printable } from "./phrases.js";
+import { verdictsOf } from "./sides.js";
 
 const OPEN_FROM = 5;
 
@@ -16,7 +17,7 @@ export class Overview {
   #drawn = null;
   // Each column has its heading, its sort key and its text. Numbers sort with the largest first.
   #columns = [
-    ["Verdict", ({ kernel }) => [...TONES.keys()].indexOf(kernel.verdict), ({ kernel }) => verdictOf(kernel)],
+    ["Verdict", ({ kernel }) => [...TONES.keys()].indexOf(kernel.verdict), ({ kernel }) => this.#verdict(kernel)],
     ["Kernel", ({ kernel }) => kernel.label, ({ kernel }) => this.#name(kernel)],
     ["Launches", ({ kernel }) => -kernel.launch_count, ({ kernel }) => grouped(kernel.launch_count)],
     ["Compile time", ({ kernel }) => -kernel.compile_seconds, ({ kernel }) => duration(kernel.compile_seconds)],
@@ -41,6 +42,10 @@ export class Overview {
     }));
     fill(this.#count, counted(kernels.length, "kernel"));
     this.#sort();
+  }
+
+  #verdict(kernel) {
+    return verdictsOf(kernel, this.#trace);
   }
 
   #name(kernel) {

@@ -36,12 +36,23 @@ export function sidesTable({ sides, outcomes }) {
   );
 }
 
+/** A kernel's verdict; in a comparison, each side's. */
+export function verdictsOf(kernel, { sides }) {
+  const of = ({ label, kernels }, at) => [
+    at > 0 && ", ",
+    verdictOf({ verdict: kernels[kernel.label] }),
+    ` with ${printable(label)}`,
+  ];
+  return sides.length ? sides.map(of) : verdictOf(kernel);
+}
+
 /** Over a diff: the run that each of its steps is from. A comparison's steps are of each side in turn. */
-export function columnHeads({ sides }, before, after) {
+export function columnHeads({ sides }, kernel, before, after) {
   const head = (step, sign, classes) => {
     const side = sides[step.number % 2];
     const name = h("b", null, printable(side?.label ?? step.name));
-    return h(`div.${classes}`, null, before && h("span.sign", null, sign), name, " ", side && verdictOf(side));
+    const verdict = side && verdictOf({ verdict: side.kernels[kernel.label] });
+    return h(`div.${classes}`, null, before && h("span.sign", null, sign), name, " ", verdict);
   };
   return [before && head(before, "-", "minus"), head(after, "+", before ? "plus" : "")];
 }

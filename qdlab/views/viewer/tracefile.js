@@ -63,7 +63,7 @@ export async function load(bytes) {
     if (kernel.guilty !== null && !kernel.steps[kernel.guilty])
       throw new Error("it names a step that it does not hold");
   }
-  return { sides: [], outcomes: [], ...file.trace, ir, blobs: file.blobs };
+  return { caveat: "", sides: [], outcomes: [], ...file.trace, ir, blobs: file.blobs };
 }
 
 /** The step that this one's diff is against. Generated code is a side branch: it takes nothing from its parent. */

@@ -4,6 +4,12 @@ import { button, fill, h } from "./dom.js";
 import { SYMBOLS, TONES, mismatch, printable, sentence } from "./phrases.js";
 import { sidesTable } from "./sides.js";
 
+/** What a kernel's message adds to the program's, which has the caveat already. */
+function ownMessage({ message }, trace) {
+  const own = message.endsWith(trace.caveat) ? message.slice(0, message.length - trace.caveat.length).trim() : message;
+  return trace.message.includes(own) ? "" : own;
+}
+
 export class Verdict {
   element = h("header");
   #place;
@@ -29,8 +35,7 @@ export class Verdict {
     const link = (number, value) =>
       kernel.steps[number] && [" ", button(`step ${number}`, null, go(kernel.steps[number], value), "link")];
     const line = (heading, text, more) => h("li", null, h("b", null, heading), " ", sentence(text), more);
-    const own =
-      !trace.checking && kernel?.message && kernel.verdict !== "agrees" && !trace.message.includes(kernel.message);
+    const own = !trace.checking && kernel && kernel.verdict !== "agrees" && ownMessage(kernel, trace);
     const results = [" ", button("results", null, () => place.set({ tab: "results" }), "link")];
     fill(
       this.element,
@@ -46,7 +51,7 @@ export class Verdict {
       h(
         "ul",
         null,
-        own && line(printable(`${kernel.label}: ${kernel.verdict}`), kernel.message, link(kernel.guilty)),
+        own && line(printable(`${kernel.label}: ${kernel.verdict}`), own, link(kernel.guilty)),
         kernel?.mismatch &&
           line(trace.is_comparison ? "Difference" : "Mismatch", mismatch(kernel.mismatch, trace.sides), results),
         kernel?.workaround && line("Workaround", `A real run with \`${kernel.workaround}\` gave the right results.`),
