@@ -24,20 +24,19 @@ class _Loop:
     breaks: _Exits = field(default_factory=_Exits)
 
 
-def control_graph(scene: Scene, focus: int | None = None) -> Graph:
-    """Regions that do not fit stay closed, as one line each. Those around `focus`, then around changes, open first."""
+def control_graph(scene: Scene) -> Graph:
+    """Regions that do not fit stay closed, as one line each. Those around changes open first."""
     body = scene.after
     if any(op.form.role & Role.LABEL or op.form.kind == ASSEMBLY for op in body.ops):
         blocks, edges = _labelled(body)
         closed: set[int] = set()
     else:
-        walk = _Walk(body, _regions_to_open(scene, focus))
+        walk = _Walk(body, _regions_to_open(scene))
         walk.region(body.children[NOWHERE], [], None)
         blocks, edges, closed = walk.blocks, walk.edges, walk.closed
-    nodes = [_node(scene, block, closed, focus) for block in blocks]
-    centre = next((block[0].id for block in blocks if any(op.id == focus for op in block)), None)
+    nodes = [_node(scene, block, closed) for block in blocks]
     note = f"Closed regions: {len(closed):,}." if closed else ""
-    return folded(Graph(nodes, edges, note), centre, "blocks")
+    return folded(Graph(nodes, edges, note), "blocks")
 
 
 def _labelled(body: Body) -> tuple[list[list[Op]], list[Edge]]:
@@ -101,10 +100,10 @@ def _back_edges(successors: dict[int, list[int]]) -> set[tuple[int, int]]:
     return back
 
 
-def _regions_to_open(scene: Scene, focus: int | None) -> set[int]:
+def _regions_to_open(scene: Scene) -> set[int]:
     body = scene.after
     budget = MOST_NODES // 4  # a region adds its head, up to two arms, and the block after it
-    around = [focus, *[identity for identity in (*scene.gone_near, *scene.kinds) if identity in body.by_id][:budget]]
+    around = [identity for identity in (*scene.gone_near, *scene.kinds) if identity in body.by_id][:budget]
     wanted = [op for identity in around for op in reversed(list(body.ancestry(identity)))]
     queue = deque(body.children[NOWHERE])
     while queue:
@@ -185,30 +184,28 @@ class _Walk:
         return [each for op in ops for each in ([op, *inside[op.id]] if op.form.role & Role.SECTION else [op])]
 
 
-def _node(scene: Scene, block: list[Op], closed: set[int], focus: int | None) -> Node:
+def _node(scene: Scene, block: list[Op], closed: set[int]) -> Node:
     hidden = {op.id: _descendants(scene.after, op) for op in block if op.id in closed}
     changed_inside = {identity: size_text(scene.tally(ops)) for identity, ops in hidden.items()}
     ops = [each for op in block for each in (*scene.gone_near.get(op.id, ()), op)]
 
     def dullness(op: Op) -> tuple[bool, ...]:
         changed = op.id in scene.kinds or changed_inside.get(op.id)
-        return op.id != focus, not changed, not op.form.role & _NOTABLE and op is not block[0]
+        return not changed, not op.form.role & _NOTABLE and op is not block[0]
 
     def line(op: Op) -> str:
         if op.id not in hidden:
             return scene.line(op)
         return clipped(f"{scene.line(op)[:32]} {len(hidden[op.id]):,} lines }} {changed_inside[op.id]}".rstrip())
 
-    ranked = sorted(ops, key=dullness)
-    shown = {op.id for op in ranked[:_LINES_IN_A_NODE]}
+    shown = {op.id for op in sorted(ops, key=dullness)[:_LINES_IN_A_NODE]}
     lines: list[str] = []
     for visible, group in groupby(ops, key=lambda op: op.id in shown):
         run = list(group)
         lines += map(line, run) if visible or len(run) == 1 else [f"  … {len(run):,} lines"]
     added = all(scene.kinds.get(op.id) == "added" for op in ops)
     mark = "added" if added else "changed" if scene.tally(block) or any(changed_inside.values()) else None
-    opens = next((op.id for op in ranked if op.id in hidden), None)
-    return Node(block[0].id, tuple(lines), ranked[0].id, mark, opens)
+    return Node(block[0].id, tuple(lines), mark)
 
 
 def _descendants(body: Body, op: Op) -> list[Op]:

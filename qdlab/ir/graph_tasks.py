@@ -25,11 +25,7 @@ class _Task:
 
 
 def task_graph(
-    scene: Scene,
-    loops: Sequence[Loop],
-    aliases: Mapping[str, str],
-    sources: Mapping[str, Sequence[str]],
-    focus: int | None = None,
+    scene: Scene, loops: Sequence[Loop], aliases: Mapping[str, str], sources: Mapping[str, Sequence[str]]
 ) -> Graph:
     tasks = _tasks(scene.after)
     edges = _edges(tasks, loops, aliases)
@@ -41,8 +37,7 @@ def task_graph(
         lost = [edge for edge in old if edge not in kept and edge.kind == "data" and {edge.tail, edge.head} <= present]
         edges += [replace(edge, mark="removed") for edge in lost]
     nodes = [_node(scene, number, task, aliases, sources) for number, task in enumerate(tasks)]
-    centre = next((op.id for op in scene.after.ancestry(focus) if op.form.role & Role.TASK), None)
-    return folded(Graph(nodes, edges), centre, "tasks")
+    return folded(Graph(nodes, edges), "tasks")
 
 
 def _tasks(body: Body) -> list[_Task]:
@@ -101,4 +96,4 @@ def _node(
         if memories:
             lines.append(f"{verb} {_listed(list(dict.fromkeys(aliases.get(each, each) for each in memories)), 5)}")
     mark = "added" if scene.kinds.get(task.op.id) == "added" else "changed" if changes else None
-    return Node(task.op.id, tuple(map(clipped, lines)), task.op.id, mark)
+    return Node(task.op.id, tuple(map(clipped, lines)), mark)

@@ -17,7 +17,7 @@ def holds_graph(body: Body) -> bool:
     return any(op.form.kind == _KIND for op in body.ops)
 
 
-def token_graph(scene: Scene, rejected: Collection[int], focus: int | None = None) -> Graph:
+def token_graph(scene: Scene, rejected: Collection[int]) -> Graph:
     """An operation with regions is one node, which takes all that they use."""
     body = scene.after
     members = [op for holder in body.ops if holder.form.kind == _KIND for op in body.children[holder.id]]
@@ -33,15 +33,14 @@ def token_graph(scene: Scene, rejected: Collection[int], focus: int | None = Non
             if tail in place and (tail != head or op.id == head):
                 edges.append(Edge(tail, head, "back" if place[tail] >= place[head] else "flow", result))
     nodes = [_node(scene, op, is_rejected=op.id in rejected) for op in members]
-    centre = home.get(focus) if focus is not None else next(iter(rejected), None)
     note = "Heavy edges run back to the head of a loop." * any(edge.kind == "back" for edge in edges)
-    return folded(Graph(nodes, edges, note), centre, "operations")
+    return folded(Graph(nodes, edges, note), "operations", next(iter(rejected), None))
 
 
 def _node(scene: Scene, op: Op, *, is_rejected: bool) -> Node:
     code = _TYPES.sub("", scene.after.text(op, whole=True).partition(_REMARK)[0])
     code = _TYPES.sub("", code) + " … }" * code.endswith("{")
     if is_rejected:  # drawn like what a pass removes: red, and dashed for those who cannot tell
-        return Node(op.id, (clipped(code), "✗ rejected: the count goes wrong here"), op.id, "removed")
+        return Node(op.id, (clipped(code), "✗ rejected: the count goes wrong here"), "removed")
     is_new = scene.kinds.get(op.id) == "added"
-    return Node(op.id, (clipped(f"{'+ ' * is_new}{code}"),), op.id, "added" if is_new else None)
+    return Node(op.id, (clipped(f"{'+ ' * is_new}{code}"),), "added" if is_new else None)

@@ -1,4 +1,7 @@
-"""What every graph of a step is made of, and how a large one is folded to a size that lays out at once."""
+"""What every graph of a step is made of, and how a large one is folded to a size that lays out at once.
+
+These graphs are for the terminal and the saved summary. The viewer builds the same ones, in `views/viewer/graph*.js`.
+"""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
@@ -21,11 +24,7 @@ Mark = Literal["removed", "added", "changed"]
 class Node:
     key: int
     lines: tuple[str, ...]
-    op: int | None = None
-    """The operation that a click leads to."""
     mark: Mark | None = None
-    opens: int | None = None
-    """If the node hides something, the focus under which the graph shows it."""
 
 
 @dataclass(frozen=True)
@@ -63,10 +62,10 @@ class Body:
         space = op.form.text.rfind(" ", 0, max(op.form.text.find(DEF), 0))
         return f"{line[:12]}…{line[space - 1 :]}" if space > _LONGEST_TYPE and not whole else line
 
-    def ancestry(self, identity: int | None) -> Iterator[Op]:
+    def ancestry(self, identity: int) -> Iterator[Op]:
         """The operation, then those around it, outwards."""
         for _ in self.ops:  # bounded, since a trace from a stranger may hold a cycle
-            if identity is None or (op := self.by_id.get(identity)) is None:
+            if (op := self.by_id.get(identity)) is None:
                 return
             yield op
             identity = op.parent
@@ -125,7 +124,7 @@ def size_text(counts: Mapping[diff.Kind, int]) -> str:
     return " ".join(f"{sign}{counts[kind]}" for kind, sign in SIGNS.items() if counts.get(kind))
 
 
-def folded(graph: Graph, centre: int | None, noun: str) -> Graph:
+def folded(graph: Graph, noun: str, centre: int | None = None) -> Graph:
     """Keep the run of nodes around the key `centre`, or around the first change, and fold each end into one node."""
     nodes, edges, note = graph.nodes, graph.edges, graph.note
     if len(nodes) > MOST_NODES:
@@ -135,11 +134,7 @@ def folded(graph: Graph, centre: int | None, noun: str) -> Graph:
         start = max(0, min(middle - kept // 2, len(nodes) - kept))
         earlier, later = nodes[:start], nodes[start + kept :]
         home = {node.key: end[0].key for end in (earlier, later) for node in end}
-        nodes = [
-            *_fold(earlier, -1, f"earlier {noun}"),
-            *nodes[start : start + kept],
-            *_fold(later, 0, f"later {noun}"),
-        ]
+        nodes = [*_fold(earlier, f"earlier {noun}"), *nodes[start : start + kept], *_fold(later, f"later {noun}")]
         moved = (replace(e, tail=home.get(e.tail, e.tail), head=home.get(e.head, e.head)) for e in edges)
         edges = [edge for edge in moved if edge.tail != edge.head or edge.tail not in home]
         note = f"{len(home):,} of {len(graph.nodes):,} {noun} are folded."
@@ -150,8 +145,8 @@ def folded(graph: Graph, centre: int | None, noun: str) -> Graph:
     return Graph(nodes, edges, note)
 
 
-def _fold(nodes: list[Node], nearest: int, what: str) -> list[Node]:
+def _fold(nodes: list[Node], what: str) -> list[Node]:
     if not nodes:
         return []
     mark = "changed" if any(node.mark for node in nodes) else None
-    return [Node(nodes[0].key, (f"{len(nodes):,} {what}",), nodes[nearest].op, mark, opens=nodes[nearest].op)]
+    return [Node(nodes[0].key, (f"{len(nodes):,} {what}",), mark)]

@@ -83,12 +83,32 @@ def _address(server, folder):
     raise AssertionError(f"JupyterLab did not start:\n{(folder / 'server.log').read_text()}")
 
 
+def at_step(area, number):
+    expect(area.locator(".qd-stepper")).to_have_attribute("data-step", str(number))
+
+
+def on_tab(area, name):
+    expect(area.get_by_role("button", name=name, exact=True)).to_have_attribute("aria-pressed", "true")
+
+
+def drawn_graph(area):
+    """The pane with a graph, once that is laid out."""
+    graph = area.locator(".qd-graph:not([aria-busy]):visible")
+    expect(graph.locator(".qd-box").first).to_be_attached()
+    return graph
+
+
+def saved_cell(bundle):
+    return nbformat.v4.new_code_cell("trace", outputs=[nbformat.v4.new_output("display_data", bundle)])
+
+
 class Lab:
     def __init__(self, root: Path, url, token):
         self.root, self.url, self._token = root, url, token
 
     def write(self, name, *sources):
-        cells = [nbformat.v4.new_code_cell(source) for source in sources]
+        """A source may be a whole cell."""
+        cells = [nbformat.v4.new_code_cell(each) if isinstance(each, str) else each for each in sources]
         kernelspec = {"name": "python3", "display_name": "Python 3", "language": "python"}
         nbformat.write(nbformat.v4.new_notebook(cells=cells, metadata={"kernelspec": kernelspec}), self.root / name)
 
@@ -103,17 +123,26 @@ class Lab:
         )
         page.wait_for_selector("#jupyterlab-splash", state="detached")
 
-    def command(self, page, name):
-        page.evaluate("name => jupyterapp.commands.execute(name).then(() => null)", name)
+    def command(self, page, name, **args):
+        page.evaluate("([name, args]) => jupyterapp.commands.execute(name, args).then(() => null)", [name, args])
+
+    def show(self, page, name, *, kernel=True):
+        """Open a file in place of all others, which is much quicker than a new page."""
+        self.close_all(page)
+        self.command(page, "docmanager:open", path=name, kernelPreference={"shouldStart": kernel, "canStart": kernel})
+        page.wait_for_selector(".jp-Notebook .jp-CodeCell .cm-content" if name.endswith(".ipynb") else ".qd-viewer > *")
+
+    def close_all(self, page):
+        page.evaluate("[...jupyterapp.shell.widgets('main')].forEach(each => each.context && each.dispose())")
 
     def wait_for_kernel(self, page):
         page.wait_for_function("jupyterapp.shell.currentWidget?.sessionContext?.session?.kernel?.status === 'idle'")
 
-    def run(self, page, index):
-        """Run one cell to its end, and give its output area."""
+    def run(self, page, index, *, wait=True):
+        """Run one cell, to its end if `wait`, and give its output area."""
         self.wait_for_kernel(page)
         page.evaluate("index => { jupyterapp.shell.currentWidget.content.activeCellIndex = index; }", index)
-        self.command(page, "notebook:run-cell")
+        page.evaluate(f"{'' if wait else 'void '}jupyterapp.commands.execute('notebook:run-cell').then(() => null)")
         return page.locator(".jp-Notebook .jp-Cell").nth(index).locator(".jp-OutputArea")
 
     def save(self, page):

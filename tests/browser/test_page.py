@@ -9,24 +9,17 @@ import numpy as np
 from msgspec.structs import asdict
 from playwright.sync_api import expect
 from views import samples
+from views.samples import trace_of
 
 from qdlab.ir import diff
 from qdlab.ir.model import DEF, NOWHERE, USE, Form, Listing, Op, Role
-from qdlab.trace import Array, Changes, Failure, Kernel, Launch, Step, Trace, Value
+from qdlab.trace import Array, Changes, Failure, Kernel, Launch, Value
 
 DIFFS_IN_THE_BROWSER = (Path(__file__).parent / "diffs.js").read_text()
 
 
 def step_of(page):
     return int(page.locator(".qd-stepper").get_attribute("data-step"))
-
-
-def trace_of(listings):
-    steps = [
-        Step(at, "simplify", "made up", f"pass{at}", "llvm", (listing,), at - 1 if at else None, Changes(replaced=1))
-        for at, listing in enumerate(listings)
-    ]
-    return Trace("none", "0", "none", {}, [Kernel("k", "k", steps, {})], "cpu")
 
 
 def agrees_with_python(page, steps, kernel, pairs):

@@ -71,8 +71,9 @@ def test_every_step_is_executed_and_the_last_can_be_given_back():
 
 
 def test_the_graph_is_drawn_with_its_back_edges():
-    (picture,) = [each.drawing for each in drawing.saved(lowered(nests.ladder(2))) if each.kind == "control"]
-    assert sum(arrow.kind == "back" for arrow in picture.arrows) == 2
+    trace = lowered(nests.ladder(2))
+    _, kind, graph = drawing.illustration(trace, trace.kernel())
+    assert (kind, sum(arrow.kind == "back" for arrow in drawing.lay_out(graph).arrows)) == ("tokens", 2)
 
 
 def test_a_fault_in_the_lowering_is_blamed_on_its_pass(monkeypatch):

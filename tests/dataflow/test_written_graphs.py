@@ -55,8 +55,8 @@ def test_a_swapped_selector_is_rejected_with_its_operation_and_an_input():
     assert "`dataflow.mux` at line 7 needs its false arm whenever `%q` is false" in trace.message
     assert "p = True, q = False" in trace.message or "p = False, q = True" in trace.message
     assert "never fires" in trace.message
-    (picture,) = [each.drawing for each in drawing.saved(trace) if each.kind == "control"]
-    assert ["dataflow.mux" in box.lines[0] for box in picture.boxes if box.mark] == [True]
+    graph = drawing.illustration(trace, trace.kernel()).graph
+    assert ["dataflow.mux" in node.lines[0] for node in graph.nodes if node.mark] == [True]
 
 
 def test_a_rejected_graph_is_not_published_with_validation_off():

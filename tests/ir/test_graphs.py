@@ -1,7 +1,6 @@
 from itertools import combinations
 
 from qdlab.ir.graph_control import control_graph
-from qdlab.ir.graph_data import data_graph
 from qdlab.ir.graph_tasks import task_graph
 from qdlab.ir.graphs import MOST_NODES, Scene
 from qdlab.ir.model import DEF, NOWHERE, USE, Form, Listing, Op, Role
@@ -74,26 +73,12 @@ def test_among_labelled_blocks_a_jump_upwards_is_not_always_a_loop():
     assert edges(graph) == {(0, 5, "flow", ""), (5, 5, "back", "true"), (5, 3, "flow", "false")}
 
 
-def test_data_flow_shows_a_removed_value_and_what_took_its_place():
-    first, second = op(0, "load"), op(1, "load")
-    graph = data_graph(scene([first, op(2, "neg", 0)], before=[first, second, op(2, "neg", 1)]), 1)
-    assert {node.key: (node.mark, node.lines[0][0]) for node in graph.nodes} == {
-        0: (None, " "),
-        1: ("removed", "-"),
-        2: ("changed", "~"),
-    }
-    assert {(edge.tail, edge.mark) for edge in graph.edges} == {(0, "added"), (1, "removed")}
-
-
-def test_a_large_graph_collapses_around_the_change_and_opens_elsewhere():
+def test_a_large_graph_collapses_around_the_change():
     ops = [each for at in range(0, 6000, 2) for each in (op(at, "for", role=Role.LOOP), op(at + 1, "work", parent=at))]
     changed = scene([*ops[:4001], op(4001, "rest", parent=4000), *ops[4002:]], before=ops)
     graph = control_graph(changed)
     assert len(graph.nodes) <= MOST_NODES
     assert any(node.lines == ("~ %4001 = rest",) for node in graph.nodes)
-    closed = next(node.opens for node in graph.nodes if node.opens is not None)
-    assert closed + 1 not in {node.key for node in graph.nodes}
-    assert closed + 1 in {node.key for node in control_graph(changed, closed).nodes}
 
 
 def test_many_tasks_fold_and_no_two_boxes_overlap():

@@ -10,8 +10,8 @@ from msgspec.structs import replace
 import qdlab
 from qdlab import tracefile
 from qdlab.ir import diff
-from qdlab.ir.model import Form, Listing, Location, Role
-from qdlab.trace import Array, Finding, Launch, Mismatch, Value
+from qdlab.ir.model import DEF, NOWHERE, Form, Listing, Location, Op, Role
+from qdlab.trace import Array, Changes, Finding, Kernel, Launch, Mismatch, Step, Trace, Value
 
 PROGRAM = """\
 import numpy as np
@@ -41,6 +41,8 @@ double(np.ones(4, np.float32))
 drain(level, size, go)
 print(level.to_numpy())
 """
+OPEN = "%load_ext qdlab\nimport qdlab\ntrace = qdlab.load('blamed.qdtrace')\n"
+"""A cell's first lines, on the server of the browser tests."""
 MARKUP = "</script></text></pre><img src=x onerror=window.ran=1><b>&amp;\"'"
 
 
@@ -91,6 +93,35 @@ def blamed(side=32):
     kernel.launches = [Launch(1, 0.0125, values)]
     trace.verdict = kernel.verdict = "miscompiled"
     trace.message = kernel.message = f"`{guilty.name}` removes a load of `size`."
+    return trace
+
+
+def trace_of(listings):
+    steps = [
+        Step(at, "simplify", "made up", f"pass{at}", "llvm", (listing,), at - 1 if at else None, Changes(replaced=1))
+        for at, listing in enumerate(listings)
+    ]
+    return Trace("none", "0", "none", {}, [Kernel("k", "k", steps, {})], "cpu")
+
+
+def long_diffs():
+    """Three steps of 600 lines, `%7 = work7`. Each of the last two rewrites every 50th, and the last drops 30 too."""
+
+    def listing(numbers, rewritten):
+        kinds = ["rest" if at % 50 in rewritten else "work" for at in numbers]
+        ops = [Op(at, Form(f"%{DEF} = {kind}{at}", kind), (), NOWHERE, 0, None) for at, kind in zip(numbers, kinds, strict=True)]
+        return Listing(ops, [str(at) for at in numbers])
+
+    return trace_of([listing(range(600), ()), listing(range(600), (25,)), listing(range(30, 600), (25, 40))])
+
+
+def gridded():
+    """A launch that turns noise from 0 to 1 into 16 lines of 100 each way, in 512 x 512."""
+    trace = unchecked()
+    grid = np.zeros((512, 512), np.float32)
+    grid[17::32] = grid[:, 17::32] = 100
+    noise = np.random.default_rng(0).random(grid.shape, np.float32).round(1)
+    trace.kernels[0].launches = [Launch(1, 0.1, [Value("grid", Array.of(noise), Array.of(grid))])]
     return trace
 
 

@@ -1,5 +1,5 @@
 // What every graph is made of, and how a large one is folded to a size that lays out at once.
-// The `graph_*.js` modules give the same graphs as their namesakes in `qdlab/ir/`, which the saved summary draws.
+// With nothing selected, the graphs are those of `qdlab/ir/graph*.py`, which the terminal and the saved summary draw.
 
 import { grouped } from "./phrases.js";
 
