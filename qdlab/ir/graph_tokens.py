@@ -10,6 +10,7 @@ from qdlab.ir.model import USE, Op
 _KIND: Final = "graph"
 _TYPES: Final = re.compile(r" : [^{}]*$|(?<=\S) : \w+(?=\}+$)|\"|(?<=\d):\d+(?= = )")
 _RESULT: Final = re.compile(rf"{USE}(#\d+)?")
+_NAMED: Final = re.compile(r"(\.\w+)(?: |(?=\((?!\))))")
 _REMARK: Final = "  // "
 
 
@@ -40,7 +41,10 @@ def token_graph(scene: Scene, rejected: Collection[int]) -> Graph:
 def _node(scene: Scene, op: Op, *, is_rejected: bool) -> Node:
     code = _TYPES.sub("", scene.after.text(op, whole=True).partition(_REMARK)[0])
     code = _TYPES.sub("", code) + " … }" * code.endswith("{")
+    # The operands go on a line of their own, or the graph would be far wider than it is tall.
+    lines = _NAMED.sub(r"\1\n  ", code, count=1).split("\n")
     if is_rejected:  # drawn like what a pass removes: red, and dashed for those who cannot tell
-        return Node(op.id, (clipped(code), "✗ rejected: the count goes wrong here"), "removed")
-    is_new = scene.kinds.get(op.id) == "added"
-    return Node(op.id, (clipped(f"{'+ ' * is_new}{code}"),), "added" if is_new else None)
+        return Node(op.id, (*map(clipped, lines), "✗ rejected: the count goes wrong here"), "removed")
+    if scene.kinds.get(op.id) == "added":
+        return Node(op.id, tuple(clipped(f"+ {line}") for line in lines), "added")
+    return Node(op.id, tuple(map(clipped, lines)))

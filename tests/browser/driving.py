@@ -129,7 +129,8 @@ class Lab:
     def show(self, page, name, *, kernel=True):
         """Open a file in place of all others, which is much quicker than a new page."""
         self.close_all(page)
-        self.command(page, "docmanager:open", path=name, kernelPreference={"shouldStart": kernel, "canStart": kernel})
+        preference = {} if kernel else {"kernelPreference": {"shouldStart": False, "canStart": False}}
+        self.command(page, "docmanager:open", path=name, **preference)
         page.wait_for_selector(".jp-Notebook .jp-CodeCell .cm-content" if name.endswith(".ipynb") else ".qd-viewer > *")
 
     def close_all(self, page):

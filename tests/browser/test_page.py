@@ -212,7 +212,7 @@ def test_results_show_values_plots_images_and_the_mismatch(show):
     page.get_by_role("button", name="results", exact=True).click()
     expect(page.locator(".qd-mismatch figcaption")).to_have_text(["expected", "actual", "difference"])
     difference = page.locator(".qd-mismatch figure").last
-    difference.locator("canvas").hover(position={"x": 17, "y": 12})
+    difference.locator("canvas").hover(position={"x": 21, "y": 15})
     expect(difference).to_contain_text(re.compile(r"\[2, 3\] = (1|0\.9999)"))
     expect(page.locator(".qd-results")).to_contain_text("Launch 1 took 12.5 ms on cpu")
     expect(page.locator(".qd-array", has_text="wave").locator("svg")).to_have_count(2)

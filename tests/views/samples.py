@@ -4,8 +4,10 @@ import tempfile
 from functools import cache
 from pathlib import Path
 
+import nbformat
 import numpy as np
 from msgspec.structs import replace
+from programs import program
 
 import qdlab
 from qdlab import tracefile
@@ -41,6 +43,19 @@ double(np.ones(4, np.float32))
 drain(level, size, go)
 print(level.to_numpy())
 """
+ABSORB = program("""
+    @qd.kernel
+    def absorb(a: qd.types.ndarray(qd.f32, 1)):
+        for i in a:
+            a[i] = (a[i] + 1e8) - 1e8
+    @qd.kernel
+    def clear(a: qd.types.ndarray(qd.f32, 1)):
+        a[0] = 0
+    for value in (0, 3, 0):
+        absorb(a := np.float32([0, value]))
+    clear(a)
+    print("<b>")
+""")
 OPEN = "%load_ext qdlab\nimport qdlab\ntrace = qdlab.load('blamed.qdtrace')\n"
 """A cell's first lines, on the server of the browser tests."""
 MARKUP = "</script></text></pre><img src=x onerror=window.ran=1><b>&amp;\"'"
@@ -104,12 +119,28 @@ def trace_of(listings):
     return Trace("none", "0", "none", {}, [Kernel("k", "k", steps, {})], "cpu")
 
 
+def token_graph():
+    """The loop of `notebooks/dataflow.ipynb`, lowered."""
+    cells = nbformat.read(Path(__file__).parents[2] / "notebooks" / "dataflow.ipynb", 4).cells
+    source = next(cell.source for cell in cells if cell.source.startswith("%%qdmlir --target dataflow"))
+    return qdlab.explore(source.partition("\n")[2], target="dataflow", no_check=True)
+
+
+@cache
+def compared():
+    """`fast_math` changes the results of the second launch alone."""
+    return qdlab.compare(ABSORB, init=("fast_math=False", None))
+
+
 def long_diffs():
     """Three steps of 600 lines, `%7 = work7`. Each of the last two rewrites every 50th, and the last drops 30 too."""
 
     def listing(numbers, rewritten):
         kinds = ["rest" if at % 50 in rewritten else "work" for at in numbers]
-        ops = [Op(at, Form(f"%{DEF} = {kind}{at}", kind), (), NOWHERE, 0, None) for at, kind in zip(numbers, kinds, strict=True)]
+        ops = [
+            Op(at, Form(f"%{DEF} = {kind}{at}", kind), (), NOWHERE, 0, None)
+            for at, kind in zip(numbers, kinds, strict=True)
+        ]
         return Listing(ops, [str(at) for at in numbers])
 
     return trace_of([listing(range(600), ()), listing(range(600), (25,)), listing(range(30, 600), (25, 40))])

@@ -1,6 +1,7 @@
 // Keeps the reader's place in the page's address, as in `#kernel=drain&step=40`, so that it can be sent to someone.
 
 import { button, fill, h } from "./dom.js";
+import { printable } from "./phrases.js";
 
 /** Browsers refuse to rewrite an address more than about ten times a second. */
 const BETWEEN_WRITES = 120;
@@ -26,6 +27,8 @@ export class Address {
   #field = h("input", { type: "search", readonly: true, hidden: true, "aria-label": "Link to this step" });
   #writing = 0;
   #written = -Infinity;
+  /** An objection, or a link to copy by hand, stands for as long as the reader stays at this place. */
+  #toldAt = null;
   #listening = new AbortController();
   tools = h("span.tools", null, this.#field, this.#copy);
   element = h("p.refusal", { role: "alert", hidden: true });
@@ -65,7 +68,7 @@ export class Address {
 
   draw() {
     if (!this.#place.held) return;
-    this.element.hidden = this.#field.hidden = true;
+    if (fragmentOf(this.#place) !== this.#toldAt) this.element.hidden = this.#field.hidden = true;
     clearTimeout(this.#writing);
     const wait = this.#written + BETWEEN_WRITES - performance.now();
     if (wait > 0) this.#writing = setTimeout(() => this.#write(), wait);
@@ -73,7 +76,8 @@ export class Address {
   }
 
   #object(message) {
-    fill(this.element, message).hidden = false;
+    this.#toldAt = fragmentOf(this.#place);
+    fill(this.element, printable(message)).hidden = false;
   }
 
   #write() {
@@ -95,6 +99,7 @@ export class Address {
       fill(this.#copy, "Copied");
       setTimeout(() => fill(this.#copy, "Copy link"), CONFIRMATION);
     } catch {
+      this.#toldAt = fragmentOf(this.#place);
       Object.assign(this.#field, { value: link, hidden: false }).select();
     }
   }

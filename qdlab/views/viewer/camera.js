@@ -2,8 +2,8 @@
 
 import { fill, svg } from "./dom.js";
 
-/** A graph opens with its text no smaller than it was written, and a small one is not blown up without end. */
-const READABLE = 1;
+/** A graph opens with its 11 px text at 10 px or more, and a small one is not blown up without end. */
+const SMALLEST_OPENING = 10 / 11;
 const LARGEST_OPENING = 1.4;
 const MAP = { width: 150, height: 220 };
 const CLEARANCE = 24;
@@ -14,7 +14,7 @@ export function fitting(drawing, room) {
 }
 
 export function isReadableWhole(drawing, room) {
-  return fitting(drawing, room) >= READABLE;
+  return fitting(drawing, room) >= SMALLEST_OPENING;
 }
 
 export class Camera {
@@ -94,7 +94,7 @@ export class Camera {
   #open() {
     if (!this.#subject || !this.room.width) return;
     if (isReadableWhole(this.#drawing, this.room)) this.fit();
-    else this.#look(...this.#fullestView(), READABLE);
+    else this.#look(...this.#fullestView(), 1);
     this.#moved = false;
     const { x, scale } = this.#view;
     const middle = x + scale * (this.#subject.x + this.#subject.width / 2);

@@ -5,6 +5,7 @@ import { clipped, edge, folded, node } from "./graphs.js";
 export const GRAPH = "graph";
 const TYPES = / : [^{}]*$|(?<=\S) : \w+(?=\}+$)|"|(?<=\d):\d+(?= = )/g;
 const RESULT = /\x02(#\d+)?/g;
+const NAMED = /(\.\w+)(?: |(?=\((?!\))))/;
 const REMARK = "  // ";
 
 /** An operation with regions is one node, which takes all that they use. */
@@ -34,8 +35,11 @@ export function tokenGraph(scene, rejected, focus) {
 function nodeOf(scene, op, isRejected) {
   const bare = scene.after.text(op, true).split(REMARK)[0].replace(TYPES, "");
   const code = bare.replace(TYPES, "") + (bare.endsWith("{") ? " … }" : "");
+  // The operands go on a line of their own, or the graph would be far wider than it is tall.
+  const lines = code.replace(NAMED, "$1\n  ").split("\n");
+  const drawn = (texts, mark) => node(op.id, texts.map(clipped), { mark });
   // It is drawn like what a pass removes: red, and dashed for those who cannot tell.
-  if (isRejected) return node(op.id, [clipped(code), "✗ rejected: the count goes wrong here"], { mark: "removed" });
-  if (scene.kinds.get(op.id) === "added") return node(op.id, [clipped(`+ ${code}`)], { mark: "added" });
-  return node(op.id, [clipped(code)]);
+  if (isRejected) return drawn([...lines, "✗ rejected: the count goes wrong here"], "removed");
+  const signed = lines.map((line) => `+ ${line}`);
+  return scene.kinds.get(op.id) === "added" ? drawn(signed, "added") : drawn(lines, null);
 }
