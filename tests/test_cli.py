@@ -1,4 +1,5 @@
 import json
+import os
 
 import pytest
 from programs import program
@@ -44,6 +45,36 @@ def test_a_saved_trace_gives_the_same_answers(qdlab):
     assert printed.startswith("kernel {\n")
     assert qdlab("k.qdtrace", "--print", "2") == (0, printed, "")
     assert "define void @" in qdlab("k.qdtrace", "--print", "last")[1]
+
+
+def test_a_trace_is_known_by_its_content_and_a_tilde_is_home(qdlab, tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    printed = qdlab("~/k.py", "--print", "2", "--save=~/k.trace", "--html=~/k.html")[1]
+    assert (tmp_path / "k.html").is_file()
+    for name in ("k.trace", "plain", "trace.py", "k.mlir"):
+        (tmp_path / name).write_bytes((tmp_path / "k.trace").read_bytes())
+        assert qdlab(f"~/{name}", "--print", "2") == (0, printed, "")
+
+
+@pytest.mark.parametrize(
+    ("name", "source"),
+    [
+        ("typo.py", "import quadrants as qd\nqd.init(qd.cpu"),
+        ("name.py", program("@qd.kernel\ndef k():\n    print(absnet)\nk()")),
+        ("interrupt.py", "import os, signal, time\nos.kill(PARENT, signal.SIGINT)\ntime.sleep(60)"),
+        ("typo.mlir", "func.func @main( {"),
+        ("typo.ll", "define i32 @main( {"),
+    ],
+)
+def test_a_run_with_no_steps_keeps_older_files_and_says_so(qdlab, tmp_path, name, source):
+    (tmp_path / name).write_text(source.replace("PARENT", str(os.getpid())))
+    for kept in ("k.qdtrace", "k.html"):
+        (tmp_path / kept).write_text("good")
+    status, _, err = qdlab(name, "--save", "k.qdtrace", "--html", "k.html")
+    assert status == (130 if name == "interrupt.py" else 1)
+    for kept in ("k.qdtrace", "k.html"):
+        assert (tmp_path / kept).read_text() == "good"
+        assert f"{kept} is kept as it was, because this run has no steps." in err
 
 
 @pytest.mark.parametrize(

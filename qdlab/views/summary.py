@@ -9,7 +9,7 @@ from qdlab.views.comparison import Table
 _MOST_KERNELS: Final = 4
 _MOST_CHANGES: Final = 12
 _MOST_VALUES: Final = 6
-_MOST_STEPS: Final = 60
+_MOST_STEPS: Final = 30
 _WIDEST_GRAPH: Final = 960
 _GRAPHS: Final = {"tasks": "The tasks", "control": "The control flow", "tokens": "The token graph"}
 

@@ -53,6 +53,7 @@ def test_a_live_kernel_zooms_to_the_elements_and_a_dead_one_says_that_it_cannot(
     after = area.locator("figure").last
     zoom_in(after, 273, 305)
     expect(after.locator("table")).to_be_visible()
+    expect(area.locator(".qd-array")).not_to_contain_text("a preview")
     columns, *rows = ([int(word) for word in row.split()] for row in after.locator("tr").all_inner_texts())
     whole = samples.gridded().kernel().launches[0].values[0].after.numpy()
     assert [values for _, *values in rows] == [whole[index, columns].tolist() for index, *_ in rows]

@@ -1,21 +1,16 @@
 import json
+import re
+from functools import partial
 
 import pytest
+from msgspec.structs import replace
 from programs import need_release, program
+from views.samples import ABSORB, compared
 
 import qdlab
 from qdlab import cli
 from qdlab.views import output
 
-ABSORB = program("""
-    @qd.kernel
-    def absorb(a: qd.types.ndarray(qd.f32, 1)):
-        for i in a:
-            a[i] = (a[i] + 1e8) - 1e8
-    a = np.float32([0, 3])
-    absorb(a)
-    print(a, "<b>")
-""")
 MODULE = """
 func.func @main() -> i32 {
   %a = arith.constant 20 : i32
@@ -28,13 +23,14 @@ func.func @main() -> i32 {
 
 
 def test_two_sets_of_options():
-    found = qdlab.compare(ABSORB, init=("fast_math=False", None))
+    found = compared()
     assert [trace.verdict for trace in found.traces] == ["agrees", "imprecise"]
     assert found.summary()["parting"]["passes"] == ["unreachable_code_elimination+binary_op_simplify"] * 2
-    assert ("absorb: a[1]", "0.0", "3.0", False) in found.table.rows
-    assert "&lt;b&gt;" in found.table.html()
-    assert "⇄ compared" in output.of(found.paired).bundle()["text/html"]
-    view = qdlab.widget(found.paired)
+    assert ("absorb, launch 2: a[1]", "0.0", "3.0", False) in found.table.rows
+    assert found.message.endswith("The results differ between fast_math=False and default, in launch 2 of `absorb`.")
+    assert "&lt;b&gt;" in output.of(found.paired).html
+    assert "⇄ compared" in output.of(found.paired).html
+    view = qdlab.widget(found)
     step = found.paired.kernel().steps[view.step]
     assert step.changes
     assert not any(earlier.changes for earlier in found.paired.kernel().steps[: view.step])
@@ -56,6 +52,41 @@ def test_two_releases_are_aligned_though_their_passes_differ(tmp_path, capfd):
     assert all(row["same"] for row in summary["results"])
     names = [step.name for step in qdlab.load(tmp_path / "both.qdtrace").kernel().steps]
     assert ("offload [1.1.3]", "offload [1.3.0]") in zip(names[::2], names[1::2], strict=True)
+
+
+def test_a_launch_that_no_trace_keeps_is_compared_and_a_zeros_sign_counts():
+    source = program("""
+        @qd.kernel
+        def lift(a: qd.types.ndarray(qd.f32, 1)):
+            a[0] = a[0] + 0.0
+        for launch in range(1, 31):
+            lift(np.float32([-0.0 if launch == 20 else 1]))
+    """)
+    found = qdlab.compare(source, init=("fast_math=False, advanced_optimization=False", None))
+    assert ("lift, launch 20: a[0]", "0.0", "-0.0", False) in found.table.rows
+
+
+def test_a_saved_comparison_shows_both_sides_in_a_terminal(tmp_path, capfd):
+    qdlab.save(compared(), tmp_path / "both.qdtrace")
+    assert cli.main([str(tmp_path / "both.qdtrace")]) == 0
+    text = capfd.readouterr().out
+    assert re.search(r"fast_math=False +default\n≠ verdict +agrees +imprecise by", text), text
+    assert "unchecked" not in text
+    cli.main([str(tmp_path / "both.qdtrace"), "--json", "--kernel", "absorb"])
+    sides = json.loads(capfd.readouterr().out)["sides"]
+    assert [(side["label"], side["verdict"]) for side in sides] == [
+        ("fast_math=False", "agrees"),
+        ("default", "imprecise"),
+    ]
+
+
+def test_a_trace_from_a_local_build_is_run_again_only_with_a_named_compiler():
+    trace = replace(compared().traces[0], version="1.7.0 (local build)")
+    for tool in (qdlab.bisect, qdlab.reduce, partial(qdlab.compare, init=("fast_math=False", None))):
+        with pytest.raises(qdlab.QdlabError, match=r"1.7.0 \(local build\);.* name that build with --quadrants PATH"):
+            tool(trace)
+    found = qdlab.compare(trace, init=("fast_math=False", None), quadrants=compared().traces[0].version)
+    assert found.message == compared().message
 
 
 def test_two_pipelines():

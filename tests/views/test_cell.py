@@ -16,7 +16,6 @@ def front_end(monkeypatch):
     seen = SimpleNamespace(outputs={}, allow_stdin=True)
     kernel = SimpleNamespace(get_parent=lambda: {"content": {"allow_stdin": seen.allow_stdin}})
     monkeypatch.setattr(cell, "_kernel", lambda: kernel)
-    monkeypatch.setattr(cell.files, "has_extension", lambda: True)
     for name in ("display", "update"):
         monkeypatch.setattr(
             IPython.display.DisplayHandle, name, lambda slot, data, **_: seen.outputs.update({slot: data})
@@ -30,13 +29,15 @@ def test_progress_then_steps_then_the_verdict_in_the_same_output(front_end):
         live.progress("Fetching 1.3.0")
         assert "Fetching" in next(iter(front_end.outputs.values()))["text/html"]
         live.steps(samples.unchecked())
-        assert list(front_end.outputs.values())[1][output.MIME_TYPE]["checking"]
+        assert list(front_end.outputs.values())[-1][output.MIME_TYPE]["checking"]
         live.finish(samples.blamed())
-    progress, shown = front_end.outputs.values()
+    progress, widget, shown = front_end.outputs.values()
     assert not any(progress.values())
     assert "checking" not in shown[output.MIME_TYPE]
-    assert shown[output.MIME_TYPE]["widget"] == shown[VIEW_MIME_TYPE]["model_id"]
+    assert shown[output.MIME_TYPE]["widget"] == widget[VIEW_MIME_TYPE]["model_id"]
     assert "miscompiled" in shown["text/plain"]
+    assert "miscompiled" in shown["text/html"]
+    assert VIEW_MIME_TYPE not in shown
 
 
 def test_an_interrupted_check_does_not_stay_on_screen_as_running(front_end):
@@ -45,7 +46,7 @@ def test_an_interrupted_check_does_not_stay_on_screen_as_running(front_end):
     with pytest.raises(KeyboardInterrupt), cell.Live(quiet=False) as live:
         live.steps(trace)
         raise KeyboardInterrupt
-    (shown,) = front_end.outputs.values()
+    _, shown = front_end.outputs.values()
     assert "checking" not in shown[output.MIME_TYPE]
     assert parcel.unpack(shown[output.MIME_TYPE]["trace"]).message == "The check did not finish."
 

@@ -9,15 +9,22 @@ from xml.etree import ElementTree
 
 import numpy as np
 import pytest
+from nbconvert.filters import clean_html
 from views import samples
 
 import qdlab
 from qdlab.trace import Array, Mismatch, Value
-from qdlab.views import output, parcel, pictures, sharing
+from qdlab.views import output, parcel, pictures, thinning
 
 
 def images(html, kind):
-    return [base64.b64decode(data) for data in re.findall(rf'src="data:image/{re.escape(kind)};base64,([^"]*)"', html)]
+    return [base64.b64decode(data) for data in re.findall(rf"data:image/{re.escape(kind)};base64,([^']*)", html)]
+
+
+def levels(png):
+    width, height = struct.unpack(">II", png[16:24])
+    rows = zlib.decompressobj().decompress(png.partition(b"IDAT")[2])
+    return np.frombuffer(rows, np.uint8).reshape(height, 1 + width)[:, 1:]
 
 
 def test_a_small_kernel_with_large_arrays_is_a_small_output():
@@ -28,7 +35,7 @@ def test_a_small_kernel_with_large_arrays_is_a_small_output():
     assert [step.text for step in kept.steps] == [step.text for step in trace.worst.steps]
     heat, whole = kept.launches[0].values[0].after, trace.worst.launches[0].values[0].after
     assert heat.shape == (1024, 1024)
-    np.testing.assert_array_equal(heat.numpy(), whole.numpy()[:: heat.every[0], :: heat.every[1]])
+    assert np.isin(heat.numpy()[0, 1], whole.numpy()[: heat.every[0], heat.every[1] : 2 * heat.every[1]])
 
 
 def test_a_preview_keeps_the_few_elements_that_differ():
@@ -41,7 +48,8 @@ def test_a_preview_keeps_the_few_elements_that_differ():
 
 def test_the_summary_uses_nothing_that_a_sanitiser_strips():
     html = output.of(samples.blamed()).html
-    assert not re.search(r"<(script|style|svg|link)|data-\w+=|var\(--", html)
+    assert not re.search(r"data-\w+=|var\(--", html)
+    assert re.findall(r"<(\w+)", clean_html(html)) == re.findall(r"<(\w+)", html)
     assert re.search(r">- +.*global load", html)
     assert "advanced_optimization=False" in html
     assert any(b"do_while" in image for image in images(html, "svg+xml"))
@@ -68,20 +76,32 @@ def test_arrays_can_be_left_out_of_a_page(tmp_path):
 
 def test_a_preview_keeps_a_short_axis_whole():
     values = np.arange(30_000, dtype=np.float32).reshape(10_000, 3)
-    thinned = sharing.preview(Array.of(values), 1200)
+    thinned = thinning.preview(Array.of(values), 1200)
     assert len(thinned.blob.data) <= 1200
-    np.testing.assert_array_equal(thinned.numpy(), values[:: thinned.every[0]])
+    assert (thinned.every[1], thinned.numpy()[0].tolist()) == (1, [0, 1, 2])
+
+
+@pytest.mark.parametrize(("background", "feature"), [(0, 1), (1, 0), (-3, -4), (0.5, np.nan), (False, True)])
+def test_a_preview_keeps_a_single_element_that_stands_out(background, feature):
+    values = np.full((300, 300), background)
+    values[101, 207] = feature
+    thinned = thinning.preview(Array.of(values), 1000)
+    assert np.argwhere(thinned.numpy() != background).tolist() == [[101 // thinned.every[0], 207 // thinned.every[1]]]
+
+
+def test_the_summary_draws_every_line_of_a_grid_and_gives_each_range():
+    html = output.of(samples.gridded()).html
+    bright = levels(images(html, "png")[1]) > 50
+    assert [(np.diff(bright.all(axis).astype(int), prepend=0) == 1).sum() for axis in (0, 1)] == [16, 16]
+    assert re.findall(r"</span>(\S+ to \S+)", html) == ["0 to 1", "0 to 100"]
 
 
 def test_an_image_is_a_png_with_the_arrays_pattern():
     values = np.array([[0, 1], [np.nan, 0.5]])
     (figure,) = pictures.of_value(Value("x", None, Array.of(values))).figures
     png = base64.b64decode(figure.image.partition(",")[2])
-    assert struct.unpack(">II", png[16:24]) == (figure.width, figure.height)
-    rows = np.frombuffer(zlib.decompressobj().decompress(png.partition(b"IDAT")[2]), np.uint8).reshape(
-        figure.height, -1
-    )
-    assert rows[[0, -1]][:, [1, -1]].tolist() == [[0, 62], [63, 31]]
+    assert levels(png).shape == (figure.height, figure.width)
+    assert levels(png)[[0, -1]][:, [0, -1]].tolist() == [[0, 62], [63, 31]]
 
 
 @pytest.mark.parametrize(

@@ -1,10 +1,12 @@
+import base64
 import json
 
+import numpy as np
 import pytest
 from views import samples
 
 import qdlab
-from qdlab.views import output
+from qdlab.views import elements, output
 from qdlab.views.widget import TraceWidget
 
 
@@ -33,17 +35,26 @@ def test_it_starts_on_the_guilty_step_and_refuses_what_the_trace_lacks():
 def test_its_saved_state_holds_neither_the_trace_nor_the_viewer():
     widget = qdlab.widget(samples.unchecked())
     state = json.dumps(widget.get_state())
-    opened = ask(widget, type="open")
+    opened = ask(widget, type="open")["answer"]
     assert opened["parcel"]["trace"][:100] not in state
     assert "class Viewer" in opened["modules"]["viewer.js"]
     assert "class Viewer" not in state
 
 
-def test_it_draws_a_graph_on_request_and_answers_a_wrong_one():
+def test_it_lays_a_graph_out_on_request_and_answers_a_wrong_one():
     widget = qdlab.widget(samples.unchecked())
-    graph = ask(widget, type="graph", id="a", kernel=1, step=1, kind="control", focus=None)["graph"]
-    assert any(arrow["kind"] == "back" for arrow in graph["drawing"]["arrows"])
-    assert "could not draw" in ask(widget, type="graph", id="b", kernel=7, step=1, kind="control")["error"]
+    assert len(json.loads(ask(widget, type="layout", dot="digraph {0 -> 1}")["answer"])["objects"]) == 2
+    assert "could not answer" in ask(widget, type="elements", kernel=7, box=[], side=1)["error"]
+    assert "reload the page" in ask(widget, type="graph")["error"]
+
+
+def test_it_holds_whole_arrays_for_the_latest_widgets_alone(monkeypatch):
+    monkeypatch.setattr(elements, "MOST_BYTES", 3 << 20)
+    old, new = (qdlab.widget(samples.gridded()) for _ in range(2))
+    request = {"type": "elements", "kernel": 0, "launch": 1, "box": [[16, 18], [0, 1]], "side": 192}
+    _, after = ask(new, **request)["answer"]
+    assert np.frombuffer(base64.b64decode(after["blob"]), after["dtype"]).tolist() == [0, 100]
+    assert "run the cell again" in ask(old, **request)["error"]
 
 
 @pytest.mark.parametrize("moved", [False, True])

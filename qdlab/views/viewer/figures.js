@@ -32,6 +32,7 @@ export class Figures {
   /** The views that were zoomed into, the closest last. Each has `[start, stop]` for each pictured axis. */
   #zooms = [];
   #figures;
+  #thinning = h("span");
   #where = h("span.dim", { role: "status" });
   #out = button("Zoom out", null, () => this.#zoomOut());
   #asked = null;
@@ -41,15 +42,14 @@ export class Figures {
    * their own. `fetch` gives a part of each whole array, or null with no kernel to ask.
    */
   constructor(name, captions, arrays, { isPair = false, index = [], fetch }) {
-    const { dtype, shape, every } = arrays[0];
+    const { dtype, shape } = arrays[0];
     this.#arrays = arrays;
     this.#isPair = isPair;
     this.#fetch = fetch;
     this.#axes = pictured(shape);
     this.#index = shape.map((size, axis) => Math.max(0, Math.min(size - 1, index[axis] ?? size >> 1)));
     this.#figures = [...captions, ...(isPair ? ["difference"] : [])].map((caption) => this.#figure(caption));
-    const thinned = isPreview(arrays[0]) ? `, a preview: one element of each ${every.join(" × ")}` : "";
-    const kind = h("span.dim", null, ` ${dtype}${shape.length ? `[${shape.join(", ")}]` : ""}${thinned}`);
+    const kind = h("span.dim", null, ` ${dtype}${shape.length ? `[${shape.join(", ")}]` : ""}`, this.#thinning);
     this.element = h(
       "div.array",
       null,
@@ -140,7 +140,8 @@ export class Figures {
 
   #draw(given, remark = "") {
     const arrays = this.#isPair ? [...given, difference(...given)] : given;
-    const { values } = arrays[0];
+    const { values, every } = arrays[0];
+    fill(this.#thinning, isPreview(arrays[0]) && `, a preview: one element of each ${every.join(" × ")}`);
     const box = this.#box;
     const isZoomed = this.#zooms.length > 0;
     const isFew = !isZoomed && values.length <= MOST_SPELLED && this.#axes.length < 2;
