@@ -1,12 +1,15 @@
 """How quickly the viewer paints and steps: `python tests/benchmarks/browser.py [PROGRAM.py | TRACE.qdtrace]`.
 
-The default is `mpm3d.py`. The trace is timed as it is, and then with every listing ten times as long.
+The default is `mpm3d.py`, on Quadrants 1.3.3.
+The trace is timed as it is, and then with every listing ten times as long.
 The exit status is 1 if a figure misses its target.
 """
 
+import argparse
 import gc
 import json
 import statistics
+import subprocess
 import sys
 import tempfile
 from pathlib import Path
@@ -15,7 +18,7 @@ from msgspec.structs import replace
 
 import qdlab
 from qdlab.ir.model import NOWHERE, Listing
-from qdlab.views import output
+from qdlab.views import output, sharing
 
 HERE = Path(__file__).resolve().parent
 sys.path[0] = str(HERE.parent)  # this file would otherwise hide the folder of the same name
@@ -59,51 +62,77 @@ def opened(browser, path):
     return page
 
 
-def measure(browser, trace, path):
-    qdlab.html(trace, path)
-    changed = sum(bool(step.changes) for step in trace.worst.steps)
-    figures = {"lines": max(sum(map(len, step.parts)) for step in trace.worst.steps), "steps": changed - 1}
-    paints = []
-    for _ in range(5):
-        page = opened(browser, path)
-        paints.append(page.evaluate("stopwatch.firstPaint"))
-        page.close()
-    figures["first paint"] = statistics.median(paints)
+def export(trace, path, checkout=None):
+    """The page, as this qdlab writes it or as another checkout does."""
+    if checkout is None:
+        qdlab.html(trace, path)
+        return
+    qdlab.save(trace, saved := path.with_suffix(".qdtrace"))
+    script = "import qdlab, sys; qdlab.html(qdlab.load(sys.argv[1]), sys.argv[2])"
+    subprocess.run([sys.executable, "-c", script, saved, path], cwd=checkout, check=True)
+
+
+def measure(browser, path, steps):
+    figures = {}
     for name, pause in (("step", PAUSE_MS), ("held key", 0)):
         page = opened(browser, path)
-        page.evaluate("stopwatch.firstPaint")
+        figures["first paint"] = page.evaluate("stopwatch.firstPaint")
         page.keyboard.press("Home")
         page.evaluate("stopwatch.lastKey")
         times = []
         devtools = page.context.new_cdp_session(page)
         devtools.send("Performance.enable", {"timeDomain": "threadTicks"})
-        for _ in range(changed - 1):
+        for _ in range(steps):
             page.wait_for_timeout(pause)
             page.keyboard.press("ArrowRight")
             times.append(page.evaluate("stopwatch.lastKey"))
         assert page.get_by_label("Next step").get_attribute("aria-disabled") == "true"
         figures |= {f"{name}, median": statistics.median(times), f"{name}, worst": max(times)}
-        if pause:  # unlike the others, this figure hardly depends on what else the machine is doing
-            metrics = {each["name"]: each["value"] for each in devtools.send("Performance.getMetrics")["metrics"]}
-            figures["step, mean CPU"] = 1000 * metrics["TaskDuration"] / len(times)
+        # Unlike the others, this figure hardly depends on what else the machine is doing.
+        metrics = {each["name"]: each["value"] for each in devtools.send("Performance.getMetrics")["metrics"]}
+        figures[f"{name}, mean CPU"] = 1000 * metrics["TaskDuration"] / len(times)
         page.close()
     return figures
 
 
-def main(program=MPM3D):
+def tabulate(first, second, headings):
+    print(f"{'times in ms':<20}{headings[0]:>12}{headings[1]:>12}{'ratio':>7}")
+    for name in first:
+        print(f"{name:<20}{first[name]:>12,.0f}{second[name]:>12,.0f}{second[name] / first[name]:>7.2f}")
+    print()
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("program", nargs="?", type=Path)
+    parser.add_argument("--against", metavar="CHECKOUT", type=Path, help="time that checkout's viewer too, in turn")
+    parser.add_argument("--repeats", type=int, default=3, help="each figure is the median of so many runs")
+    given = parser.parse_args()
     gc.disable()
-    trace = qdlab.explore(Path(program))
+    trace = qdlab.explore(given.program) if given.program else qdlab.explore(MPM3D, quadrants="1.3.3")
+    traces = {"as it is": trace, "ten times": enlarged(trace, 10)}
+    steps = sum(bool(step.changes) for step in trace.worst.steps) - 1
     with tempfile.TemporaryDirectory() as folder, driving.chromium() as browser:
-        real, large = (measure(browser, each, Path(folder, "trace.html")) for each in (trace, enlarged(trace, 10)))
-    print(f"{'times in ms':<18}{'as it is':>10}{'ten times':>11}{'ratio':>7}")
-    for name in real:
-        print(f"{name:<18}{real[name]:>10,.0f}{large[name]:>11,.0f}{large[name] / real[name]:>7.2f}")
+        kinds = [(size, checkout) for size in traces for checkout in {None, given.against}]
+        pages = {kind: Path(folder, f"{at}.html") for at, kind in enumerate(kinds)}
+        for (size, checkout), path in pages.items():
+            export(traces[size], path, checkout)
+        runs = [{kind: measure(browser, path, steps) for kind, path in pages.items()} for _ in range(given.repeats)]
+    figures = {
+        kind: {name: statistics.median(run[kind][name] for run in runs) for name in runs[0][kind]} for kind in kinds
+    }
+    real, large = (figures[size, None] for size in traces)
+    tabulate(real, large, list(traces))
+    for size in traces if given.against else ():
+        tabulate(figures[size, given.against], figures[size, None], ["the other", size])
+    print(f"{steps} steps, of up to {sharing.largest_step(trace.worst):,} lines.")
     print(f"It adds {len(json.dumps(output.of(trace).bundle())) // 1000:,} kB to a notebook.")
     targets = {
         "first paint within 1 s": real["first paint"] <= 1000,
         "the median step within 50 ms": real["step, median"] <= 50,
         "the worst step within 200 ms": real["step, worst"] <= 200,
         "ten times the IR at most twice as slow": large["step, median"] <= 2 * real["step, median"],
+        "ten times the IR within 50 ms with no pause": large["held key, median"] <= 50,
     }
     for target, met in targets.items():
         print(f"{'met' if met else 'MISSED'}: {target}")
@@ -111,4 +140,4 @@ def main(program=MPM3D):
 
 
 if __name__ == "__main__":
-    sys.exit(main(*sys.argv[1:]))
+    sys.exit(main())

@@ -2,7 +2,6 @@
 
 import gzip
 import json
-import re
 
 import nbformat
 from browser.driving import at_step, drawn_graph

@@ -11,7 +11,8 @@ from qdlab.views import output
 
 BRIGHT = """canvas => {
     const { data, width, height } = canvas.getContext("2d").getImageData(0, 0, canvas.width, canvas.height);
-    return Array.from({ length: height }, (_, y) => Array.from({ length: width }, (_, x) => data[4 * (y * width + x)] > 200));
+    const row = y => Array.from({ length: width }, (_, x) => data[4 * (y * width + x)] > 200);
+    return Array.from({ length: height }, (_, y) => row(y));
 }"""
 
 

@@ -108,7 +108,7 @@ def test_what_the_first_release_saved_opens_whole(lab, desk):
     for name in ("v1.qdtrace", "v1.ipynb"):
         shutil.copy(SAMPLES / name, lab.root)
         lab.show(desk, name, kernel=False)
-        area = desk.locator(".qd-viewer")
+        area = desk.locator(".qd-viewer").first
         at_step(area, guilty.number)
         expect(area.locator(".qd-minus.qd-removed")).to_contain_text("global load")
         for key in "234":
@@ -118,6 +118,10 @@ def test_what_the_first_release_saved_opens_whole(lab, desk):
         expect(area.locator(".qd-mismatch .qd-scalar")).to_have_text(
             ["[21, 10, 0, 0]", "[21, 0, 0, 0]", "[0, -10, 0, 0]"]
         )
+    comparison = desk.locator(".jp-Cell").nth(1)
+    comparison.scroll_into_view_if_needed()
+    expect(comparison.locator(".qd-heads > div")).to_contain_text(["[1.3.0]", "[1.3.3]"])
+    expect(comparison.locator(".qd-listing .qd-added")).to_contain_text("global load")
     parcel = nbformat.read(SAMPLES / "v1.ipynb", 4).cells[0].outputs[0].data[output.MIME_TYPE]
     (lab.root / "unpacked").write_bytes(base64.b64decode(parcel["trace"]))
     assert qdlab.load(lab.root / "unpacked").guilty.text == guilty.text
