@@ -3,8 +3,8 @@
 import { button, fill, h } from "./dom.js";
 import { printable } from "./phrases.js";
 
-/** Browsers refuse to rewrite an address more than about ten times a second. */
-const BETWEEN_WRITES = 120;
+/** The address waits for the reader to rest: browsers are slow to rewrite it, and refuse to do so often. */
+const REST = 250;
 const CONFIRMATION = 2000;
 
 function fragmentOf({ trace, kernel, step, against, tab, value }) {
@@ -26,7 +26,6 @@ export class Address {
   #copy = button("Copy link", "Copy the address of this step", () => this.#copyLink());
   #field = h("input", { type: "search", readonly: true, hidden: true, "aria-label": "Link to this step" });
   #writing = 0;
-  #written = -Infinity;
   /** An objection, or a link to copy by hand, stands for as long as the reader stays at this place. */
   #toldAt = null;
   #listening = new AbortController();
@@ -70,9 +69,7 @@ export class Address {
     if (!this.#place.held) return;
     if (fragmentOf(this.#place) !== this.#toldAt) this.element.hidden = this.#field.hidden = true;
     clearTimeout(this.#writing);
-    const wait = this.#written + BETWEEN_WRITES - performance.now();
-    if (wait > 0) this.#writing = setTimeout(() => this.#write(), wait);
-    else this.#write();
+    this.#writing = setTimeout(() => this.#write(), REST);
   }
 
   #object(message) {
@@ -83,7 +80,6 @@ export class Address {
   #write() {
     const fragment = fragmentOf(this.#place);
     if (fragment === location.hash) return;
-    this.#written = performance.now();
     try {
       history.replaceState(null, "", fragment);
     } catch {

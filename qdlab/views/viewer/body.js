@@ -2,6 +2,12 @@
 
 import { DEF } from "./packing.js";
 
+function linesOf(entries, ids, identities) {
+  const lines = new Int32Array(identities).fill(-1);
+  for (let line = 0; line < entries.length; line++) lines[ids[entries[line]]] = line;
+  return lines;
+}
+
 export class Body {
   constructor(ir, step) {
     this.ir = ir;
@@ -17,8 +23,7 @@ export class Body {
       start += entries.length;
     }
     /** The line of each identity, or -1. */
-    const lines = (this.lines = new Int32Array(ir.identities).fill(-1));
-    for (let line = 0, { entries } = this, { id } = ir; line < entries.length; line++) lines[id[entries[line]]] = line;
+    this.lines = linesOf(this.entries, ir.id, ir.identities);
   }
 
   lineOf(id) {

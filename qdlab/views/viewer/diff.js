@@ -32,8 +32,40 @@ function longestRising(numbers) {
   return rising;
 }
 
+/** The rows of a diff, as far as they have been merged. */
+class Merged {
+  count = 0;
+  oldEnd = 0;
+  newEnd = 0;
+
+  constructor(most) {
+    this.left = new Int32Array(most);
+    this.right = new Int32Array(most);
+  }
+
+  /** Give a row of its own to each line before these. */
+  skipTo(was, line) {
+    while (this.oldEnd < was) this.#put(this.oldEnd++, -1);
+    while (this.newEnd < line) this.#put(-1, this.newEnd++);
+  }
+
+  pair(was, line) {
+    this.skipTo(was, line);
+    this.#put(this.oldEnd++, this.newEnd++);
+  }
+
+  #put(was, line) {
+    this.left[this.count] = was;
+    this.right[this.count++] = line;
+  }
+}
+
 export class Diff {
   #rows;
+  /** Each old line's new one, or -1. */
+  #heirs;
+  /** The old lines of the operations that kept their order and their parent. */
+  #anchors = new Int32Array();
 
   constructor(old, now) {
     this.old = old;
@@ -44,50 +76,55 @@ export class Diff {
     this.changes = { removed: 0, added: 0, moved: 0, replaced: 0 };
     /** For each source location, whether an operation from it changed. */
     this.touched = new Uint8Array(now.ir.locations.length);
+    this.#heirs = new Int32Array(old.length).fill(-1);
     if (old.length) this.#compare();
   }
 
+  // A step can have a million lines, so each loop over all of them is kept to plain reads of typed arrays.
   #compare() {
-    const { old, now } = this;
-    const { id, role, parent, where } = now.ir;
-    const counts = [0, 0, 0, 0, 0];
-    const mark = (kind, was, line) => {
-      if (was >= 0) this.before[was] = kind;
-      if (line >= 0) this.after[line] = kind;
-      const location = where[line >= 0 ? now.entries[line] : old.entries[was]];
-      if (location >= 0) this.touched[location] = 1;
-      counts[kind]++;
-    };
-    const inOrder = new Uint8Array(old.length);
-    const stayed = this.#survivors((was, line) => parent[old.entries[was]] === parent[now.entries[line]]);
-    for (const was of longestRising(stayed)) inOrder[was] = 1;
-    for (let was = 0; was < old.length; was++) {
-      const entry = old.entries[was];
-      if (now.lines[id[entry]] < 0 && !(role[entry] & DECOR)) mark(REMOVED, was, -1);
+    const { role } = this.now.ir;
+    const [olds, news] = [this.old.entries, this.now.entries];
+    const twins = this.#pair();
+    const [heirs, anchors] = [this.#heirs, this.#anchors];
+    for (let was = 0; was < olds.length; was++) {
+      if (heirs[was] < 0 && !(role[olds[was]] & DECOR)) this.#mark(REMOVED, was, -1);
     }
-    for (let line = 0; line < now.length; line++) {
-      const entry = now.entries[line];
-      const was = old.lines[id[entry]];
-      if (role[entry] & DECOR) continue;
-      if (was < 0) mark(ADDED, -1, line);
-      else if (!inOrder[was] && !(role[entry] & CONSTANT)) mark(MOVED, was, line);
-      else if (old.entries[was] !== entry && !this.#alike(old.entries[was], entry)) mark(REPLACED, was, line);
+    for (let line = 0, next = 0; line < news.length; line++) {
+      const entry = news[line];
+      const was = twins[line];
+      const isAnchor = next < anchors.length && anchors[next] === was;
+      if (isAnchor) next++;
+      if ((isAnchor && olds[was] === entry) || role[entry] & DECOR) continue;
+      if (was < 0) this.#mark(ADDED, -1, line);
+      else if (!isAnchor && !(role[entry] & CONSTANT)) this.#mark(MOVED, was, line);
+      else if (olds[was] !== entry && !this.#alike(olds[was], entry)) this.#mark(REPLACED, was, line);
     }
-    counts.forEach((count, kind) => kind && (this.changes[KINDS[kind]] = count));
   }
 
-  /** In the new order, the old lines of the operations that have a place in both steps and pass a test. */
-  #survivors(test) {
-    const { old, now } = this;
-    const { id, role } = now.ir;
-    const found = new Int32Array(now.length);
+  /** Find the heirs and the anchors, and give each new line's old one, or -1. */
+  #pair() {
+    const { id, role, parent } = this.now.ir;
+    const [olds, news, oldLines, heirs] = [this.old.entries, this.now.entries, this.old.lines, this.#heirs];
+    const twins = new Int32Array(news.length);
+    const stayed = new Int32Array(news.length);
     let count = 0;
-    for (let line = 0; line < now.length; line++) {
-      const entry = now.entries[line];
-      const was = old.lines[id[entry]];
-      if (was >= 0 && !(role[entry] & UNPLACED) && test(was, line)) found[count++] = was;
+    for (let line = 0; line < news.length; line++) {
+      const entry = news[line];
+      const was = (twins[line] = oldLines[id[entry]]);
+      if (was < 0) continue;
+      heirs[was] = line;
+      if (!(role[entry] & UNPLACED) && (olds[was] === entry || parent[olds[was]] === parent[entry])) stayed[count++] = was;
     }
-    return found.subarray(0, count);
+    this.#anchors = longestRising(stayed.subarray(0, count));
+    return twins;
+  }
+
+  #mark(kind, was, line) {
+    if (was >= 0) this.before[was] = kind;
+    if (line >= 0) this.after[line] = kind;
+    const location = line >= 0 ? this.now.where(line) : this.old.where(was);
+    if (location >= 0) this.touched[location] = 1;
+    this.changes[KINDS[kind]]++;
   }
 
   #alike(first, second) {
@@ -110,33 +147,26 @@ export class Diff {
   }
 
   #merge() {
-    const { old, now } = this;
-    const { id } = now.ir;
-    const left = new Int32Array(old.length + now.length);
-    const right = new Int32Array(left.length);
-    let [count, oldEnd, newEnd] = [0, 0, 0];
-    const put = (was, line) => ((left[count] = was), (right[count++] = line));
-    const lineNow = (was) => (was < old.length ? now.lines[id[old.entries[was]]] : now.length);
-    const upTo = (was) => {
-      const line = lineNow(was);
-      while (oldEnd < was) put(oldEnd++, -1);
-      while (newEnd < line) put(-1, newEnd++);
-      if (was < old.length) put(oldEnd++, newEnd++);
-    };
-    const anchors = longestRising(this.#survivors((_, line) => this.after[line] !== MOVED));
-    for (let at = 0; at <= anchors.length; at++) {
-      const stop = at < anchors.length ? anchors[at] : old.length;
-      if (oldEnd < stop) {
-        const kept = [];
-        for (let line = newEnd, end = lineNow(stop); line < end; line++) {
-          const was = old.lines[id[now.entries[line]]];
-          if (was >= oldEnd && was < stop && this.after[line] !== MOVED) kept.push(was);
-        }
-        for (const was of longestRising(kept)) upTo(was);
-      }
-      upTo(stop);
+    const [heirs, anchors] = [this.#heirs, this.#anchors];
+    const rows = new Merged(heirs.length + this.now.length);
+    for (let at = 0; at < anchors.length; at++) {
+      const was = anchors[at];
+      if (rows.oldEnd < was) this.#pairUnplaced(rows, was, heirs[was]);
+      rows.pair(was, heirs[was]);
     }
-    return { left: left.subarray(0, count), right: right.subarray(0, count) };
+    if (rows.oldEnd < heirs.length) this.#pairUnplaced(rows, heirs.length, this.now.length);
+    rows.skipTo(heirs.length, this.now.length);
+    return { left: rows.left.subarray(0, rows.count), right: rows.right.subarray(0, rows.count) };
+  }
+
+  /** Before the next anchor, constants and punctuation stand side by side as far as their order allows. */
+  #pairUnplaced(rows, oldStop, newStop) {
+    const kept = [];
+    for (let line = rows.newEnd; line < newStop; line++) {
+      const was = this.old.lineOf(this.now.id(line));
+      if (was >= rows.oldEnd && was < oldStop && this.after[line] !== MOVED) kept.push(was);
+    }
+    for (const was of longestRising(kept)) rows.pair(was, this.#heirs[was]);
   }
 
   /** The value that the users of a removed one now name in its place, if any. */

@@ -9,15 +9,16 @@ const SHORTEST_FOLD = 3;
  */
 export function fold(diff, { unified, whole, open }) {
   const { left, right } = diff.rows;
-  const kindAt = (row) => (left[row] >= 0 ? diff.before[left[row]] : diff.after[right[row]]);
+  const { before, after } = diff;
+  const kindAt = (row) => (left[row] >= 0 ? before[left[row]] : after[right[row]]);
   const shown = open ? open.slice() : new Uint8Array(left.length);
   // A small change leaves room for more of its surroundings.
   const context = Object.values(diff.changes).reduce((a, b) => a + b) <= 4 ? 8 : 3;
   let firstChange = -1;
-  for (let row = 0; row < left.length; row++) {
+  for (let row = 0, near = 0; row < left.length; row++) {
     if (!kindAt(row)) continue;
     if (firstChange < 0) firstChange = row;
-    for (let near = Math.max(0, row - context); near <= row + context && near < left.length; near++) shown[near] = 1;
+    for (near = Math.max(near, row - context); near <= row + context && near < left.length; near++) shown[near] = 1;
   }
   if (whole || firstChange < 0) shown.fill(1);
 

@@ -125,7 +125,9 @@ export class Rows {
     }
     this.#drawn = drawn;
     const kept = new Set(drawn.values());
-    for (const row of [...this.#layer.children]) if (!kept.has(row)) row.remove();
+    const stale = [...this.#layer.children].filter((row) => !kept.has(row));
+    if (stale.length === this.#layer.childElementCount) this.#layer.replaceChildren(...kept);
+    else for (const row of stale) row.remove();
     let next = this.#layer.firstChild;
     for (const row of kept) {
       if (row === next) next = next.nextSibling;
