@@ -89,7 +89,7 @@ class Live(Observer):
         if self._watched and (doing != self._doing or time.monotonic() - self._updated > _BETWEEN_UPDATES):
             self._doing, self._updated = doing, time.monotonic()
             words = text.replace("`", "")
-            html = files.template("progress.html").render(text=words, spare=False)
+            html = files.template("progress.html").render(text=words)
             self._progress.show({"text/html": html, "text/plain": words})
 
     def steps(self, trace: Trace) -> None:
@@ -102,7 +102,7 @@ class Live(Observer):
         if self._quiet or (trace.failure and not trace.kernels and trace.failure.kind != "no-launch"):
             return  # with no steps, the cell's error says all that there is
         if self._watched:
-            self._show(trace, output.of(trace, spare=True))
+            self._show(trace, output.of(trace))
         elif _kernel() is not None:
             self._steps.show(output.of(trace).bundle())
         else:

@@ -22,12 +22,11 @@ class Output(NamedTuple):
         return {MIME_TYPE: self.parcel, "text/html": self.html, "text/plain": self.text}
 
 
-def of(trace: Trace, *, spare: bool = False) -> Output:
-    """A `spare` summary is hidden for as long as a widget stands before it."""
+def of(trace: Trace) -> Output:
     shared = _with_previews(trace)
     kept, absent = sharing.abridged(shared, MOST_LINES)
     text = "\n".join(line.plain for line in report.verdict(trace))
-    return Output(parcel.pack(kept, absent), summary.render(shared, spare=spare), text)
+    return Output(parcel.pack(kept, absent), summary.render(shared), text)
 
 
 def _with_previews(trace: Trace) -> Trace:
@@ -41,7 +40,7 @@ def before_verdict(trace: Trace) -> Output:
     kept, absent = sharing.abridged(sharing.without_arrays(trace), MOST_LINES)
     packed = parcel.pack(kept, absent=absent)
     packed["checking"] = True
-    return Output(packed, files.template("progress.html").render(text=_CHECKING, spare=True), _CHECKING)
+    return Output(packed, files.template("progress.html").render(text=_CHECKING), _CHECKING)
 
 
 def with_steps_of(trace: Trace, kernel: int) -> parcel.Parcel:

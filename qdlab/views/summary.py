@@ -35,12 +35,11 @@ class _Section(NamedTuple):
     steps: str
 
 
-def render(trace: Trace, *, spare: bool = False) -> str:
+def render(trace: Trace) -> str:
     ranked = sorted(trace.kernels, key=lambda kernel: WORST_FIRST.index(kernel.verdict))
     return files.template("summary.html").render(
         trace=trace,
         phrases=phrases,
-        spare=spare,
         table=Table.of(trace) if trace.sides else None,
         kernels=[_section(trace, kernel) for kernel in ranked[:_MOST_KERNELS]],
         others=ranked[_MOST_KERNELS:],

@@ -36,6 +36,8 @@ function render({ model, el }) {
   const summary = document.createElement("div");
   const summarise = () => (summary.innerHTML = model.get("_summary")); // escaped by `summary.html.jinja`
   const style = document.createElement("style");
+  const spare = `.qd-spare-${CSS.escape(model.get("_token"))}`;
+  style.textContent = `${spare}, .jp-OutputArea-child:has(${spare}) { display: none !important; }`;
   let viewer = null;
   let closed = false;
   const ask = () => {
@@ -51,7 +53,7 @@ function render({ model, el }) {
     const { Viewer } = await ((globalThis[VIEWERS] ??= {})[version] ??= link(modules));
     if (closed) return;
     if (!viewer) {
-      style.textContent = css;
+      style.append(css);
       el.replaceChildren(style);
       viewer = new Viewer(el);
       viewer.connect(model);
@@ -62,8 +64,7 @@ function render({ model, el }) {
     if (token === model.get("_token") && !globalThis[LIVE].has(token)) viewer?.connect(null);
   };
   const renew = () => (summarise(), ask());
-  el.classList.add("qd-widget");
-  el.replaceChildren(summary);
+  el.replaceChildren(style, summary);
   addEventListener("qdlab-widget", disconnect);
   model.on("msg:custom", receive);
   model.on("change:_summary", renew);

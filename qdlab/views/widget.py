@@ -29,7 +29,6 @@ class TraceWidget(anywidget.AnyWidget):
     """Steps through a trace. `kernel` (a label) and `step` (a number) can be set, linked and observed."""
 
     _esm = (files.FOLDER / "widget.js").read_text("utf-8")
-    _css = (files.FOLDER / "widget.css").read_text("utf-8")
     kernel = traitlets.Unicode().tag(sync=True)
     step = traitlets.Int().tag(sync=True)
     _summary = traitlets.Unicode().tag(sync=True)
@@ -37,7 +36,7 @@ class TraceWidget(anywidget.AnyWidget):
 
     def __init__(self, trace: Trace, shown: output.Output | None = None, **traits: Any) -> None:
         token = uuid.uuid4().hex
-        self._take(trace, shown or output.of(trace, spare=True), token)
+        self._take(trace, shown or output.of(trace), token)
         kernel, step = self._opening
         traits = {"kernel": kernel, "step": step, "_summary": self._output.html, "_token": token} | traits
         super().__init__(model_id=token, **traits)
@@ -113,7 +112,8 @@ class TraceWidget(anywidget.AnyWidget):
 
     def lasting_output(self) -> dict[str, Any]:
         """All that a reader needs once the kernel is gone. Nothing here can tell whether they have the extension."""
-        return self._output._replace(parcel={**self._output.parcel, "widget": self._token}).bundle()
+        html = files.template("spare.html").render(token=self._token, html=self._output.html)
+        return self._output._replace(parcel={**self._output.parcel, "widget": self._token}, html=html).bundle()
 
     def _ipython_display_(self) -> None:
         display: Any = IPython.display.display  # pyright: ignore[reportUnknownMemberType, reportUnknownVariableType]

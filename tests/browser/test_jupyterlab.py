@@ -50,7 +50,7 @@ def test_a_cell_is_stepped_live_and_again_after_its_kernel_is_gone(lab, page):
     expect(area.locator(".qd-edge-back")).to_contain_text("do_while")
     page.keyboard.press("ArrowLeft")
     at_step(area, 1)
-    lab.open(page, "cell.ipynb")
+    lab.show(page, "cell.ipynb", kernel=False)
     area.locator("[role=option][data-step='1']").click()
     page.keyboard.press("ArrowRight")
     at_step(area, 2)

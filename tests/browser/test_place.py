@@ -143,7 +143,7 @@ def test_a_selected_value_stays_where_it_is_on_the_screen(area, desk):
 
 def test_each_kernel_has_its_own_source_and_is_found_as_it_was_left(view, desk):
     trace = samples.blamed()
-    trace.sources[trace.main] += "\n" * 50
+    trace.sources[trace.main] += "# more\n" * 50
     area = view(trace)
     kernels, source = area.get_by_label("Kernel", exact=True), area.locator(".qd-source")
     area.locator("[role=option][data-step='1']").click(modifiers=["Shift"])

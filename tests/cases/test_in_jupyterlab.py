@@ -8,6 +8,15 @@ from browser import driving
 from playwright.sync_api import expect
 
 CASES = Path(__file__).parents[3] / "shared" / "cases" / "quadrants"
+WAIT_TO_JUDGE = """
+import os, time
+from qdlab.checks import verdict
+def judge_later(*given, judge=verdict.judge_kernel):
+    while not os.path.exists("judge"):
+        time.sleep(0.05)
+    judge(*given)
+verdict.judge_kernel = judge_later
+"""
 
 
 @pytest.fixture(scope="module")
@@ -19,14 +28,14 @@ def opened(tmp_path_factory):
         lab.stop_kernels()
 
 
-def run_pasted(lab, page, notebook, *cells):
-    lab.write(notebook, "%load_ext qdlab", *[""] * len(cells))
+def run_pasted(lab, page, notebook, *cells, setup="", wait=True):
+    lab.write(notebook, f"%load_ext qdlab\n{setup}", *[""] * len(cells))
     lab.open(page, notebook)
     lab.run(page, 0)
     for at, source in enumerate(cells, 1):
         page.locator(".jp-Cell .cm-content").nth(at).click()
         page.keyboard.insert_text(source)
-        yield lab.run(page, at)
+        yield lab.run(page, at, wait=wait)
 
 
 def test_the_stale_loop_bound_is_seen_being_made(opened):
@@ -57,10 +66,21 @@ def test_the_stale_loop_bound_is_seen_being_made(opened):
     assert (lab.root / "stale.ipynb").stat().st_size < 150_000
 
 
-def test_mpm3d_keeps_a_notebook_small(opened):
+def test_mpm3d_keeps_the_readers_place_and_a_notebook_small(opened):
     lab, page = opened
-    (area,) = run_pasted(lab, page, "mpm3d.ipynb", f"%%qdkernel\n{(CASES / 'mpm3d.py').read_text()}")
-    expect(area.locator(".qd-badge")).to_contain_text("agrees")
+    cell = f"%%qdkernel --quadrants 1.3.3\n{(CASES / 'mpm3d.py').read_text()}"
+    (area,) = run_pasted(lab, page, "mpm3d.ipynb", cell, setup=WAIT_TO_JUDGE, wait=False)
+    expect(area.locator(".qd-badge")).to_contain_text("checking", timeout=driving.PATIENCE)
+    area.locator("[role=option][data-step='1']").click(modifiers=["Shift"])
+    area.locator("[role=option][data-step='2']").click()
+    area.get_by_label("Find in IR").fill("atomic")
+    page.keyboard.press("Enter")
+    expect(area.locator(".qd-found")).to_contain_text("2 of")
+    listing = area.locator(".qd-listing").inner_text()
+    (lab.root / "judge").touch()
+    expect(area.locator(".qd-badge")).to_contain_text("agrees", timeout=driving.PATIENCE)
+    expect(area.get_by_label("Find in IR")).to_be_focused()
+    assert area.locator(".qd-listing").inner_text() == listing
     area.get_by_role("button", name="Results").click()
     expect(area.locator(".qd-array", has_text="position").locator("canvas")).to_have_count(2)
     lab.save(page)

@@ -113,7 +113,8 @@ export class Diff {
       const was = (twins[line] = oldLines[id[entry]]);
       if (was < 0) continue;
       heirs[was] = line;
-      if (!(role[entry] & UNPLACED) && (olds[was] === entry || parent[olds[was]] === parent[entry])) stayed[count++] = was;
+      if (!(role[entry] & UNPLACED) && (olds[was] === entry || parent[olds[was]] === parent[entry]))
+        stayed[count++] = was;
     }
     this.#anchors = longestRising(stayed.subarray(0, count));
     return twins;

@@ -52,7 +52,10 @@ export class Heading {
     if (!kernel) return;
     if (this.#trace !== trace) {
       this.#trace = trace;
-      fill(this.#kernels, trace.kernels.map((each) => option(each, trace)));
+      fill(
+        this.#kernels,
+        trace.kernels.map((each) => option(each, trace)),
+      );
     }
     if (this.#kernel !== kernel) {
       this.#kernel = kernel;
