@@ -119,8 +119,9 @@ def widget(trace: "Trace | Comparison | None" = None) -> "TraceWidget":
 def _shareable(given: object, taker: str, *, no_arrays: bool = False) -> Trace:
     trace = getattr(given, "paired", given)
     if not isinstance(trace, Trace):
+        kind = type(given).__name__
         advice = "; qdlab.load opens a file" if isinstance(given, str | os.PathLike) else ""
-        raise QdlabError(f"{taker} takes a Trace or a comparison, not a {type(given).__name__}{advice}.")
+        raise QdlabError(f"{taker} takes a Trace or a comparison, not a {kind}{advice}.")
     return sharing.without_arrays(trace) if no_arrays else trace
 
 

@@ -86,9 +86,10 @@ def _differences(launch: int, ours: dict[str, Array], theirs: dict[str, Array]) 
 
 def _unequal(a: NDArray[Any], b: NDArray[Any]) -> NDArray[np.bool_]:
     """One NaN is as good as another, and a zero's sign counts, as it does when they are printed."""
-    if a.dtype.kind != "f" or b.dtype.kind != "f":
-        return np.asarray(a != b)
-    return np.asarray(((a != b) | (np.signbit(a) != np.signbit(b))) & ~(np.isnan(a) & np.isnan(b)))
+    unequal: Any = a != b
+    if a.dtype.kind == b.dtype.kind == "f":
+        unequal = (unequal | (np.signbit(a) != np.signbit(b))) & ~(np.isnan(a) & np.isnan(b))
+    return np.asarray(unequal, np.bool_)
 
 
 def _row(label: str, found: Mismatch) -> Row:

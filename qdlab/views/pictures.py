@@ -134,7 +134,8 @@ def _plot(shares: Floats) -> str:
 
 
 def _resized(shares: Floats, height: int, width: int, background: float) -> Floats:
-    starts = [np.arange(cells := min(size, _MOST_PIXELS)) * size // cells for size in shares.shape]
+    counts = [(int(size), min(int(size), _MOST_PIXELS)) for size in shares.shape]
+    starts = [[cell * size // cells for cell in range(cells)] for size, cells in counts]
     kept = thinning.most_striking(shares, starts, background)
     rows, columns = kept.shape
     return kept[np.ix_(np.arange(height) * rows // height, np.arange(width) * columns // width)]

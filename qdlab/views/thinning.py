@@ -25,7 +25,7 @@ def background_of(values: NDArray[Any]) -> float:
     return float(finite[len(finite) // 2]) if len(finite) else 0.0
 
 
-def most_striking(values: NDArray[Any], starts: Sequence[NDArray[Any]], background: float) -> NDArray[Any]:
+def most_striking(values: NDArray[Any], starts: Sequence[Sequence[int]], background: float) -> NDArray[Any]:
     """One element of each block. `starts` has, for each axis, where the blocks begin."""
     low = high = values
     with np.errstate(all="ignore"):
@@ -71,7 +71,7 @@ def _strides(values: NDArray[Any], most_bytes: int) -> list[int] | None:
 
 
 def _thinned(values: NDArray[Any], strides: Sequence[int], background: float) -> NDArray[Any]:
-    starts = [np.arange(0, size, stride) for size, stride in zip(values.shape, strides, strict=True)]
+    starts = [range(0, size, stride) for size, stride in zip(values.shape, strides, strict=True)]
     return most_striking(values, starts, background)
 
 
