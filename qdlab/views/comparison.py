@@ -5,7 +5,7 @@ from typing import Final, NamedTuple
 from qdlab.trace import Row, Trace
 from qdlab.views import phrases
 
-_WIDEST_CELL: Final = 44
+_WIDEST_CELL: Final = 60
 _MOST_LINES: Final = 12
 
 
