@@ -107,6 +107,12 @@ def test_the_focus_outlives_its_pane_and_a_graphs_keys_need_no_click_on_it(lab, 
     on_tab(area, "IR")
     assert_untouched(desk, "redrawing")
 
+    for tab in ("Launcher", "focus.ipynb"):
+        desk.locator(".lm-DockPanel-tabBar .lm-TabBar-tab", has_text=tab).first.click()
+    expect(area.locator(".qd-stepper")).to_be_focused()
+    press(desk, NOTEBOOKS_KEYS)
+    assert_untouched(desk, "another tab")
+
     viewer = area.locator(".qd-viewer")
     within = viewer.bounding_box()
     desk.keyboard.press("f")
@@ -115,3 +121,7 @@ def test_the_focus_outlives_its_pane_and_a_graphs_keys_need_no_click_on_it(lab, 
     at_step(area, 1)
     assert viewer.bounding_box() == within
     assert_untouched(desk, "the full window")
+
+    desk.locator(".jp-DirListing-header").click(position={"x": 1, "y": 1})
+    desk.locator(".jp-InputPrompt").nth(1).click()  # the reader may still choose the cell itself
+    expect(desk.locator(".jp-Cell").nth(1)).to_be_focused()

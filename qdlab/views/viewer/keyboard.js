@@ -13,6 +13,9 @@ export class Keyboard {
   #root;
   #home;
   #focused = null;
+  /** Whether nothing else in the notebook has had the focus since this element. */
+  #isLatest = false;
+  #listening = new AbortController();
   #mutations = new MutationObserver(() => this.rescue());
 
   /** `home` gives the element that takes the focus when nothing else in `root` can. */
@@ -24,11 +27,13 @@ export class Keyboard {
     root.addEventListener("focusin", ({ target }) => (this.#focused = target));
     // An element that is being removed has this event while it is still in its place.
     root.addEventListener("focusout", ({ target }) => queueMicrotask(() => this.#left(target)));
+    addEventListener("focusin", (event) => this.#arrived(event), { signal: this.#listening.signal });
     this.#mutations.observe(root, { subtree: true, childList: true, attributeFilter: ["hidden", "data-tab"] });
   }
 
   dispose() {
     this.#mutations.disconnect();
+    this.#listening.abort();
   }
 
   goHome() {
@@ -42,12 +47,24 @@ export class Keyboard {
     this.goHome();
   }
 
+  /**
+   * Back from another tab or a dialog, JupyterLab focuses the cell, more than once, and there the reader's next keys
+   * would do harm. The reader may still choose the cell, by a click or with Tab.
+   */
+  #arrived({ target }) {
+    const root = this.#root;
+    if (!root.closest(".jp-Notebook")?.contains(target)) return;
+    if (this.#isLatest && target.contains(root) && !target.matches(":active")) this.goHome();
+    else this.#isLatest = root.contains(target);
+  }
+
   #left(target) {
     this.rescue();
     if (target === this.#focused && !this.#root.matches(":focus-within")) this.#focused = null;
   }
 
   #pressed(event) {
+    if (event.key === "Tab" && !isChord(event)) this.#isLatest = false;
     if (!isChord(event) || event.defaultPrevented) return event.stopPropagation();
     // JupyterLab runs no cell from a text box, and a button would take the key for a click.
     if (event.key === "Enter") this.goHome();
