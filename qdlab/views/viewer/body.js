@@ -2,32 +2,41 @@
 
 import { DEF } from "./packing.js";
 
-function linesOf(entries, ids, identities) {
-  const lines = new Int32Array(identities).fill(-1);
-  for (let line = 0; line < entries.length; line++) lines[ids[entries[line]]] = line;
-  return lines;
+/** The line of each identity, plus one. Most identities are absent, and memory that stays zero costs nothing. */
+function indexOf(entries, ids, identities) {
+  const index = new Int32Array(identities);
+  for (let line = 0; line < entries.length; line++) index[ids[entries[line]]] = line + 1;
+  return index;
+}
+
+function joined(columns, length) {
+  if (columns.length === 1) return columns[0];
+  const whole = new Int32Array(length);
+  let start = 0;
+  for (const column of columns) {
+    whole.set(column, start);
+    start += column.length;
+  }
+  return whole;
 }
 
 export class Body {
+  #index;
+
   constructor(ir, step) {
     this.ir = ir;
     this.language = step?.language;
-    this.length = ir.lengthOf(step?.parts ?? []);
-    this.entries = new Int32Array(this.length);
-    this.names = new Int32Array(this.length);
-    let start = 0;
-    for (const part of step?.parts ?? []) {
-      const { entries, names } = ir.listing(part);
-      this.entries.set(entries, start);
-      this.names.set(names, start);
-      start += entries.length;
-    }
-    /** The line of each identity, or -1. */
-    this.lines = linesOf(this.entries, ir.id, ir.identities);
+    const parts = step?.parts ?? [];
+    this.length = ir.lengthOf(parts);
+    const column = (name) => parts.map((part) => ir.listing(part)[name]);
+    this.entries = joined(column("entries"), this.length);
+    this.names = joined(column("names"), this.length);
+    this.#index = indexOf(this.entries, ir.id, ir.identities);
   }
 
+  /** Or -1. */
   lineOf(id) {
-    return this.lines[id] ?? -1;
+    return (this.#index[id] ?? 0) - 1;
   }
 
   id(line) {

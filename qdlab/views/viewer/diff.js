@@ -104,13 +104,13 @@ export class Diff {
   /** Find the heirs and the anchors, and give each new line's old one, or -1. */
   #pair() {
     const { id, role, parent } = this.now.ir;
-    const [olds, news, oldLines, heirs] = [this.old.entries, this.now.entries, this.old.lines, this.#heirs];
+    const [old, olds, news, heirs] = [this.old, this.old.entries, this.now.entries, this.#heirs];
     const twins = new Int32Array(news.length);
     const stayed = new Int32Array(news.length);
     let count = 0;
     for (let line = 0; line < news.length; line++) {
       const entry = news[line];
-      const was = (twins[line] = oldLines[id[entry]]);
+      const was = (twins[line] = old.lineOf(id[entry]));
       if (was < 0) continue;
       heirs[was] = line;
       if (!(role[entry] & UNPLACED) && (olds[was] === entry || parent[olds[was]] === parent[entry]))
