@@ -4,8 +4,9 @@ import gzip
 import json
 
 import nbformat
-from browser.driving import at_step, drawn_graph
+from browser.driving import PATIENCE, at_step, drawn_graph
 from playwright.sync_api import expect
+from programs import program
 from views import samples
 from views.samples import OPEN
 
@@ -159,6 +160,26 @@ def test_the_steps_of_a_large_trace_load_on_demand(lab, desk):
     at_step(area, samples.blamed().guilty.number)
     area.get_by_label("Kernel", exact=True).select_option(index=0)
     expect(area.locator(".qd-refusal")).to_contain_text("was left out, to keep the file small")
+
+
+def test_a_spinning_kernel_is_named_and_so_is_its_launch_after_an_interrupt(lab, desk):
+    endless = """
+        flag = qd.field(qd.i32, 1)
+        @qd.kernel
+        def spin():
+            while qd.atomic_add(flag[0], 0) == 0:
+                pass
+        spin()
+        """
+    cell = f"%%qdkernel\n{program(endless)}"
+    lab.write("spin.ipynb", "%load_ext qdlab", cell)
+    lab.show(desk, "spin.ipynb")
+    lab.run(desk, 0)
+    area = lab.run(desk, 1, wait=False)
+    expect(area).to_contain_text("Running spin (", timeout=PATIENCE)
+    lab.command(desk, "notebook:interrupt-kernel")
+    line = cell.splitlines().index("spin()") + 1
+    expect(area.locator(".qd-verdict")).to_contain_text(f"Interrupted in spin (line {line}).")
 
 
 def test_a_cell_displays_its_last_expression_unless_it_prints_json(lab, desk):
