@@ -15,6 +15,7 @@ from qdlab import compilers, tracefile
 from qdlab.checks import verdict
 from qdlab.compilers import callables
 from qdlab.compilers.adapter import Program
+from qdlab.compilers.options import changed
 from qdlab.errors import QdlabError
 from qdlab.observer import Observer
 from qdlab.options import Options
@@ -23,7 +24,7 @@ from qdlab.views import plain, sharing
 
 if TYPE_CHECKING:
     from qdlab.hunt.comparison import Comparison
-    from qdlab.run.calling import DeviceCallable
+    from qdlab.run.cuda.calling import DeviceCallable
     from qdlab.views.widget import TraceWidget
 
 PathLike = str | os.PathLike[str]
@@ -47,7 +48,7 @@ def explore(source_or_path: PathLike, *, argv: Sequence[str] = (), **options: An
     arguments. The options are the command line's, with `_` for `-`: `quadrants="1.3.0"`, `no_check=True`.
     For MLIR, `args` may be the values themselves: `args=[2.0, x, y]`.
     """
-    settings = Options.named(options)
+    settings = changed(Options(), options)
     caller = sys._getframe(1)  # pyright: ignore[reportPrivateUsage]
     names = caller.f_globals if caller.f_locals is caller.f_globals else {**caller.f_globals, **caller.f_locals}
     variables = names if isinstance(settings.args, str) or settings.out is not None else None

@@ -9,7 +9,7 @@ from typing import Final
 
 from qdlab import compilers
 from qdlab.errors import QdlabError
-from qdlab.options import Parser
+from qdlab.flags import Parser
 
 _EXIT_STATUS: Final = {"agrees": 0, "unchecked": 0, "undecided": 3}
 _COMMANDS: Final = ("compare", "bisect", "reduce", "report", "doctor")
@@ -62,8 +62,10 @@ def _run(words: list[str], argv: tuple[str, ...]) -> int:
     if options.out is not None:
         raise QdlabError("--out names notebook variables; here the results are printed, and --save keeps them.")
     compiler = compilers.BY_SUFFIX.get(os.path.splitext(parsed.file or "")[1].lower() or ".py")
-    if compiler and options.quadrants is None and sys.platform != "win32":
+    if compiler and options.get("quadrants") is None and sys.platform != "win32":
         compiler.warm()  # it loads while we import the rest
+        if not options.no_check:
+            importlib.import_module("qdlab.run.cpu.machine").warm()
 
     from qdlab import api
     from qdlab.compilers.adapter import Program

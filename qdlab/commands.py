@@ -3,13 +3,14 @@
 import argparse
 import json
 import sys
-from dataclasses import fields
 from pathlib import Path
 from typing import Any, Final
 
 from qdlab import api, doctor, tools
+from qdlab.compilers.options import NAMES
 from qdlab.errors import QdlabError
-from qdlab.options import Options, Parser
+from qdlab.flags import Parser
+from qdlab.options import Options
 from qdlab.views import phrases
 
 _NOTHING_FOUND: Final = 3
@@ -54,9 +55,7 @@ def run(command: str, words: list[str], argv: tuple[str, ...]) -> int:
     options, parsed = parser.read(words)
     if options.print is not None or options.no_check:
         raise QdlabError(f"--print and --no-check are not for {command}.")
-    given: dict[str, Any] = {
-        each.name: value for each in fields(Options) if (value := getattr(options, each.name)) != each.default
-    }
+    given: dict[str, Any] = {name: options.get(name) for name in NAMES if options.get(name) != Options().get(name)}
     program = api.program_in(parsed.file, argv)
     if command == "compare":
         given |= _pairs(words)

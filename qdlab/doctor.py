@@ -11,7 +11,7 @@ from typing import Any, Final
 from qdlab import api
 from qdlab.compilers.quadrants import releases
 from qdlab.errors import QdlabError
-from qdlab.run import assembler, cuda, device, ptx
+from qdlab.run.cuda import assembler, device, ptx, runner
 
 _PROBE: Final = """
 import quadrants as qd
@@ -68,7 +68,7 @@ def _remedies(gpu: device.Gpu | None) -> dict[str, str]:
         "gpu": "kernels run on the CPU; if there is a card, check that nvidia-smi lists it",
         "driver": "with an NVIDIA card, on Ubuntu: sudo ubuntu-drivers install",
         "libcuda.so": device.LINK_DRIVER,
-        "cupy": cuda.install_command(gpu and gpu.driver),
+        "cupy": runner.install_command(gpu and gpu.driver),
         **dict.fromkeys(("ptxas", "nvdisasm", "libdevice"), assembler.INSTALL),
         "c_compiler": "for Quadrants' PTX with no GPU, on Debian or Ubuntu: sudo apt install gcc",
         "cached_releases": "each is fetched on first use: qdlab FILE --quadrants VERSION",

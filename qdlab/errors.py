@@ -1,4 +1,4 @@
-"""The one exception that qdlab raises on purpose, and the words for one that it did not mean to."""
+"""The exceptions that qdlab raises on purpose, and the words for one that it did not mean to."""
 
 import contextlib
 import os
@@ -11,6 +11,38 @@ class QdlabError(Exception):
     def _render_traceback_(self) -> list[str]:
         # IPython prints these lines in place of a traceback through our code.
         return [f"qdlab: {self}"]
+
+
+class Expected(Exception):
+    """Part of a function's answer. From a child process it arrives as it is."""
+
+
+class CannotRun(Expected):
+    """The step is beyond qdlab. The message names the statement or the limit."""
+
+
+class OutOfTime(CannotRun):
+    def __str__(self) -> str:
+        return "the time limit (--timeout) ran out"
+
+
+class TooLarge(CannotRun):
+    """The arguments or the constants would pass the memory limit."""
+
+
+class IllFormed(CannotRun):
+    """The step uses a value where it is not defined, and no verifier of the compiler's has refused it."""
+
+
+class SourceError(Expected):
+    """A front end of qdlab's own refuses the program."""
+
+    def __init__(self, reason: str, line: int) -> None:
+        super().__init__(reason, line)
+        self.reason, self.line = reason, line
+
+    def __str__(self) -> str:
+        return self.reason
 
 
 class Elsewhere(Exception):

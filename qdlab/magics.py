@@ -10,7 +10,8 @@ from typing import TYPE_CHECKING, Any, Final
 
 from qdlab import compilers
 from qdlab.errors import QdlabError
-from qdlab.options import Options, Parser
+from qdlab.flags import Parser
+from qdlab.options import Options
 
 if TYPE_CHECKING:
     from qdlab.compilers.adapter import Program
@@ -53,7 +54,7 @@ def _import_ahead() -> None:
     with contextlib.suppress(Exception):
         for module in _NEEDED_BY_A_CELL:
             importlib.import_module(module)
-        importlib.import_module("qdlab.run.cpu").warm()
+        importlib.import_module("qdlab.run.cpu.machine").warm()
 
 
 class _Magics:

@@ -1,8 +1,15 @@
 """How a front end follows an exploration while it runs."""
 
+from collections.abc import Callable
 from typing import Literal
 
 from qdlab.trace import Trace
+
+Progress = Callable[[str], None]
+
+
+class Download(str):
+    """A report of progress that may stand for minutes."""
 
 
 class Observer:

@@ -11,11 +11,13 @@ from typing import Any, Final, cast
 
 from qdlab import api, compilers
 from qdlab.compilers.adapter import Program
+from qdlab.compilers.options import changed
 from qdlab.compilers.quadrants import releases
+from qdlab.compilers.reproducer import Reproducer
 from qdlab.errors import QdlabError
 from qdlab.hunt import bisection, comparison, reduction
 from qdlab.hunt import report as reporting
-from qdlab.hunt.quarry import Progress, Quarry
+from qdlab.observer import Progress
 from qdlab.options import Options
 from qdlab.trace import Trace
 
@@ -32,11 +34,11 @@ def _of_trace(trace: Trace, argv: tuple[str, ...], *, has_release: bool) -> tupl
         raise QdlabError(f"This trace was made with Quadrants {release}; to run it again, {advice}.")
     source = trace.sources.get(trace.main, "")
     program = Program("<source>", source, argv=argv, suffix=compilers.suffix_for(source))
-    return program, Options(quadrants=release)
+    return program, Options({"quadrants": release})
 
 
-def _quarry(subject: Subject, argv: Sequence[str], options: Mapping[str, Any]) -> Quarry:
-    given = Options.named(options)
+def _reproducer(subject: Subject, argv: Sequence[str], options: Mapping[str, Any]) -> Reproducer:
+    given = changed(Options(), options)
     of_trace = partial(_of_trace, has_release="quadrants" in options)
     if subject is None or isinstance(subject, Trace):
         latest = api.latest() if subject is None or api.is_latest(subject) else api.Latest(subject, None, Options())
@@ -47,7 +49,7 @@ def _quarry(subject: Subject, argv: Sequence[str], options: Mapping[str, Any]) -
         if program.suffix == api.TRACE_SUFFIX:
             program, base = of_trace(api.load(program.path or program.name), program.argv)
     api.require_runnable(program, given)
-    return Quarry.of(program, replace(base, **options))
+    return Reproducer.of(program, changed(base, options))
 
 
 @contextmanager
@@ -77,29 +79,29 @@ def compare(subject: Subject = None, *, argv: Sequence[str] = (), **options: Any
     }
     if not pairs or any(len(pair) != 2 for pair in pairs.values()):
         raise QdlabError("compare needs two values for one of --quadrants, --init, --arch and --passes.")
-    first, second = ({name: pair[side] or getattr(Options(), name) for name, pair in pairs.items()} for side in (0, 1))
-    quarry = _quarry(subject, argv, options | first)
+    first, second = ({name: pair[side] or Options().get(name) for name, pair in pairs.items()} for side in (0, 1))
+    reproducer = _reproducer(subject, argv, options | first)
     with _progress() as progress:
-        found = comparison.compare(quarry, (first, second), progress)
-    api.keep(found.paired, Options.named(options))
+        found = comparison.compare(reproducer, (first, second), progress)
+    api.keep(found.paired, changed(Options(), options))
     return found
 
 
 def bisect(subject: Subject = None, *, argv: Sequence[str] = (), **options: Any) -> bisection.Bisection:
     """Find the first release of Quadrants that compiles a program wrongly, and the first that is right again."""
-    quarry = _quarry(subject, argv, options)
+    reproducer = _reproducer(subject, argv, options)
     with _progress() as progress:
-        return bisection.bisect(quarry, progress)
+        return bisection.bisect(reproducer, progress)
 
 
 def reduce(subject: Subject = None, *, argv: Sequence[str] = (), **options: Any) -> reduction.Reduction:
     """Shrink a program while the same pass is blamed. The result's `source` shows the fault without qdlab."""
     global _reduced
-    quarry = _quarry(subject, argv, options)
+    reproducer = _reproducer(subject, argv, options)
     with _progress() as progress:
-        found = reduction.reduce(quarry, progress)
+        found = reduction.reduce(reproducer, progress)
     _reduced = (api.last(), found) if subject is None and not (options or argv or found.interrupted) else None
-    api.keep(found.trace, Options.named(options))
+    api.keep(found.trace, changed(Options(), options))
     return found
 
 
@@ -107,11 +109,11 @@ def report(
     subject: Subject = None, folder: api.PathLike = "qdlab-report", *, argv: Sequence[str] = (), **options: Any
 ) -> reporting.Report:
     """Reduce, bisect, and write a bug report into a new folder. Nothing is sent anywhere."""
-    quarry = _quarry(subject, argv, options)
+    reproducer = _reproducer(subject, argv, options)
     is_known = (
         _reduced and subject is None and not argv and options.keys() <= {"no_arrays"} and _reduced[0] is api.last()
     )
     with _progress() as progress:
         reduced = _reduced[1] if _reduced and is_known else None
         target = Path(os.path.expanduser(folder))
-        return reporting.report(quarry, target, reduced, progress, no_arrays=options.get("no_arrays", False))
+        return reporting.report(reproducer, target, reduced, progress, no_arrays=options.get("no_arrays", False))

@@ -228,6 +228,8 @@ class Kernel(Struct):
     functions: list[DeviceFunction] = []
     plans: dict[str, Plan] = {}
     """For `qdlab.kernel`, by the name of the function to call."""
+    reservations: list[str] = []
+    """The sentences with which a message of `agrees` ends."""
 
     def function(self, name: str) -> DeviceFunction:
         """Added if it is not there yet."""

@@ -14,9 +14,9 @@ import numpy as np
 from msgspec import Raw, Struct
 
 from qdlab.errors import QdlabError
-from qdlab.ir import packing, shelf
+from qdlab.ir import packed_store, packing
 from qdlab.ir.model import Listing
-from qdlab.ir.shelf import Shelf
+from qdlab.ir.packed_store import PackedStore
 from qdlab.trace import Array, Blob, Step, Trace
 
 FORMAT: Final = "qdtrace"
@@ -37,8 +37,8 @@ class _File(_Header):
     trace: Raw
 
 
-_Piece = Shelf | tuple[tuple[Listing, Listing | None], ...]
-"""Listings that are packed together. Those that no shelf has come each with the one that it follows."""
+_Piece = PackedStore | tuple[tuple[Listing, Listing | None], ...]
+"""Listings that are packed together. Those that no store has come each with the one that it follows."""
 
 
 def with_bases(steps: Sequence[Step], start: int = 0) -> Iterator[tuple[Listing, Listing | None]]:
@@ -51,7 +51,7 @@ def with_bases(steps: Sequence[Step], start: int = 0) -> Iterator[tuple[Listing,
 
 
 def _packed(piece: _Piece) -> packing.PackedIR:
-    if isinstance(piece, Shelf):
+    if isinstance(piece, PackedStore):
         return piece.packed()
     packer = packing.Packer()
     for listing, base in piece:
@@ -71,22 +71,22 @@ def _head(pieces: tuple[_Piece, ...]) -> tuple[bytes, Any]:
 
 
 def dumps(trace: Trace) -> bytes:
-    firsts: dict[Shelf, int] = {}
+    firsts: dict[PackedStore, int] = {}
     loose: dict[Listing, Listing | None] = {}
     count = 0
     for kernel in trace.kernels:
         for part, base in with_bases(kernel.steps):
-            if part.shelved is None:
+            if part.stored is None:
                 loose.setdefault(part, base)
-            elif part.shelved[0] not in firsts:
-                firsts[part.shelved[0]], count = count, count + len(part.shelved[0])
+            elif part.stored[0] not in firsts:
+                firsts[part.stored[0]], count = count, count + len(part.stored[0])
     places = {listing: at for at, listing in enumerate(loose, count)}
     blobs: dict[bytes, int] = {}
 
     def index_of(shared: Listing | Blob) -> int:
         if isinstance(shared, Blob):
             return blobs.setdefault(shared.data, len(blobs))
-        return firsts[shared.shelved[0]] + shared.shelved[1] if shared.shelved else places[shared]
+        return firsts[shared.stored[0]] + shared.stored[1] if shared.stored else places[shared]
 
     body = Raw(msgspec.json.encode(trace, enc_hook=index_of))
     head, compressor = _head((*firsts, tuple(loose.items())))
@@ -108,7 +108,7 @@ def loads(data: bytes, name: str = "The trace") -> Trace:
         raise QdlabError(f"{name} has {versions}; upgrade qdlab to open it.")
     try:
         file = msgspec.json.decode(text, type=_File)
-        listings = shelf.unpack(msgspec.json.decode(file.ir, type=packing.PackedIR))
+        listings = packed_store.unpack(msgspec.json.decode(file.ir, type=packing.PackedIR))
         tables: dict[type, Sequence[object]] = {Listing: listings, Blob: [Blob(blob) for blob in file.blobs]}
 
         def shared(kind: type, index: Any) -> object:
@@ -118,7 +118,16 @@ def loads(data: bytes, name: str = "The trace") -> Trace:
         _check(trace)
     except (msgspec.DecodeError, ValueError, IndexError, TypeError, RecursionError) as error:
         raise QdlabError(f"{name} is damaged ({error}).") from None
+    _migrate(trace)
     return trace
+
+
+def _migrate(trace: Trace) -> None:
+    """The first release kept a kernel's reservations only in its message, after the first sentence."""
+    for kernel in trace.kernels:
+        rest = kernel.message.removesuffix(trace.caveat).partition(". ")[2].rstrip()
+        if kernel.verdict == "agrees" and rest and not kernel.reservations:
+            kernel.reservations = [rest]
 
 
 def _inflate(data: bytes, name: str) -> bytes:

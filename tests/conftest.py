@@ -5,7 +5,7 @@ import signal
 
 import pytest
 
-from qdlab.run import assembler
+from qdlab.run.cuda import assembler
 
 with contextlib.suppress(ImportError):  # the GPU tests do without it
     from hypothesis import HealthCheck, settings
@@ -73,6 +73,7 @@ def sass(monkeypatch):
 def pytest_configure(config):
     signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's background job starts with it ignored
     config.addinivalue_line("markers", "gpu: needs an NVIDIA GPU, and may skip in CI")
+    config.addinivalue_line("markers", "reported: needs a program that only ../shared/cases has")
 
 
 def _refuse_skip(report, may_skip):

@@ -1,4 +1,4 @@
-"""A `Card` that runs kernels on the CPU, from the LLVM IR that their PTX was made of.
+"""A `CupyDevice` that runs kernels on the CPU, from the LLVM IR that their PTX was made of.
 
 It stands in for `qdlab.run.card` alone, so that all above that layer runs with no GPU: real addresses, the driver's
 table of parameters, and a process that dies of a wild pointer. It shows nothing about CuPy or about a GPU.
@@ -16,8 +16,7 @@ from types import SimpleNamespace
 
 import llvmlite.binding as llvm
 import numpy as np
-
-from qdlab.run import printf
+import printf
 
 _LIBC = ctypes.CDLL(None)
 _LIBC.malloc.restype, _LIBC.free.argtypes = ctypes.c_void_p, [ctypes.c_void_p]
@@ -71,7 +70,7 @@ def _for_the_cpu(text):
     return llvm.parse_assembly(text.replace(" ptx_kernel ", " ").replace("addrspacecast", "bitcast"))
 
 
-class Card:
+class CupyDevice:
     array_type = Array
     current = staticmethod(lambda: 0)
     select = staticmethod(lambda _number: None)

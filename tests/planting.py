@@ -43,17 +43,17 @@ def judge_planted(source, choose, change, *, lasting=True, seed=0, init="", real
     planted = []
 
     def validate(kernel, executor):
-        subject, steps = executor.subject, kernel.steps
-        start = random.Random(seed).choice([n for n in subject.steps[1:-15] if choose(steps[n])])
+        info, steps = executor.info, kernel.steps
+        start = random.Random(seed).choice([n for n in info.steps[1:-15] if choose(steps[n])])
         identity = choose(steps[start]).id
-        for number in subject.steps[subject.steps.index(start) :]:
+        for number in info.steps[info.steps.index(start) :]:
             if identity not in {op.id for op in steps[number].ops} or (number > start and not lasting):
                 break
             steps[number] = altered(steps[number], identity, change)
             last = number
         steps[start].changes = Changes(replaced=1)
         if lasting:
-            subject.steps, subject.has_real_run = [n for n in subject.steps if n <= last], real is not None
+            info.steps, info.has_real_run = [n for n in info.steps if n <= last], real is not None
             true_run = executor.real
             executor.real = lambda launch: real(true_run(launch))
         else:

@@ -1,7 +1,7 @@
 import json
 
 from qdlab import cli, doctor
-from qdlab.run import device
+from qdlab.run.cuda import device
 
 
 def test_each_missing_part_has_the_command_that_adds_it(monkeypatch, capsys):

@@ -6,9 +6,8 @@ import pytest
 from programs import program
 
 import qdlab
-from qdlab.compilers.llvm import engine as llvm
-from qdlab.compilers.mlir import engine as mlir
-from qdlab.compilers.quadrants.execute import arithmetic
+from qdlab.languages.quadrants.lower import arithmetic
+from qdlab.run.child import Child
 
 QUADRANTS = program("@qd.kernel\ndef k(a: qd.i32) -> qd.i32:\n    return a * a\nk(3)")
 MLIR = "func.func @f(%a: i32) -> i32 {\n  %b = arith.muli %a, %a : i32\n  return %b : i32\n}"
@@ -28,13 +27,13 @@ def test_in_the_meaning_of_a_statement(own_bugs, monkeypatch):
     assert_owned(qdlab.explore(QUADRANTS), own_bugs)
 
 
-@pytest.mark.parametrize(("engine", "source"), [(mlir.Engine, MLIR), (llvm.Engine, LLVM)], ids=["mlir", "llvm"])
-def test_in_a_child_process(engine, source, own_bugs, monkeypatch):
-    ask = engine.ask
+@pytest.mark.parametrize(("verb", "source"), [("lower", MLIR), ("run", LLVM)], ids=["mlir", "llvm"])
+def test_in_a_child_process(verb, source, own_bugs, monkeypatch):
+    call = Child.call
 
-    def ask_wrongly(self, *request):
-        too_many = [None] * 9 if request[0] == "run" or request[:2] == ("upstream", "lower") else []
-        return ask(self, *request, *too_many)
+    def call_wrongly(self, function, *arguments):
+        too_many = [None] * 9 if function.endswith(f".{verb}") else []
+        return call(self, function, *arguments, *too_many)
 
-    monkeypatch.setattr(engine, "ask", ask_wrongly)
+    monkeypatch.setattr(Child, "call", call_wrongly)
     assert_owned(qdlab.explore(textwrap.dedent(source)), own_bugs)

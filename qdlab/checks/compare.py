@@ -7,7 +7,7 @@ from typing import Any, Final
 import numpy as np
 from numpy.typing import NDArray
 
-from qdlab.compilers.adapter import Values
+from qdlab.run.values import Values
 
 _ROUNDING: Final = {2: 4e-3, 4: 1e-4, 8: 1e-10}
 """By the size of a float, the relative difference that needs no explanation."""
@@ -40,7 +40,7 @@ class Difference:
 
 @dataclass(frozen=True)
 class Rule:
-    fast_math: bool
+    finite_math: bool
     zero_sign_counts: bool
 
     def differences(self, expected: Values, actual: Values, *, partial: bool = False) -> list[Difference]:
@@ -50,7 +50,8 @@ class Rule:
         for name in actual if partial else expected | actual:
             a, b = expected.get(name, nothing), actual.get(name, nothing)
             mask = self._mask(a, b) if a.shape == b.shape else np.array(True)
-            found += [Difference(name, a, b, mask)] if mask.any() else []
+            if mask.any():
+                found.append(Difference(name, a, b, mask))
         return found
 
     def _mask(self, expected: NDArray[Any], actual: NDArray[Any]) -> Mask:
@@ -63,9 +64,9 @@ class Rule:
             if not mask.any():
                 return mask
             a, b, kind = expected[mask].astype(float), actual[mask].astype(float), np.finfo(expected.dtype)
-            floor = float(kind.tiny if self.fast_math else 2 * kind.smallest_subnormal)
+            floor = float(kind.tiny if self.finite_math else 2 * kind.smallest_subnormal)
             close = np.abs(a - b) <= _ROUNDING[expected.itemsize] * np.abs(a) + floor
-        if self.fast_math:
+        if self.finite_math:
             close |= ~np.isfinite(a)
         else:
             close = (close & np.isfinite(a)) | (np.isnan(a) & np.isnan(b))

@@ -1,23 +1,26 @@
 """Cut a guilty step's diff to the changes that can reach the wrong result, and say what the chief one did."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Collection, Sequence
 from typing import Final, NamedTuple
 
-from qdlab.compilers.adapter import ACTIVE_CELLS
 from qdlab.ir import diff
 from qdlab.ir.diff import Change
 from qdlab.ir.model import DEF, Location, Op, Role, at_line, memory_of
+from qdlab.languages import NAMES
+from qdlab.run.values import ActiveCells
 from qdlab.trace import Kernel, Step
 
 _MOST_CHANGES: Final = 6
 _WHOLESALE: Final = 40
+_LAST_SUSPECT, _MERGED, _UNUSED, _MERGED_CONSTANT = 6, 8, 9, 10
+"""Ranks of changes. The lower ones are places in the rules of `weight`."""
 _ACCESS: Final = Role.READS | Role.WRITES
 _JUMPS: Final = Role.BREAK | Role.CONTINUE | Role.RETURN | Role.JUMP
 
 
 class Evidence(NamedTuple):
-    deed: str
+    action: str
     """To follow the pass's name: `removed the store to x at line 4`."""
     ops: tuple[int, ...]
     locations: tuple[Location, ...]
@@ -56,7 +59,7 @@ def _influences(by_id: dict[int, Op], seeds: Collection[int]) -> set[int]:
     return found
 
 
-class _Case:
+class _Diff:
     def __init__(self, kernel: Kernel, before: Step, after: Step, main: str) -> None:
         self.kernel, self.main = kernel, main
         self.old, self.new = {op.id: op for op in before.ops}, {op.id: op for op in after.ops}
@@ -65,11 +68,14 @@ class _Case:
 
     def lowered_to(self, before: Step, after: Step) -> str | None:
         """If nearly every operation is new, no single change says anything."""
-        if (before.language, after.language) == ("mlir", "llvm"):
-            return "LLVM IR"
-        old, new = ({op.form.kind.partition(".")[0] for op in ops.values()} for ops in (self.old, self.new))
-        is_conversion = after.language == "mlir" and "llvm" in new - old and len(self.changes) > _WHOLESALE
-        return "the `llvm` dialect" if is_conversion else None
+        if before.language != after.language:
+            return NAMES.get(after.language)
+        added = [now.form.kind for _, _, now in self.changes if now]
+        known = {op.form.kind.partition(".")[0] for op in self.old.values()}
+        for dialect, count in Counter(kind.partition(".")[0] for kind in added if "." in kind).most_common(1):
+            if dialect not in known and len(self.changes) > _WHOLESALE and 2 * count > len(added):
+                return f"the `{dialect}` dialect"
+        return None
 
     def relevant(self, result: str | None, ops: Collection[int]) -> set[int]:
         found: set[int] = set()
@@ -97,7 +103,7 @@ class _Case:
 
     def activators(self, result: str | None) -> set[int]:
         """If the result is a field's active cells, the pointers and writes to that field."""
-        field = result and result.startswith(ACTIVE_CELLS) and result.removeprefix(ACTIVE_CELLS).rpartition(" (")[0]
+        field = result.field if isinstance(result, ActiveCells) else None
         return {
             op.id
             for by_id in (self.old, self.new)
@@ -122,20 +128,24 @@ class _Case:
     def phrase(self, op: Op, by_id: dict[int, Op]) -> str:
         return self.noun(op, by_id) + ("" if op.form.role & Role.CONSTANT else at_line(op.where, self.main))
 
-    def deed(self, change: Change) -> str:
+    def action(self, change: Change) -> str:
         kind, was, now = change
         if was is None or now is None:
             if was is None:
                 return f"added {self.phrase(now, self.new)}" if now else ""
-            if (heir := self.new.get(self.successors.get(was.id, -1))) is None:
+            if (successor := self.new.get(self.successors.get(was.id, -1))) is None:
                 return f"removed {self.phrase(was, self.old)}"
             # A conversion of the value that was folded says less than that value.
             while len(was.operands) == 1 and was.operands[0] not in self.new and not was.form.role & _ACCESS:
                 if (inner := self.old[was.operands[0]]).form.role & Role.CONSTANT:
                     break
                 was = inner
-            alike = self.noun(heir, self.new) == self.noun(was, self.old) and not was.form.role & Role.CONSTANT
-            other = f"the one{at_line(heir.where, self.main)}" if alike and heir.where else self.phrase(heir, self.new)
+            alike = self.noun(successor, self.new) == self.noun(was, self.old) and not was.form.role & Role.CONSTANT
+            other = (
+                f"the one{at_line(successor.where, self.main)}"
+                if alike and successor.where
+                else self.phrase(successor, self.new)
+            )
             if other == "the one" + at_line(was.where, self.main):
                 other = "another"
             return f"replaced {self.phrase(was, self.old)} with {other}"
@@ -160,27 +170,29 @@ class _Case:
         kind, was, now = change
         op = was or now
         assert op is not None
-        heir = self.successors.get(op.id)
+        successor = self.successors.get(op.id)
         access = op.form.role & _ACCESS
-        if heir is not None and not access and op.form.text == self.new[heir].form.text:
-            return True, 10 if op.form.role & Role.CONSTANT else 8  # merged with its like
+        if successor is not None and not access and op.form.text == self.new[successor].form.text:
+            return True, _MERGED_CONSTANT if op.form.role & Role.CONSTANT else _MERGED
         rules = [
             kind == "moved" and access,
-            kind == "removed" and access and heir is not None,
+            kind == "removed" and access and successor is not None,
             kind == "removed" and op.form.role & (Role.WRITES | _JUMPS | Role.LOOP),
-            kind == "removed" and heir is not None and not op.form.role & (Role.CONSTANT | Role.POINTER),
+            kind == "removed" and successor is not None and not op.form.role & (Role.CONSTANT | Role.POINTER),
             kind == "replaced" and not (was and set(was.operands) & self.successors.keys()),
             kind == "moved",
             kind == "added" and op.form.role & Role.WRITES,
-            heir is not None,
+            successor is not None,
             kind != "removed",
         ]
-        return op.id not in suspects and heir not in suspects, next((at for at, holds in enumerate(rules) if holds), 9)
+        return op.id not in suspects and successor not in suspects, next(
+            (at for at, holds in enumerate(rules) if holds), _UNUSED
+        )
 
 
 def lines_behind(kernel: Kernel, step: Step, result: str | None) -> set[Location]:
     """The source lines that a result depends on, by one step's IR."""
-    case = _Case(kernel, step, step, "")
+    case = _Diff(kernel, step, step, "")
     return {
         where
         for identity in case.relevant(result, kernel.evidence if result is None else ())
@@ -192,7 +204,7 @@ def gather(
     kernel: Kernel, step: Step, main: str, result: str | None, ops: Sequence[int], diverging: Sequence[int]
 ) -> Evidence:
     """`result` names what came out wrong, `ops` are what failed, and `diverging` were seen to take other values."""
-    case = _Case(kernel, kernel.steps[step.parent or 0], step, main)
+    case = _Diff(kernel, kernel.steps[step.parent or 0], step, main)
     activators = case.activators(result)
     relevant, suspects = case.relevant(result, {*ops, *activators}), activators or case.suspects(set(diverging))
     if relevant.isdisjoint(suspects):  # values were seen to part there, by a way that the IR's names do not show
@@ -207,10 +219,14 @@ def gather(
     chief = case.weight(changes[0], suspects)
     kept = [each for each in changes if case.weight(each, suspects)[0] == chief[0]][:_MOST_CHANGES]
     shown = [op for each in kept if (op := each.after or each.before)]
-    shown += [case.new[heir] for op in shown if (heir := case.successors.get(op.id)) in case.new]
+    shown += [case.new[successor] for op in shown if (successor := case.successors.get(op.id)) in case.new]
     # Naming one change among several like it would be a guess.
     weights = [(case.weight(each, suspects), each) for each in changes]
-    rivals = {case.deed(each) for (unseen, rank), each in weights if unseen == chief[0] and rank <= max(chief[1], 6)}
-    deed = case.deed(changes[0]) + (", among other changes" if len(rivals) > 1 else "")
+    rivals = {
+        case.action(each)
+        for (unseen, rank), each in weights
+        if unseen == chief[0] and rank <= max(chief[1], _LAST_SUSPECT)
+    }
+    action = case.action(changes[0]) + (", among other changes" if len(rivals) > 1 else "")
     lines = sorted({op.where for op in shown if op.where and not op.form.role & Role.CONSTANT})
-    return Evidence(deed, tuple(dict.fromkeys([*(op.id for op in shown), *ops])), tuple(lines))
+    return Evidence(action, tuple(dict.fromkeys([*(op.id for op in shown), *ops])), tuple(lines))

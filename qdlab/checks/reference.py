@@ -1,21 +1,21 @@
 """The first executable step's run of one launch, against which every other run of that launch is measured."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache
 from typing import Final
 
 from qdlab.checks import compare
 from qdlab.checks.compare import Difference, Noise, Rule
-from qdlab.compilers.adapter import Executor, Fault, Outcome, Values, Variation
+from qdlab.execute.protocol import Executor, Fault, Outcome
+from qdlab.run.cpu.variation import Variation, patience
+from qdlab.run.values import Printed, Values
 from qdlab.trace import Step
 
 _PROBES: Final = 24
 """A value that rounds to the other side of a threshold in half of them escapes all with odds of 1 in 16 million."""
 _JITTERS: Final = (16, 1, 4)
 _ORDERS: Final = (1, 2, 3)
-_SPARE_WORK: Final = 1_000_000
-_WORK_FACTOR: Final = 64
 
 
 @dataclass(frozen=True)
@@ -38,10 +38,10 @@ class Reference:
         self.launch: Final = launch
         self.outcome: Final = executor.run(first, launch, Variation())
         self._executor, self._first = executor, first
-        self._rule = Rule(executor.subject.fast_math, zero_sign_counts=not self.outcome.zero_sign_is_open)
-        self._bounded = Variation(most_work=_WORK_FACTOR * self.outcome.work + _SPARE_WORK)
+        self._rule = Rule(executor.info.finite_math, zero_sign_counts=not self.outcome.zero_sign_is_open)
+        self._bounded = Variation(most_work=patience(self.outcome.work))
         # Reordering shows the noise of a reduction, but would scramble draws, appends and races.
-        reorders = not (self.outcome.unrepeatable or self.outcome.overlap)
+        reorders = executor.info.reorders and not (self.outcome.unrepeatable or self.outcome.overlap)
         self._noise = Noise(self.outcome.values, self._probes(reorders=reorders))
         self._inputs = cache(lambda: executor.inputs(launch))
         self._steps: dict[int, Deviation] = {first.number: Deviation()}
@@ -53,33 +53,45 @@ class Reference:
 
     def _probes(self, *, reorders: bool = False, own_streams: bool = False) -> Iterator[Values]:
         for seed in range(_PROBES):
-            jitter, order = _JITTERS[seed % 3], reorders * (seed % 4)
+            jitter, order = _JITTERS[seed % 3], seed % 4 if reorders else 0
             probe = self._vary(self._first, jitter=jitter, seed=seed + 1, order=order, own_streams=own_streams)
             if not probe.fault:
                 yield probe.values
 
     def _poison_shows(self, step: Step, outcome: Outcome) -> bool:
-        others = (self._vary(step, poison=junk) for junk in (1, 2))
+        others = (self._vary(step, poison=flips) for flips in (1, 2))
         return outcome.poison is not None and any(
             other.fault or self._rule.differences(outcome.values, other.values) for other in others
         )
+
+    def race_shows(self, step: Step, outcome: Outcome) -> bool:
+        """Whether it matters which value a racing read gets. A read before its write comes after it, backwards."""
+        for order in (0, 1) if outcome.overlap else ():
+            fresh, stale = (self._vary(step, order=order, stale=stale) for stale in (False, True))
+            if fresh.fault or stale.fault or self._rule.differences(fresh.values, stale.values):
+                return True
+        return False
 
     def order_matters(self) -> bool:
         """Whether running parallel iterations in another order changes the results by more than rounding."""
         plain = self._vary(self._first, own_streams=True)
         noise = Noise(plain.values, self._probes(own_streams=True))
-        kept = self._inputs().keys() | {name for name in plain.values if not name.startswith("printed")}
         for other in (self._vary(self._first, own_streams=True, order=order) for order in _ORDERS):
-            results = {name: value for name, value in other.values.items() if name in kept}
+            results = {name: value for name, value in other.values.items() if not isinstance(name, Printed)}
             if other.fault or noise.unexplained(self._rule.differences(plain.values, results, partial=True)):
                 return plain.fault is None
         return False
+
+    def expect(self, steps: Sequence[Step]) -> None:
+        self._executor.expect(steps)
 
     def of_step(self, step: Step) -> Deviation:
         if step.number not in self._steps:
             outcome = self._executor.run(step, self.launch, self._bounded)
             step.executed = True
             fault = outcome.fault
+            if not fault and not self.outcome.overlap and self.race_shows(step, outcome):
+                fault = outcome.overlap
             if not fault and not self.poison_shows and self._poison_shows(step, outcome):
                 fault = outcome.poison
             self._steps[step.number] = Deviation(fault) if fault else self._measure(outcome.values, partial=False)

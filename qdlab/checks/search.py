@@ -5,7 +5,7 @@ from typing import Final
 
 from qdlab.checks import wording
 from qdlab.checks.reference import Deviation, Reference
-from qdlab.compilers.adapter import CannotRun, OutOfTime
+from qdlab.errors import CannotRun, OutOfTime
 from qdlab.trace import Step
 
 CHEAP_LINES: Final = 40_000
@@ -42,6 +42,7 @@ class Search:
         lines = sum(map(len, {part for step in self._steps for part in step.parts}))
         if not self._sweeps or lines > CHEAP_LINES or reference.outcome.work * len(self._steps) > _CHEAP_WORK:
             return False
+        reference.expect(self._steps[1:])
         broke: Step | None = None
         for step in self._steps[1:]:
             found = self._try(reference, step)

@@ -1,24 +1,58 @@
 """A kernel's verdict from its runs, and a program's from its kernels."""
 
+from contextlib import closing
 from typing import Final
 
 from msgspec.structs import replace
 
 from qdlab.checks import wording
-from qdlab.checks.blame import Trial
-from qdlab.compilers.adapter import Executor
+from qdlab.checks.blame import Ruling
+from qdlab.checks.validator import Validator
 from qdlab.errors import own_bug
+from qdlab.execute import texts
+from qdlab.execute.protocol import Executor, KernelInfo
 from qdlab.ir.model import line_name
-from qdlab.trace import WORST_FIRST, Kernel, Trace, Verdict
+from qdlab.options import Options
+from qdlab.trace import WORST_FIRST, Finding, Kernel, Trace, Verdict
 
 _REFUSALS: Final = ("compile-error", "compiler-crash")
 
 
 def judge_kernel(kernel: Kernel, executor: Executor, *, quick: bool = False) -> None:
+    kernel.guilty = None
     try:
-        Trial(kernel, executor, quick=quick).judge()
+        ruling = _with_what_the_compiler_found(kernel, executor.info, Validator(kernel, executor, quick=quick).judge())
     except Exception as error:  # the user keeps the steps, and the other kernels' verdicts
-        kernel.verdict, kernel.guilty, kernel.message = "undecided", None, f"{own_bug(error, 'checking it')}."
+        kernel.guilty, ruling = None, Ruling("undecided", f"{own_bug(error, 'checking it')}.")
+    kernel.verdict, kernel.message = ruling.verdict, ruling.message
+
+
+def judge_texts(language: str, steps: texts.Texts, options: Options) -> Kernel:
+    """The verdict on a module's steps, wherever they come from. It starts no compiler."""
+    with closing(texts.executor_of(language, steps, options)) as executor:
+        name = executor.runner.function
+        kernel = Kernel(name, name, list(executor.steps), {})
+        judge_kernel(kernel, executor)
+    return kernel
+
+
+def _with_what_the_compiler_found(kernel: Kernel, info: KernelInfo, ruling: Ruling) -> Ruling:
+    """That counts where the runs have found nothing worse."""
+    is_open = ruling.verdict in ("agrees", "undecided")
+    proved = next((each for each in info.static_faults if each.proof and (is_open or kernel.guilty == each.step)), None)
+    kernel.findings += [Finding(each.warning, each.step, each.ops) for each in info.static_faults if each is not proved]
+    if proved:
+        step = kernel.steps[proved.step]
+        step.check = "differs" if step.check == "same" else step.check
+        kernel.guilty, kernel.locations = step.number, proved.locations
+        kernel.evidence = tuple(op.id for op in step.ops if op.id in proved.ops)
+        kernel.mismatch = kernel.mismatch or proved.mismatch
+        return Ruling("miscompiled", proved.proof)
+    if info.invalid and is_open:
+        last = kernel.steps[-1]
+        kernel.guilty, last.check = last.number, "undefined"
+        return Ruling("miscompiled", f"After {wording.culprit(last)}, the IR {info.invalid.message}.")
+    return Ruling("rejected", info.refusal) if info.refusal and is_open else ruling
 
 
 def judge_program(trace: Trace, *, checked: bool) -> None:

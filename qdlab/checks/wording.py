@@ -18,6 +18,10 @@ def sentences(*said: str) -> str:
     return " ".join(filter(None, said))
 
 
+def undecided(reason: object) -> str:
+    return f"qdlab cannot judge it: {reason}."
+
+
 def culprit(step: Step) -> str:
     return f"`{step.name}` ({step.place})"
 
@@ -33,7 +37,9 @@ def mismatch(difference: Difference, launch: int) -> Mismatch:
         Array.of(each) if difference.is_elementwise and each.nbytes <= _LARGEST_KEPT else None
         for each in (expected, actual)
     ]
-    return Mismatch(launch, difference.name, index, texts[0], texts[1], int(np.count_nonzero(difference.mask)), *arrays)
+    return Mismatch(
+        launch, str(difference.name), index, texts[0], texts[1], int(np.count_nonzero(difference.mask)), *arrays
+    )
 
 
 def contrast(found: Mismatch, first: str, second: str) -> str:
@@ -62,10 +68,10 @@ def reservations(kernels: Sequence[Kernel]) -> list[str]:
     """What the kernels that agree have to add, after their first sentence."""
     said: dict[str, list[str]] = {}
     for kernel in kernels:
-        if rest := kernel.message.partition(". ")[2]:
+        if rest := " ".join(kernel.reservations):
             said.setdefault(rest, []).append(f"`{kernel.label}`")
     sentences = [
-        rest if len(names) == len(kernels) else f"In {', '.join(names[:3])}{', …' * (len(names) > 3)}: {rest}"
+        rest if len(names) == len(kernels) else f"In {', '.join(names[:3])}{', …' if len(names) > 3 else ''}: {rest}"
         for rest, names in said.items()
     ]
-    return sentences[:2] + ["Other kernels have such notes too."] * (len(sentences) > 2)
+    return sentences if len(sentences) <= 2 else [*sentences[:2], "Other kernels have such notes too."]

@@ -1,16 +1,19 @@
-"""The adapters of real compilers. Each is the only code that knows its compiler's flags and quirks."""
+"""The drivers of real compilers, and their registry. Each is the only code that knows its compiler's quirks."""
 
 import contextlib
 import gc
 import importlib
 import os
 import re
+from functools import partial
 from typing import TYPE_CHECKING, Final, NamedTuple
 
+from qdlab.options import Flag, Options
+
 if TYPE_CHECKING:
-    from qdlab.compilers.adapter import Explore, Program, Validate
+    from qdlab.compilers.adapter import Explore, Program
+    from qdlab.execute.protocol import Validate
     from qdlab.observer import Observer
-    from qdlab.options import Options
     from qdlab.trace import Trace
 
 
@@ -20,20 +23,75 @@ class Compiler(NamedTuple):
     """The module that has its `explore`."""
     workers: str
     """The module that has its `warm`. It loads quickly."""
+    flags: tuple[Flag, ...]
+    fence: str
+    """Its language, for a block of Markdown."""
+    reducer: str | None = None
+    """The module that is its `Reducer`."""
+    releases: str | None = None
+    """The module that is its `Releases`."""
+    settings_call: str | None = None
+    """The function that a program passes a workaround to."""
+    front_end: str | None = None
+    """For a language that only compiles to this compiler's, the module that does so."""
 
     def explorer(self) -> "Explore":
-        return importlib.import_module(self.capture).explore
+        explore = importlib.import_module(self.capture).explore
+        return partial(explore, front_end=importlib.import_module(self.front_end)) if self.front_end else explore
 
     def warm(self) -> None:
         """Have the compiler starting up, without waiting for it."""
         importlib.import_module(self.workers).warm()
 
 
+FOLD_LEVELS: Final = ("none", "literals", "casts", "all")
+_FOR_MODULES: Final = (
+    Flag("passes", "'a,b,c'", "this pipeline in place of the default"),
+    Flag("entry", "NAME", "the function to run (default: main, else the public one)"),
+    Flag("args", "a,x,y", "its arguments: variables, numbers, lists or .npy files", "any"),
+    Flag("out", "r,s", "the notebook variables that receive its results"),
+)
 BY_SUFFIX: Final = {
-    ".py": Compiler("Quadrants", "qdlab.compilers.quadrants.capture", "qdlab.compilers.quadrants.workers"),
-    ".mlir": Compiler("MLIR", "qdlab.compilers.mlir.capture", "qdlab.compilers.mlir.engine"),
-    ".ll": Compiler("LLVM", "qdlab.compilers.llvm.capture", "qdlab.compilers.llvm.engine"),
+    ".py": Compiler(
+        name="Quadrants",
+        capture="qdlab.compilers.quadrants.capture",
+        workers="qdlab.compilers.quadrants.workers",
+        flags=(
+            Flag("quadrants", "VERSION|PATH", "use that release, fetched once into a cache, or a local build", "any"),
+            Flag("init", "'a=1, b=2'", "qd.init options that replace the program's own"),
+        ),
+        fence="python",
+        reducer="qdlab.compilers.quadrants.reducer",
+        releases="qdlab.compilers.quadrants.releases",
+        settings_call="qd.init",
+    ),
+    ".mlir": Compiler(
+        name="MLIR",
+        capture="qdlab.compilers.mlir.capture",
+        workers="qdlab.languages.mlir.process",
+        flags=(
+            Flag("target", "", "what the default pipeline lowers to", choices=("gpu", "dataflow")),
+            Flag("mlir_opt", "PATH", "run the passes with your own mlir-opt-style program", "path"),
+            *_FOR_MODULES,
+        ),
+        fence="mlir",
+        reducer="qdlab.compilers.mlir.reducer",
+    ),
+    ".ll": Compiler(
+        name="LLVM",
+        capture="qdlab.compilers.llvm.capture",
+        workers="qdlab.languages.llvm.process",
+        flags=(
+            *_FOR_MODULES,
+            Flag("fold_globals", "", "which host globals reach device code (all)", choices=FOLD_LEVELS),
+            Flag("grid", "X,Y,Z", "the blocks to launch, if the entry is a kernel", "any"),
+            Flag("block", "X,Y,Z", "the threads in each of them", "any"),
+            Flag("ptx", "FILE", "check the globals against the PTX that another compiler made", "path"),
+        ),
+        fence="llvm",
+    ),
 }
+_GPU_KERNEL_COMPILER: Final = BY_SUFFIX[".ll"]._replace(front_end="qdlab.compilers.gpu_kernel.program")
 SUFFIXES: Final = tuple(BY_SUFFIX)
 _STARTS_AS_MLIR: Final = re.compile(
     r'(?:\s|#.*\n)*+(?://|[%!][\w.]+ *=|module\s*(?:[{@]|attributes\b)|"\w+\.[\w.]+"\(|\w+\.[\w.]+ +(?:\w+ +)?[@"{])'
@@ -53,12 +111,12 @@ def compiler_for(program: "Program") -> Compiler:
         with contextlib.suppress(OSError), open(program.path, encoding="utf-8", errors="replace") as file:
             source = file.read()
     is_ours = program.suffix == ".py" and _GPU_KERNEL.search(source) and not _QUADRANTS.search(source)
-    return BY_SUFFIX[".ll" if is_ours else program.suffix]
+    return _GPU_KERNEL_COMPILER if is_ours else BY_SUFFIX[program.suffix]
 
 
 def explore(
     program: "Program",
-    options: "Options",
+    options: Options,
     observer: "Observer",
     validate: "Validate | None",
     *,
@@ -66,9 +124,10 @@ def explore(
 ) -> "Trace":
     """Take a program through the compiler that it is for, and any PTX through the assembler."""
     from qdlab.compilers.assembly import Assembly
+    from qdlab.compilers.options import require_fit
 
     compiler = compiler_for(program)
-    options.require_fit(compiler.name)
+    require_fit(options, compiler)
     # Steps are millions of small tuples with no cycles, and collecting among them doubles the time.
     collecting = gc.isenabled()
     gc.disable()

@@ -3,12 +3,12 @@
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Final, Literal, NamedTuple
 
-from qdlab.compilers import assembly_reader
 from qdlab.ir.model import NOWHERE, Listing, Op
+from qdlab.languages.ptx import reader as ptx_reader
 from qdlab.observer import Observer
 from qdlab.options import SMS, Options
-from qdlab.run import assembler, occupancy, ptx_text
-from qdlab.run.assembler import AssemblerError, Usage
+from qdlab.run.cuda import assembler, occupancy, ptx_text
+from qdlab.run.cuda.assembler import AssemblerError, Usage
 from qdlab.trace import Changes, Kernel, Step, Trace
 
 _AT_ONCE: Final = 4
@@ -56,7 +56,8 @@ class Assembly(Observer):
             if not self._jobs[step.parts].done():
                 self.progress("Assembling the PTX")
             if made := self._jobs[step.parts].result():
-                trace.notes += [made.note] * (made.note not in ("", *trace.notes))
+                if made.note and made.note not in trace.notes:
+                    trace.notes.append(made.note)
                 _add_figures(kernel, step, made)
                 if made.sass:
                     _add_sass(kernel, step, made)
@@ -96,7 +97,7 @@ def _add_figures(kernel: Kernel, ptx: Step, made: _Machine) -> None:
 
 
 def _add_sass(kernel: Kernel, ptx: Step, made: _Machine) -> None:
-    draft = assembly_reader.read(made.sass, "sass")
+    draft = ptx_reader.read(made.sass, "sass")
     first = 1 + max(op.id for part in {part for step in kernel.steps for part in step.parts} for op in part.ops)
     ops = [
         Op(first + at, form, tuple(first + use for use in uses), first + up if up != NOWHERE else up, indent, None)

@@ -4,8 +4,8 @@ import importlib
 
 from qdlab.errors import QdlabError
 from qdlab.plan import Plan
-from qdlab.run import cuda, cuda_errors, device
-from qdlab.run.calling import DeviceCallable
+from qdlab.run.cuda import cuda_errors, device, runner
+from qdlab.run.cuda.calling import DeviceCallable
 from qdlab.trace import Kernel, Trace
 
 
@@ -16,12 +16,12 @@ def load(trace: Trace, wanted: str | None) -> DeviceCallable:
         raise QdlabError(f"`{name}` cannot be called on CuPy arrays: {plan.obstacle}.")
     if (gpu := device.here()) is None:
         raise QdlabError("qdlab.kernel needs an NVIDIA GPU, and none was found; see qdlab doctor.")
-    if not cuda.has_cupy():
-        raise QdlabError(f"qdlab.kernel needs CuPy; run: {cuda.install_command(gpu.driver)}")
+    if not runner.has_cupy():
+        raise QdlabError(f"qdlab.kernel needs CuPy; run: {runner.install_command(gpu.driver)}")
     if obstacle := cuda_errors.obstacle(ptx, gpu):
         raise QdlabError(f"`{name}` cannot be loaded: {obstacle}.")
     try:
-        return DeviceCallable(name, plan, ptx, importlib.import_module(cuda.LAYER).Card(ptx))
+        return DeviceCallable(name, plan, ptx, importlib.import_module(runner.LAYER).CupyDevice(ptx))
     except Exception as error:
         raise QdlabError(f"`{name}` cannot be loaded: {cuda_errors.explained(error)}.") from None
 

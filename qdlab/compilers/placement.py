@@ -5,9 +5,10 @@ import time
 from collections.abc import Callable
 from typing import Final
 
-from qdlab.compilers.adapter import CannotRun
+from qdlab.errors import CannotRun
 from qdlab.options import SMS, Options
-from qdlab.run import cuda, cuda_errors, device, ptx, ptx_text
+from qdlab.run.child import Child
+from qdlab.run.cuda import cuda_errors, device, ptx, ptx_text, runner
 from qdlab.trace import Failure, Kernel, Trace
 
 EMULATED: Final = "cpu (emulating the GPU grid)"
@@ -19,13 +20,19 @@ def sm_for(options: Options) -> int:
     return options.sm or (max((sm for sm in SMS if sm <= gpu.sm), default=SMS[0]) if gpu else ptx.DEFAULT_SM)
 
 
+def make_ptx(child: Child, text: str, options: Options) -> tuple[str | None, str]:
+    """The PTX of LLVM IR, or why there is none. LLVM may abort on it, so that is done in a child process."""
+    return child.call("qdlab.run.cuda.ptx.compile_or_explain", text, sm_for(options))
+
+
 class Placement:
     def __init__(self, trace: Trace, options: Options) -> None:
         self._trace, self._options = trace, options
         self._places: set[str] = set()
-        self._failures: dict[str, str] = {}
+        self.failures: dict[str, str] = {}
+        """By the kernel's label, what went wrong on the GPU."""
 
-    def on_gpu(self, kernel: Kernel, run: Callable[[cuda.Session], None]) -> bool:
+    def on_gpu(self, kernel: Kernel, run: Callable[[runner.Session], None]) -> bool:
         """Have `run` launch the kernel's PTX, if it should and can. Gives whether there are results from the GPU."""
         text = next((step.text for step in kernel.steps if step.language == "ptx"), "")
         arch, trace = self._options.arch, self._trace
@@ -38,17 +45,17 @@ class Placement:
                 self._excuse(kernel, "no GPU was found" if has_kernels else "it has no PTX with a kernel")
             return False
         try:
-            if not cuda.has_cupy():
-                raise cuda.Unavailable(f"that needs CuPy ({cuda.install_command(gpu.driver)})")
+            if not runner.has_cupy():
+                raise runner.Unavailable(f"that needs CuPy ({runner.install_command(gpu.driver)})")
             if obstacle := cuda_errors.obstacle(text, gpu):
-                raise cuda.Unavailable(obstacle)
-            with cuda.session(text, time.monotonic() + self._options.timeout) as session:
+                raise runner.Unavailable(obstacle)
+            with runner.session(text, time.monotonic() + self._options.timeout) as session:
                 run(session)
-        except (cuda.Unavailable, CannotRun) as reason:
+        except (runner.Unavailable, CannotRun) as reason:
             self._excuse(kernel, str(reason))
             return False
-        except cuda.LaunchFailed as error:
-            self._failures[kernel.label] = str(error)
+        except runner.LaunchFailed as error:
+            self.failures[kernel.label] = str(error)
             trace.failure = trace.failure or Failure("crash", str(error))
             return False
         for name, (block, shared, measured) in session.firsts.items():
@@ -61,12 +68,6 @@ class Placement:
 
     def on_cpu(self, *, emulating: bool) -> None:
         self._ran(EMULATED if emulating else "cpu")
-
-    def qualify(self, kernel: Kernel) -> None:
-        """After the checks, which know nothing of a run that failed."""
-        if kernel.verdict == "agrees" and kernel.label in self._failures:
-            kernel.verdict = "undecided"
-            kernel.message = f"{self._failures[kernel.label]}. On the CPU, its steps agree with each other."
 
     def _ran(self, place: str) -> None:
         self._places.add(place)

@@ -5,7 +5,8 @@ from collections.abc import Callable
 from typing import Final
 
 from qdlab.dataflow import scalars
-from qdlab.dataflow.model import COMPLETE, GRAPH, MOST_DEPTH, TOKEN, TOO_DEEP, Node, Outside, walk
+from qdlab.dataflow.model import COMPLETE, GRAPH, MOST_DEPTH, TOKEN, TOO_DEEP, Node, walk
+from qdlab.errors import SourceError
 
 _PURE: Final = re.compile(r"(arith|math)\..*|memref\.dim")
 _STRUCTURED: Final = re.compile(r"scf\.(if|for|while|parallel|yield|condition|reduce|reduce\.return)")
@@ -79,7 +80,7 @@ def malformed(node: Node) -> str | None:
 
 
 def require(function: Node) -> None:
-    """Raises Outside at the first operation that the lowering does not accept."""
+    """Raises SourceError at the first operation that the lowering does not accept."""
     body = function.regions[0].nodes
     graph = next((node for node in walk(body) if node.kind == GRAPH), None)
     if graph:
@@ -88,26 +89,28 @@ def require(function: Node) -> None:
     depths = dict.fromkeys(nodes, 0)
     for node in walk(nodes):
         if node.regions and depths[node] >= MOST_DEPTH:
-            raise Outside(TOO_DEEP, node.line)
+            raise SourceError(TOO_DEEP, node.line)
         depths.update((inner, depths[node] + 1) for region in node.regions for inner in region.nodes)
         if reason := _objection(node, in_graph=graph is not None):
-            raise Outside(f"`{node.kind}` cannot be part of a dataflow graph: {reason}", node.line)
+            raise SourceError(f"`{node.kind}` cannot be part of a dataflow graph: {reason}", node.line)
     if reason := _foreign_type(function):
-        raise Outside(f"The function cannot become a dataflow graph: {reason}", function.line)
+        raise SourceError(f"The function cannot become a dataflow graph: {reason}", function.line)
 
 
 def _require_whole_body(graph: Node, body: list[Node]) -> None:
     if len(body) != 2 or body[0] is not graph or body[1].operands != graph.results:
-        raise Outside(f"A `{GRAPH}` must be its function's whole body, followed by a return of its results", graph.line)
+        raise SourceError(
+            f"A `{GRAPH}` must be its function's whole body, followed by a return of its results", graph.line
+        )
     if graph.operands or len(graph.regions) != 1 or graph.regions[0].arguments or not graph.regions[0].nodes:
-        raise Outside(f"A `{GRAPH}` has one region and no arguments; it uses the function's parameters", graph.line)
+        raise SourceError(f"A `{GRAPH}` has one region and no arguments; it uses the function's parameters", graph.line)
     *nodes, last = graph.regions[0].nodes
     wanted = [*(value.type for value in graph.results), TOKEN]
     if last.kind != COMPLETE or last.results or [value.type for value in last.operands] != wanted:
-        raise Outside(f"The graph must end in a `{COMPLETE}` of ({', '.join(wanted)})", last.line)
+        raise SourceError(f"The graph must end in a `{COMPLETE}` of ({', '.join(wanted)})", last.line)
     for node in walk([*nodes, last]):
         if any(value in graph.results for value in node.operands):
-            raise Outside(f"`{node.kind}` uses a result of the graph that it is in", node.line)
+            raise SourceError(f"`{node.kind}` uses a result of the graph that it is in", node.line)
 
 
 def _foreign_type(node: Node) -> str | None:

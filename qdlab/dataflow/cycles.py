@@ -6,7 +6,7 @@ from typing import TypeVar
 T = TypeVar("T", bound=Hashable)
 
 
-def knots(members: Collection[T], neighbours: Callable[[T], Iterable[T]]) -> Iterator[list[T]]:
+def sccs(members: Collection[T], neighbours: Callable[[T], Iterable[T]]) -> Iterator[list[T]]:
     """The parts that hold a cycle. Neighbours that are not members are ignored."""
     unseen, finished = 0, len(members) + 1
     low = dict.fromkeys(members, unseen)

@@ -15,14 +15,6 @@ TOO_DEEP: Final = f"Regions nest more than {MOST_DEPTH} deep, which is the limit
 _BUFFER_OPERAND: Final = {"dataflow.load": 0, "dataflow.store": 1, "memref.dim": 0}
 
 
-class Outside(Exception):
-    """The program is outside the contract."""
-
-    def __init__(self, reason: str, line: int) -> None:
-        super().__init__(reason, line)
-        self.reason, self.line = reason, line
-
-
 @dataclass(slots=True, eq=False)
 class Value:
     type: str

@@ -17,7 +17,7 @@ from typing import Final, NamedTuple
 
 from qdlab.dataflow import contract, counts
 from qdlab.dataflow.counts import FED_BACK, ONCE, Count, Counts
-from qdlab.dataflow.cycles import knots
+from qdlab.dataflow.cycles import sccs
 from qdlab.dataflow.model import Graph, Node, Value
 
 _STUCK: Final = "lies on a cycle in which each operation waits for the one before, so it never fires"
@@ -114,27 +114,27 @@ class Proof:
         unsorted = dict.fromkeys(
             value for node in self.graph.nodes if node not in self._level for value in node.results
         )
-        stuck = list(knots(unsorted, lambda value: self._awaited(self._maker[value])))
+        stuck = list(sccs(unsorted, lambda value: self._awaited(self._maker[value])))
         needs = {value: node.operands for value, node in self._maker.items() if value in self._count}
         needs.update((value, self._awaited(node)) for node in self._faults for value in node.results if value in needs)
-        tangled = list(knots(needs, needs.__getitem__))
+        tangled = list(sccs(needs, needs.__getitem__))
         while tangled:
-            knot = tangled.pop()
-            outermost = min(self._count[value].loops for value in knot)
+            scc = tangled.pop()
+            outermost = min(self._count[value].loops for value in scc)
             heads = [
                 value
-                for value in knot
+                for value in scc
                 if self._count[value].loops == outermost
                 and self._maker[value].kind in FED_BACK
                 and needs[value] is self._maker[value].operands
             ]
             if heads:
                 needs.update((value, self._awaited(self._maker[value])) for value in heads)
-                tangled += knots(knot, needs.__getitem__)
+                tangled += sccs(scc, needs.__getitem__)
             else:
-                stuck.append(knot)
-        for knot in stuck:
-            self._faults.setdefault(min((self._maker[value] for value in knot), key=self._rank), _STUCK)
+                stuck.append(scc)
+        for scc in stuck:
+            self._faults.setdefault(min((self._maker[value] for value in scc), key=self._rank), _STUCK)
 
     def _rank(self, node: Node) -> tuple[int, str, int, int]:
         """Of several faults, the one nearest to the inputs is named."""

@@ -14,7 +14,8 @@ def text_of(function: Node) -> str:
         return ", ".join(f"%{numbers.setdefault(value, len(numbers))}" for value in values)
 
     def write(node: Node) -> None:
-        head = f'{names(node.results)}{" = " * bool(node.results)}"{node.kind}"({names(node.operands)})'
+        assigned = f"{names(node.results)} = " if node.results else ""
+        head = f'{assigned}"{node.kind}"({names(node.operands)})'
         for at, region in enumerate(node.regions):
             lines.append("}, {" if at else f"{head} ({{")
             if region.arguments or node.kind == "scf.forall.in_parallel":  # its one block is empty

@@ -15,7 +15,7 @@ from xdsl.parser import AttrParser, Parser
 from xdsl.printer import Printer
 from xdsl.utils.exceptions import ParseError
 
-from qdlab.dataflow.model import Outside
+from qdlab.errors import SourceError
 
 _MENTION: Final = re.compile(r'"(?:[^"\\\n]|\\.)*"|//.*|(?<![\w.#@%!])dataflow\.thread(\.yield)?(?![\w.]|\s*=)')
 
@@ -69,7 +69,7 @@ def _head(text: str) -> _Head:
 
 
 def as_functions(text: str) -> str:
-    """Raises Outside if a thread's head is wrong."""
+    """Raises SourceError if a thread's head is wrong."""
     pieces, done = list[str](), 0
     for found in _MENTION.finditer(text):
         if found.start() < done or not found[0].startswith("dataflow"):
@@ -80,9 +80,9 @@ def as_functions(text: str) -> str:
                 head = _head(text[end:])
             except ParseError as error:
                 line = text.count("\n", 0, end + error.span.start) + 1
-                raise Outside(f"The `dataflow.thread` cannot be read: {error.msg}", line) from None
+                raise SourceError(f"The `dataflow.thread` cannot be read: {error.msg}", line) from None
             except RecursionError:
-                raise Outside(
+                raise SourceError(
                     "The head of the `dataflow.thread` nests too deeply", text.count("\n", 0, end) + 1
                 ) from None
             written, end = head.text + "\n" * text.count("\n", end, end + head.length), end + head.length

@@ -1,12 +1,18 @@
-"""Find the releases of Quadrants between which a program is compiled wrongly."""
+"""Find the releases of a compiler between which a program is compiled wrongly."""
 
+import importlib
 import os
 from dataclasses import dataclass, field
-from typing import Any, Final
+from typing import Any, Final, cast
 
-from qdlab.compilers.quadrants import releases
+from packaging.version import Version
+
+from qdlab.compilers import BY_SUFFIX
+from qdlab.compilers.reproducer import Releases, Reproducer
 from qdlab.errors import QdlabError
-from qdlab.hunt.quarry import COMPILERS_FAULTS, Progress, Quarry, accusation, flaky
+from qdlab.hunt import runs
+from qdlab.hunt.runs import COMPILERS_FAULTS, accusation, flaky
+from qdlab.observer import Progress
 from qdlab.trace import Trace
 
 _MOST_UNABLE: Final = 3
@@ -33,20 +39,22 @@ class Bisection:
 
     def __repr__(self) -> str:
         said = self.tried | {release: f"skipped: {why}" for release, why in self.skipped.items()}
-        return "\n".join(
-            [*(f"{release:>8}  {said[release]}" for release in sorted(said, key=releases.number)), self.message]
-        )
+        return "\n".join([*(f"{release:>8}  {said[release]}" for release in sorted(said, key=Version)), self.message])
 
 
 class _Search:
-    def __init__(self, quarry: Quarry, progress: Progress) -> None:
+    def __init__(self, reproducer: Reproducer, progress: Progress) -> None:
+        if reproducer.compiler.releases is None:
+            able = " or ".join(each.name for each in BY_SUFFIX.values() if each.releases)
+            raise QdlabError(f"bisect goes over a compiler's releases, so it takes a {able} program.")
+        self._releases = cast(Releases, importlib.import_module(reproducer.compiler.releases))
         self.result = Bisection()
-        self._quarry, self._progress = quarry, progress
+        self._reproducer, self._progress = reproducer, progress
         self._traces: dict[str, Trace] = {}
 
     def run(self, release: str | os.PathLike[str] | None) -> Trace:
-        self._progress(f"Trying Quadrants {release or 'as installed'}")
-        return self._quarry.under(quadrants=release).run(self._progress, quick=True)
+        self._progress(f"Trying {self._reproducer.compiler.name} {release or 'as installed'}")
+        return runs.run(self._reproducer.under(**{self._releases.OPTION: release}), self._progress, quick=True)
 
     def note(self, release: str, trace: Trace) -> None:
         if trace.verdict in (*COMPILERS_FAULTS, "agrees"):
@@ -77,18 +85,16 @@ class _Search:
             unable = unable + 1 if wrong is None and not at else 0
 
     def find(self) -> str:
-        result = self.result
-        first = self.run(self._quarry.options.quadrants)
-        if first.compiler != "quadrants":
-            raise QdlabError("bisect goes over Quadrants' releases, so it takes a Quadrants program.")
-        if releases.is_local(self._quarry.options.quadrants):
+        result, releases = self.result, self._releases
+        first = self.run(chosen := self._reproducer.options.get(releases.OPTION))
+        if releases.is_local(chosen):
             first = self.run(None)  # a build has no place among the releases
         self.note(start := first.version, first)
         if first.verdict == "user-error":
             return f"There is nothing to bisect, because the fault is the program's own. {first.message}"
         finals, online = releases.finals(self._progress)
         offline = "" if online else " The package index could not be reached, so only cached releases were tried."
-        ordered = sorted({*finals, start}, key=releases.number)
+        ordered = sorted({*finals, start}, key=Version)
         wrong = next((each for each in reversed(ordered[: ordered.index(start) + 1]) if self.is_wrong(each)), None)
         if wrong is None:
             return (f"No release up to {start} gets it wrong." if result.tried else "No release can run it.") + offline
@@ -112,8 +118,8 @@ class _Search:
         return f"{since}, and {until}.{offline}"
 
 
-def bisect(quarry: Quarry, progress: Progress) -> Bisection:
-    search = _Search(quarry, progress)
+def bisect(reproducer: Reproducer, progress: Progress) -> Bisection:
+    search = _Search(reproducer, progress)
     try:
         search.result.message = search.find()
     except KeyboardInterrupt:

@@ -7,11 +7,13 @@ from typing import Any, NamedTuple
 from msgspec.structs import replace
 from rapidfuzz.distance import LCSseq
 
+from qdlab.compilers.reproducer import Reproducer
 from qdlab.hunt.launches import Results, Tally
-from qdlab.hunt.quarry import Progress, Quarry
+from qdlab.hunt.runs import run
 from qdlab.ir import diff
 from qdlab.ir.identity import Draft, Identities
 from qdlab.ir.model import NOWHERE, Form, Listing, ops_of
+from qdlab.observer import Progress
 from qdlab.trace import Changes, Kernel, Row, Side, Step, Trace, Verdict
 from qdlab.views import phrases
 from qdlab.views.comparison import Table, excerpt
@@ -156,13 +158,15 @@ def _paired(first: Kernel, second: Kernel, labels: tuple[str, str]) -> tuple[Ker
     return kernel, parting
 
 
-def compare(quarry: Quarry, sides: tuple[Mapping[str, Any], Mapping[str, Any]], progress: Progress) -> Comparison:
+def compare(
+    reproducer: Reproducer, sides: tuple[Mapping[str, Any], Mapping[str, Any]], progress: Progress
+) -> Comparison:
     first, second = (", ".join(str(value or "default") for value in side.values()) for side in sides)
     labels, traces, results = (first, second), list[Trace](), Results()
     try:
         for label, side in zip(labels, sides, strict=True):
             progress(f"Running with {label}")
-            traces.append(quarry.under(**side).run(progress, then=results.recorder()))
+            traces.append(run(reproducer.under(**side), progress, then=results.recorder()))
     except KeyboardInterrupt:
         if not traces:
             raise

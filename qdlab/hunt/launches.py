@@ -7,7 +7,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from qdlab.compilers.adapter import CannotRun, Executor, Validate, Values, Variation
+from qdlab.errors import CannotRun
+from qdlab.execute.protocol import Executor, Validate
+from qdlab.run.cpu.variation import Variation
+from qdlab.run.values import Values
 from qdlab.trace import Array, Blob, Kernel, Mismatch, Row
 
 _Launches = dict[int, dict[str, Array]]
@@ -36,7 +39,7 @@ class Results:
         def record(kernel: Kernel, executor: Executor) -> None:
             launches = kernels[kernel.label] = {}
             with suppress(CannotRun):
-                for launch in executor.subject.launches:
+                for launch in executor.info.launches:
                     if (values := _results_of(kernel, executor, launch)) is not None:
                         launches[launch] = {name: self._held(Array.of(each)) for name, each in values.items()}
 
@@ -62,12 +65,12 @@ class Results:
 
 def _results_of(kernel: Kernel, executor: Executor, launch: int) -> Values | None:
     """With no real run, the last step stands for it."""
-    subject = executor.subject
-    if subject.has_real_run:
+    info = executor.info
+    if info.has_real_run:
         return executor.real(launch)
-    if subject.obstacle or not subject.steps:
+    if info.obstacle or not info.steps:
         return None
-    outcome = executor.run(kernel.steps[subject.steps[-1]], launch, Variation())
+    outcome = executor.run(kernel.steps[info.steps[-1]], launch, Variation())
     return None if outcome.fault else outcome.values
 
 

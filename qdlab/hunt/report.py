@@ -11,11 +11,12 @@ from pathlib import Path
 from typing import Any
 
 from qdlab import tracefile
+from qdlab.compilers.reproducer import Reproducer
 from qdlab.errors import QdlabError
 from qdlab.hunt import bisection, reduction
 from qdlab.hunt.bisection import Bisection
-from qdlab.hunt.quarry import Progress, Quarry
 from qdlab.hunt.reduction import Reduction
+from qdlab.observer import Progress
 from qdlab.trace import Trace
 from qdlab.views import excerpt, page, phrases, sharing
 
@@ -55,35 +56,36 @@ def _fenced(text: str, language: str) -> str:
 
 
 def _markdown(reduced: Reduction, releases: Bisection | None, file: str) -> str:
-    trace = reduced.trace
+    trace, compiler = reduced.trace, reduced.reproducer.compiler
     kernel = trace.worst or trace.kernel()
     culprit = f"`{trace.guilty.name}`" if trace.guilty else "Code generation"
-    deed = "changes float results under `fast_math` in" if trace.verdict == "imprecise" else "miscompiles"
+    action = "changes float results under `fast_math` in" if trace.verdict == "imprecise" else "miscompiles"
     system = f"Python {platform.python_version()}, {platform.system()} {platform.machine()}"
     parts = [
-        "# " + _prose(f"{culprit} {deed} `{kernel.name}`"),
+        "# " + _prose(f"{culprit} {action} `{kernel.name}`"),
         _prose(trace.message),
         "## Versions",
         _prose(f"{phrases.ran_on(trace)} {system}, qdlab {importlib.metadata.version('qdlab')}."),
         "## Program",
-        _fenced(reduced.source or "", "mlir" if reduced.quarry.is_mlir else "python"),
+        _fenced(reduced.source or "", compiler.fence),
     ]
     if kernel.mismatch:
         parts += ["## Expected and actual", _prose(phrases.mismatch(kernel.mismatch))]
-        parts += ["The program prints:", _fenced(trace.stdout[-2000:], "text")] * bool(trace.stdout)
+        if trace.stdout:
+            parts += ["The program prints:", _fenced(trace.stdout[-2000:], "text")]
     if trace.guilty and (found := excerpt.of_guilty(trace, kernel, _MOST_CHANGES)):
         said = f"The IR gives the right results before {phrases.title(trace.guilty)}, and wrong ones after it."
-        lines = [f"{line.sign} {line.text}" for line in found.lines] + [f"… {found.left_out} more changes"] * bool(
-            found.left_out
-        )
+        lines = [f"{line.sign} {line.text}" for line in found.lines]
+        if found.left_out:
+            lines.append(f"… {found.left_out} more changes")
         parts += ["## The guilty pass", _prose(said), _fenced("\n".join(lines), "diff")]
     if releases:
         parts += ["## Releases affected", _prose(releases.message), _fenced(repr(releases).rpartition("\n")[0], "text")]
-    if not reduced.quarry.is_mlir:
-        confirmed = f"A real run with `qd.init({kernel.workaround})` gives the right results."
+    if call := compiler.settings_call:
+        confirmed = f"A real run with `{call}({kernel.workaround})` gives the right results."
         parts += [
             "## Workaround",
-            _prose(confirmed if kernel.workaround else "No `qd.init` option was found that avoids it."),
+            _prose(confirmed if kernel.workaround else f"No `{call}` option was found that avoids it."),
         ]
     parts += [
         "## Attached",
@@ -108,25 +110,25 @@ def _write(folder: Path, files: dict[str, bytes]) -> None:
             shutil.rmtree(draft, ignore_errors=True)
 
 
-def report(quarry: Quarry, folder: Path, reduced: Reduction | None, progress: Progress, *, no_arrays: bool) -> Report:
+def report(
+    reproducer: Reproducer, folder: Path, reduced: Reduction | None, progress: Progress, *, no_arrays: bool
+) -> Report:
     """`reduced` is an earlier reduction of this very program, if there is one."""
     if not folder.parent.is_dir():
         raise QdlabError(f"Cannot write {folder}: its folder does not exist.")
     if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
         raise QdlabError(f"{folder} is already there; choose another folder for the report.")
-    reduced = reduced or reduction.reduce(quarry, progress)
+    reduced = reduced or reduction.reduce(reproducer, progress)
     if reduced.source is None:
         return Report(None, "", reduced.message.replace("to reduce", "to report"))
-    releases = None if quarry.is_mlir or reduced.interrupted else bisection.bisect(reduced.quarry, progress)
-    file = f"reduced{quarry.program.suffix}"
+    can_bisect = reproducer.compiler.releases and not reduced.interrupted
+    releases = bisection.bisect(reduced.reproducer, progress) if can_bisect else None
+    file = f"reduced{reproducer.program.suffix}"
     markdown = _markdown(reduced, releases, file)
     trace: Trace = sharing.without_arrays(reduced.trace) if no_arrays else reduced.trace
     texts = {"report.md": markdown, file: reduced.source, "trace.html": page.render(trace)}
     _write(folder, {name: text.encode() for name, text in texts.items()} | {"trace.qdtrace": tracefile.dumps(trace)})
     interrupted = reduced.interrupted or bool(releases and releases.interrupted)
-    message = (
-        f"The report is in `{folder}`"
-        + (", as far as it got before the interrupt" * interrupted)
-        + ". Nothing was sent."
-    )
+    partly = ", as far as it got before the interrupt" if interrupted else ""
+    message = f"The report is in `{folder}`{partly}. Nothing was sent."
     return Report(folder, markdown, message, interrupted)

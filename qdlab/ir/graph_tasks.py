@@ -88,8 +88,8 @@ def _node(
     changes = size_text(scene.tally(task.members))
     lines = [f"task {number}" + (f"   {changes}" if changes else ""), scene.after.text(task.op).strip()]
     # A serial task is made by the compiler, and its own line is only that of whatever came first in it.
-    telling = Role.READS | Role.WRITES | Role.LOOP
-    where = next((op.where for op in task.members if op.where and op.form.role & telling), None)
+    notable = Role.READS | Role.WRITES | Role.LOOP
+    where = next((op.where for op in task.members if op.where and op.form.role & notable), None)
     if where and 0 < where.line <= len(source := sources.get(where.file, ())):
         lines.append(f"line {where.line}: {source[where.line - 1].strip()}")
     for verb, memories in (("reads", task.reads), ("writes", task.writes)):

@@ -12,7 +12,7 @@ from itertools import chain
 from typing import TYPE_CHECKING, Final, NamedTuple
 
 if TYPE_CHECKING:
-    from qdlab.ir.shelf import Shelf
+    from qdlab.ir.packed_store import PackedStore
 
 DEF: Final = "\x01"
 """Marks where a form's text holds the operation's own name."""
@@ -91,13 +91,13 @@ def _format_of(text: str) -> str:
 class Listing:
     """A run of operations with the names that the compiler printed for them. Never changed once made."""
 
-    __slots__ = ("__weakref__", "_length", "names", "ops", "shelved")
+    __slots__ = ("__weakref__", "_length", "names", "ops", "stored")
 
     def __init__(self, ops: Sequence[Op], names: Sequence[str]) -> None:
         self.ops = ops
         self.names = names
-        self.shelved: tuple[Shelf, int] | None = None
-        """The shelf that has a packed copy, and its place there. `ops` and `names` are then loaded on demand."""
+        self.stored: tuple[PackedStore, int] | None = None
+        """The store that has a packed copy, and its place there. `ops` and `names` are then loaded on demand."""
         self._length = len(ops)
 
     def __len__(self) -> int:
@@ -106,8 +106,8 @@ class Listing:
     if not TYPE_CHECKING:
 
         def __getattr__(self, name: str) -> object:
-            if name in ("ops", "names") and self.shelved:
-                self.shelved[0].open()
+            if name in ("ops", "names") and self.stored:
+                self.stored[0].open()
             return object.__getattribute__(self, name)
 
     def lines(self) -> list[str]:

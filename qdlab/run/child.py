@@ -1,7 +1,11 @@
-"""A warm child process that answers one request at a time, and may crash or spin without harm to ours."""
+"""A warm child process that calls functions for us, one at a time, and may crash or spin without harm to ours.
+
+A function is named by its module, which the child imports, so that ours need not. What it keeps, it keeps there.
+"""
 
 import atexit
 import contextlib
+import importlib
 import json
 import os
 import signal
@@ -11,25 +15,26 @@ import sys
 import tempfile
 import threading
 import time
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Generator, Sequence
 from multiprocessing.connection import Connection
 from pathlib import Path
-from typing import Any, Final, Generic, Protocol, TypeVar
+from typing import Any, Final, Generic, TypeVar
 
-_BOOT: Final = (
-    "import importlib, json, sys; sys.path[:] = json.loads(sys.argv[1]); "
-    "importlib.import_module(sys.argv[2]).serve(int(sys.argv[3]))"
-)
+from qdlab.errors import Elsewhere, Expected
+
+_BOOT: Final = "import json, sys; sys.path[:] = json.loads(sys.argv[1]); import qdlab.run.child as c; c.serve()"
 
 
-class Died(Exception):
-    """The arguments are how, as in `was killed by SIGSEGV`, and the child's last words."""
+class Died(Expected):
+    """The arguments are how, as in `was killed by SIGSEGV`, and the last words."""
 
 
 class Child:
-    def __init__(self, server: str) -> None:
-        """`server` is a module whose `serve` takes the descriptor for `channel_to_parent`."""
-        self._server = server
+    def __init__(self, prepare: str = "", descriptors: Sequence[int] = ()) -> None:
+        """`prepare` names a function that it calls as it starts. It inherits the `descriptors`."""
+        self.deadline = 0.0
+        """For every call, by `time.monotonic`."""
+        self._prepare, self._descriptors = prepare, descriptors
         self._start()
 
     def _start(self) -> None:
@@ -39,8 +44,8 @@ class Child:
         path = [*(folder for folder in sys.path if folder not in ("", os.getcwd())), str(Path(__file__).parents[2])]
         with theirs:
             self._process = subprocess.Popen(
-                [sys.executable, "-P", "-c", _BOOT, json.dumps(path), self._server, str(theirs.fileno())],
-                pass_fds=[theirs.fileno()],
+                [sys.executable, "-P", "-c", _BOOT, json.dumps(path), str(theirs.fileno()), self._prepare],
+                pass_fds=[theirs.fileno(), *self._descriptors],
                 stdin=subprocess.PIPE,  # when this closes, the whole group ends
                 stdout=self._said,
                 stderr=self._said,
@@ -50,25 +55,30 @@ class Child:
 
     def revive(self) -> None:
         if self._process.poll() is not None:
-            self.close()
+            self.stop()
             self._start()
 
-    def exchange(self, request: object, deadline: float) -> Any:
-        """Raises Died or TimeoutError, after which the next request starts a new process."""
+    def call(self, function: str, *arguments: object) -> Any:
+        """Raises what the function did, Died or TimeoutError. After the last two, the next call starts anew."""
+        if time.monotonic() >= self.deadline:
+            raise TimeoutError
         self.revive()
         try:
-            self._channel.send(request)
-            if not self._channel.poll(max(deadline - time.monotonic(), 0)):
+            self._channel.send((function, arguments))
+            if not self._channel.poll(max(self.deadline - time.monotonic(), 0)):
                 raise TimeoutError
-            return self._channel.recv()
+            answer = self._channel.recv()
         except (EOFError, ConnectionError):
             status, said = self._process.wait(), self.take_output()
-            self.close()
+            self.stop()
             how = f"was killed by {signal.Signals(-status).name}" if status < 0 else f"exited with status {status}"
             raise Died(how, said) from None
         except BaseException:
-            self.close()
+            self.stop()
             raise
+        if isinstance(answer, Exception):
+            raise answer
+        return answer
 
     def take_output(self) -> str:
         """What it has printed since the last time."""
@@ -80,7 +90,15 @@ class Child:
         os.lseek(file, 0, os.SEEK_SET)  # the child shares the position
         return text
 
-    def close(self) -> None:
+    def release(self) -> None:
+        """Forget what belongs to the borrower."""
+        self.take_output()
+
+    def interrupt(self) -> None:
+        """From another thread: make the call that is under way raise Died."""
+        self._process.kill()
+
+    def stop(self) -> None:
         if not self._said.closed:
             with self._process, contextlib.suppress(ProcessLookupError, PermissionError):
                 os.killpg(self._process.pid, signal.SIGKILL)
@@ -88,43 +106,62 @@ class Child:
         self._said.close()
 
 
-class _Closes(Protocol):
-    def close(self) -> None: ...
-
-
-_Member = TypeVar("_Member", bound=_Closes)
+_Member = TypeVar("_Member", bound=Child)
 
 
 class Pool(Generic[_Member]):
     def __init__(self, make: Callable[[], _Member]) -> None:
         self._make, self._idle, self._lock = make, list[_Member](), threading.Lock()
-        atexit.register(self.close)
+        atexit.register(self._stop)
 
-    def warm(self) -> None:
-        """Have one starting up, without waiting for it."""
+    def warm(self, count: int = 1) -> None:
+        """Have so many starting up, without waiting for them."""
         with self._lock:
-            if not self._idle:
-                self._idle.append(self._make())
+            while len(self._idle) < count:
+                self._idle.insert(0, self._make())
 
     @contextlib.contextmanager
-    def borrow(self) -> Generator[_Member]:
+    def borrow(self, deadline: float) -> Generator[_Member]:
         with self._lock:
             member = self._idle.pop() if self._idle else self._make()
+        member.deadline = deadline
         try:
             yield member
         finally:
+            member.release()
             self._idle.append(member)
 
-    def close(self) -> None:
+    def _stop(self) -> None:
         while self._idle:
-            self._idle.pop().close()
+            self._idle.pop().stop()
 
 
-def channel_to_parent(descriptor: int) -> Connection:
-    """In the child. Code that spins may hold Python's lock, so it takes a process to see that our input has closed."""
+def _named(function: str) -> Callable[..., object]:
+    module, _, name = function.rpartition(".")
+    return getattr(importlib.import_module(module), name)
+
+
+def serve() -> None:
+    """The child's whole life."""
+    descriptor, prepare = int(sys.argv[2]), sys.argv[3]
+    # Code that spins may hold Python's lock, so it takes a process to see that our input has closed.
     if os.fork() == 0:
         os.close(descriptor)
         os.read(0, 1)
         os.killpg(0, signal.SIGKILL)
     os.set_inheritable(descriptor, False)
-    return Connection(descriptor)
+    import resource  # Windows, where traces can be opened, lacks it
+
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    channel = Connection(descriptor)
+    if prepare:
+        with contextlib.suppress(Exception):  # it is reported when a call needs it
+            _named(prepare)()
+    while True:
+        function, arguments = channel.recv()
+        try:
+            channel.send(_named(function)(*arguments))
+        except Expected as error:
+            channel.send(error)
+        except Exception as error:
+            channel.send(Elsewhere.of(error))

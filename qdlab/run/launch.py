@@ -66,6 +66,8 @@ class Launch(NamedTuple):
 class Result(NamedTuple):
     buffers: list[Region]
     printed: bytes = b""
+    records: bytes = b""
+    """From the machine, its own records of what was printed."""
 
 
 Device = Callable[[Launch], Result]

@@ -77,8 +77,10 @@ def between(
 
     changed = [at for at, row in enumerate(rows) if row.kind]
     wanted = set(evidence)
-    telling = [at for at in changed if any(op.id in wanted or wanted.intersection(op.operands) for op in ops(rows[at]))]
-    chosen = (telling or changed)[:most]
+    relevant = [
+        at for at in changed if any(op.id in wanted or wanted.intersection(op.operands) for op in ops(rows[at]))
+    ]
+    chosen = (relevant or changed)[:most]
     shown = {near for at in chosen for near in range(max(at - _CONTEXT, 0), min(at + _CONTEXT + 1, len(rows)))}
     lines: list[Line] = []
     end = 0
@@ -103,6 +105,6 @@ def _lines(row: diff.Row, old: Body, new: Body) -> list[Line]:
     # A change within a long type would be hidden by the short form of the line.
     whole = len({op.form.text for _, _, op in found}) > 1
     return [
-        Line(sign, " " * op.indent + body.text(op, whole=whole), op.where, "moved" * (row.kind == "moved"))
+        Line(sign, " " * op.indent + body.text(op, whole=whole), op.where, "moved" if row.kind == "moved" else "")
         for sign, body, op in found
     ]

@@ -106,7 +106,7 @@ def _figure(
 ) -> Figure:
     """`limits` are the ends of the scale; by default, of the values."""
     if not values.size or (values.size <= _MOST_SPELLED and values.squeeze().ndim < 2):
-        spelled = ", ".join(str(value).removesuffix(".0" * signed) for value in values.ravel())
+        spelled = ", ".join(str(value).removesuffix(".0" if signed else "") for value in values.ravel())
         return Figure(caption, f"[{spelled}]" if values.ndim else spelled)
     least, greatest = _limits([_floats(values)])
     low, high = limits or (least, greatest)
@@ -127,7 +127,8 @@ def _plot(shares: Floats) -> str:
     for at, column in enumerate(columns):
         x = round((at + 0.5) * _WIDTH / len(columns))
         heights = _HEIGHT - 4 - column[np.isfinite(column)] * (_HEIGHT - 8)
-        gaps += [x] * (len(heights) < len(column))
+        if len(heights) < len(column):
+            gaps.append(x)
         spans += [(x, round(heights.max()), round(heights.min()))] if len(heights) else []
     text = files.template("plot.svg").render(width=_WIDTH, height=_HEIGHT, spans=spans, gaps=gaps)
     return data_url("svg+xml", text.encode())

@@ -28,8 +28,8 @@ def find_step(kernel: Kernel, which: str) -> Step:
     if which == "ptx":
         if ptx := next((step for step in kernel.steps if step.language == "ptx"), None):
             return ptx
-        if excuse := next((step for step in kernel.steps if step.phase == "ptx"), None):
-            raise QdlabError(" ".join(excuse.text.split()))
+        if placeholder := next((step for step in kernel.steps if step.phase == "ptx"), None):
+            raise QdlabError(" ".join(placeholder.text.split()))
         raise QdlabError(f"`{kernel.label}` has no PTX, because it was not compiled for CUDA.")
     last = max((step.number for step in kernel.steps if step.language != "sass"), default=-1)
     number = last if which == "last" else int(which) if which.isdecimal() else -1

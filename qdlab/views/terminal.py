@@ -9,7 +9,7 @@ from rich.progress import BarColumn, Progress, SpinnerColumn, TextColumn, TimeEl
 from rich.text import Text
 
 from qdlab.errors import QdlabError
-from qdlab.observer import Observer
+from qdlab.observer import Download, Observer
 from qdlab.trace import Trace
 from qdlab.views import excerpt, phrases, plain, report
 
@@ -46,7 +46,7 @@ class Live(Observer):
     def progress(self, text: str) -> None:
         if self._mid_line or not sys.stderr.isatty():
             return
-        fetching = text.startswith("Fetching")
+        fetching = isinstance(text, Download)
         if fetching != self._fetching:
             self._clear()
         if self._bar is None:

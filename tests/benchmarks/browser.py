@@ -25,7 +25,7 @@ sys.path[0] = str(HERE.parent)  # this file would otherwise hide the folder of t
 
 from browser import driving  # noqa: E402
 
-MPM3D = HERE.parents[2] / "shared" / "cases" / "quadrants" / "mpm3d.py"
+MPM3D = HERE.parent / "cases" / "programs" / "quadrants" / "mpm3d.py"
 STOPWATCH = HERE.parent / "browser" / "stopwatch.js"
 PAUSE_MS = 150
 """Between keys. The viewer uses such a pause to work out the next diff, so a run with none is timed too."""

@@ -10,9 +10,9 @@ from pathlib import Path
 
 import numpy as np
 
-from qdlab.run import device
-from qdlab.run.calling import DeviceCallable
-from qdlab.run.card import Card
+from qdlab.run.cuda import device
+from qdlab.run.cuda.calling import DeviceCallable
+from qdlab.run.cuda.cupy_device import CupyDevice
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
 from gpu import recordings
@@ -37,7 +37,7 @@ def main():
     import cupy
 
     recording = recordings.read("saxpy")
-    card = Card(recording.ptx)
+    card = CupyDevice(recording.ptx)
     saxpy = DeviceCallable("saxpy", recording.plan, recording.ptx, card)
     elementwise = cupy.ElementwiseKernel("float32 a, float32 x", "float32 y", "y += a * x", "saxpy")
     raw, a = cupy.RawKernel(RAW, "saxpy"), np.float32(2)

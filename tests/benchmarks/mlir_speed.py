@@ -3,7 +3,7 @@
     python tests/benchmarks/mlir_speed.py [FILE.mlir] [--mlir-opt mlir-opt-22]
 
 A cell's time is taken in a warm notebook kernel, from the request to its last output, with the verdict and the widget.
-Each figure is the median of five. FILE is `../shared/cases/mlir/saxpy.mlir` if that is there, else the tests' axpy.
+Each figure is the median of five. FILE is the cases' `saxpy.mlir` by default.
 """
 
 import argparse
@@ -19,7 +19,7 @@ from jupyter_client.manager import run_kernel
 import qdlab
 
 ROOT = Path(__file__).parents[2]
-SMALL = [ROOT.parent / "shared/cases/mlir/saxpy.mlir", ROOT / "tests/compilers/mlir/programs/axpy.mlir"]
+SMALL = ROOT / "tests/cases/programs/mlir/saxpy.mlir"
 
 
 def generated(lines):
@@ -62,7 +62,7 @@ def measure(client, text, mlir_opt):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("file", nargs="?", type=Path, default=next(path for path in SMALL if path.exists()))
+    parser.add_argument("file", nargs="?", type=Path, default=SMALL)
     parser.add_argument("--mlir-opt", default="mlir-opt-22")
     given = parser.parse_args()
     inputs = {given.file.name: given.file.read_text(), "500 lines": generated(500), "5,000 lines": generated(5000)}

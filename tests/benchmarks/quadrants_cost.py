@@ -2,7 +2,7 @@
 
     python tests/benchmarks/quadrants_cost.py [--repeats 5]
 
-It reads ../shared/cases/quadrants. Cells run in a real, warm IPython kernel; each figure is a median.
+stale_loop_bound.py needs ../shared/cases. Cells run in a real, warm IPython kernel; each figure is a median.
 """
 
 import argparse
@@ -22,7 +22,10 @@ from jupyter_client.manager import start_new_kernel
 import qdlab
 from qdlab.views.widget import VIEW_MIME_TYPE
 
-CASES = Path(__file__).parents[3] / "shared" / "cases" / "quadrants"
+sys.path.append(str(Path(__file__).parents[1]))
+import known
+
+CASES = known.CASES / "quadrants"
 PARTICLES = """
 import numpy as np, quadrants as qd
 qd.init(qd.cpu)
@@ -34,7 +37,7 @@ def scatter():
         cell = qd.cast(x[p] * 64, qd.i32)
         rest = x[p] * 64 - cell
         for i, j in qd.static(qd.ndrange(2, 2)):
-            grid[cell + qd.Vector([i, j])] += qd.abs((1 - i - rest[0]) * (1 - j - rest[1]))
+            qd.atomic_add(grid[cell + qd.Vector([i, j])], qd.abs((1 - i - rest[0]) * (1 - j - rest[1])))
 scatter()
 """
 
@@ -133,8 +136,9 @@ def main():
             loads.append(cell(client, "%load_ext qdlab") - cell(client, "pass"))
     print(f"%load_ext qdlab: {statistics.median(loads):.3f} s more than an empty cell")
     with tempfile.TemporaryDirectory() as folder:
-        program_cost("stale_loop_bound", Path(folder), repeats)
-        ptx_cost("stale_loop_bound", repeats)
+        if (CASES / "stale_loop_bound.py").exists():
+            program_cost("stale_loop_bound", Path(folder), repeats)
+            ptx_cost("stale_loop_bound", repeats)
         program_cost("mpm3d", Path(folder), max(repeats // 2, 1))
     few, many = (
         statistics.median(qdlab.explore(PARTICLES.format(count=count)).seconds["check"] for _ in range(3))

@@ -15,7 +15,8 @@ from pathlib import Path
 import qdlab
 from qdlab.hunt.reduction import count_lines
 
-CASES = Path(__file__).parents[3] / "shared" / "cases"
+sys.path.append(str(Path(__file__).parents[1]))
+from known import CASES
 
 
 def chaff(draw, count, index):

@@ -1,16 +1,13 @@
 """The programs of the report on globals that never reach the GPU."""
 
-import json
-from pathlib import Path
-
+import known
 import pytest
 
 import qdlab
 
-FOLDER = Path(__file__).parents[3] / "shared" / "cases" / "gpu-globals"
-if not FOLDER.is_dir():
-    pytest.skip("needs ../shared/cases", allow_module_level=True)
-CASES = [json.loads(line) for line in (FOLDER / "cases.jsonl").read_text().splitlines()]
+pytestmark = pytest.mark.reported
+FOLDER = known.CASES / "gpu-globals"
+CASES = known.listed("gpu-globals")
 
 
 @pytest.mark.parametrize("case", CASES, ids=lambda case: f"{case['name']}-{case['fold_globals']}")

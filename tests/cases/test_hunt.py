@@ -1,17 +1,17 @@
 """`bisect` and `reduce` on shared programs. `tests/benchmarks/reduction.py` buries and reduces them all."""
 
 import json
-from pathlib import Path
 
+import pytest
+from known import CASES
 from programs import need_release
 
 import qdlab
 from qdlab import cli
 from qdlab.hunt.reduction import count_lines
 
-CASES = Path(__file__).parents[3] / "shared" / "cases"
 
-
+@pytest.mark.reported
 def test_the_stale_loop_bound_is_mended_in_1_3_1(capfd):
     need_release("1.3.0")
     assert cli.main(["bisect", str(CASES / "quadrants" / "stale_loop_bound.py"), "--json"]) == 0

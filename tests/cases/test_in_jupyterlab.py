@@ -1,13 +1,13 @@
 """The reported programs, pasted into cells of a real JupyterLab."""
 
 import re
-from pathlib import Path
 
+import known
 import pytest
 from browser import driving
 from playwright.sync_api import expect
 
-CASES = Path(__file__).parents[3] / "shared" / "cases" / "quadrants"
+CASES = known.CASES / "quadrants"
 WAIT_TO_JUDGE = """
 import os, time
 from qdlab.checks import verdict
@@ -21,8 +21,6 @@ verdict.judge_kernel = judge_later
 
 @pytest.fixture(scope="module")
 def opened(tmp_path_factory):
-    if not CASES.is_dir():
-        pytest.skip("../shared is missing")
     with driving.jupyterlab(tmp_path_factory.mktemp("lab")) as lab, driving.chromium() as browser:
         yield lab, browser.new_page(viewport={"width": 1280, "height": 900})
         lab.stop_kernels()
@@ -38,6 +36,7 @@ def run_pasted(lab, page, notebook, *cells, setup="", wait=True):
         yield lab.run(page, at, wait=wait)
 
 
+@pytest.mark.reported
 def test_the_stale_loop_bound_is_seen_being_made(opened):
     lab, page = opened
     program = (CASES / "stale_loop_bound.py").read_text()

@@ -1,20 +1,17 @@
 """The MLIR programs with known answers."""
 
-import json
 import shutil
 import subprocess
-from pathlib import Path
 
+import known
 import numpy as np
 import pytest
 
 import qdlab
-from qdlab.run import ptx
+from qdlab.run.cuda import assembler
 
-FOLDER = Path(__file__).parents[3] / "shared" / "cases" / "mlir"
-if not FOLDER.is_dir():
-    pytest.skip("needs ../shared/cases", allow_module_level=True)
-CASES = {case["name"]: case for case in map(json.loads, (FOLDER / "cases.jsonl").read_text().splitlines())}
+FOLDER = known.CASES / "mlir"
+CASES = {case["name"]: case for case in known.listed("mlir")}
 
 
 def having(key):
@@ -43,7 +40,7 @@ def test_with_mlir_opt_22(name):
 
 
 def test_saxpy_from_numpy_to_ptxas(tmp_path):
-    ptxas = ptx.from_nvidia("bin/ptxas") or pytest.skip("needs ptxas, from the extra `ptx`")
+    ptxas = assembler.find("ptxas") or pytest.skip("needs ptxas, from the extra `ptx`")
     x, y = np.random.default_rng(0).normal(size=(2, 301)).astype(np.float32)
     trace = qdlab.explore(FOLDER / "saxpy.mlir", args=[2.0, x, y.copy()])
     assert trace.verdict == "agrees"

@@ -1,15 +1,13 @@
 """The shared Quadrants programs, whose answers are known."""
 
-import json
-from pathlib import Path
-
+import known
 import pytest
 from programs import need_release
 
 import qdlab
 
-FOLDER = Path(__file__).parents[3] / "shared" / "cases" / "quadrants"
-CASES = [json.loads(line) for line in (FOLDER / "cases.jsonl").read_text().splitlines()]
+FOLDER = known.CASES / "quadrants"
+CASES = known.listed("quadrants")
 LIVE = ("floor_div_negative", "reused_vector_variable")
 
 
@@ -43,6 +41,7 @@ def test_the_good_release_agrees(case):
     assert (trace.verdict, trace.stdout.splitlines()[-1]) == ("agrees", case["expected"])
 
 
+@pytest.mark.reported
 def test_the_answer_for_the_stale_loop_bound():
     trace = explore({"name": "stale_loop_bound"}, "1.3.0")
     assert trace.message == (

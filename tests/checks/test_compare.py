@@ -3,7 +3,7 @@ import pytest
 
 from qdlab.checks.compare import Noise, Rule, visible
 
-STRICT, FAST = Rule(fast_math=False, zero_sign_counts=True), Rule(fast_math=True, zero_sign_counts=True)
+STRICT, FAST = Rule(finite_math=False, zero_sign_counts=True), Rule(finite_math=True, zero_sign_counts=True)
 
 
 def differences(rule, expected, actual, dtype="float32"):

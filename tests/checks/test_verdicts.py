@@ -61,10 +61,10 @@ def errors():
         ("past_the_component", "reads `pairs[0, 2]` at line 16, outside its shape (4, 2)"),
         (
             "lost_update",
-            "iteration 5 of the parallel loop writes `a[0]`, and iteration 6 writes another value to it at line 20",
+            "writes `a[0]` at line 20, and iteration 6 writes another value to it at line 20",
         ),
-        ("neighbour", "iteration 0 of the parallel loop reads `a[1]`, and iteration 1 writes it at line 24"),
-        ("shared_variable", "writes a variable, and iteration 1 writes another value to it at line 29"),
+        ("neighbour", "iteration 0 of the parallel loop reads `a[1]` at line 24, and iteration 1 writes it at line 24"),
+        ("shared_variable", "writes a variable at line 29, and iteration 1 writes another value to it at line 29"),
         ("noisy_neighbour", "has a data race"),
         ("wide_shift", "shifts by an amount outside the width of the type at line 37"),
         ("divide", "divides an integer by zero at line 40"),

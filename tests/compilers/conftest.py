@@ -1,34 +1,43 @@
 import pytest
 
-from qdlab.compilers.llvm import engine as llvm
-from qdlab.compilers.mlir import engine as mlir
-from qdlab.run import cuda, device
+from qdlab.run.child import Child
+from qdlab.run.cuda import device, runner
 
 
 @pytest.fixture
-def cpu_card(monkeypatch, tmp_path_factory):
-    """Puts `cpu_card.Card` where the GPU would be. Gives a list of replacements to make in the code that it runs."""
+def tamper(monkeypatch):
+    """Takes a function that is given each request to a child process and its answer, and gives the answer to use."""
+
+    def install(change):
+        call = Child.call
+
+        def changed(self, function, *arguments):
+            return change((function.rpartition(".")[2], *arguments), call(self, function, *arguments))
+
+        monkeypatch.setattr(Child, "call", changed)
+
+    return install
+
+
+@pytest.fixture
+def cpu_card(monkeypatch, tamper, tmp_path_factory):
+    """Puts `cpu_card` where the GPU would be. Gives a list of replacements to make in the code that it runs."""
     import cpu_card
 
     faults = []
 
-    def keeping(ask):
-        def asking(self, *request):
-            answer = ask(self, *request)
-            if request[0] == "ptx" and answer[0]:
-                text = request[-2]
-                for old, new in faults:
-                    assert old in text
-                    text = text.replace(old, new)
-                cpu_card.file_for(answer[0]).write_text(text)
-            return answer
+    def keep(request, answer):
+        if request[0] == "compile_or_explain" and answer[0]:
+            text = request[1]
+            for old, new in faults:
+                assert old in text
+                text = text.replace(old, new)
+            cpu_card.file_for(answer[0]).write_text(text)
+        return answer
 
-        return asking
-
+    tamper(keep)
     monkeypatch.setenv("CPU_CARD_FOLDER", str(tmp_path_factory.getbasetemp()))
-    for engine in (llvm.Engine, mlir.Engine):
-        monkeypatch.setattr(engine, "ask", keeping(engine.ask))
     monkeypatch.setattr(device, "here", lambda: device.Gpu("stand-in", 86, (12, 4)))
-    monkeypatch.setattr(cuda, "has_cupy", lambda: True)
-    monkeypatch.setattr(cuda, "LAYER", "cpu_card")
+    monkeypatch.setattr(runner, "has_cupy", lambda: True)
+    monkeypatch.setattr(runner, "LAYER", "cpu_card")
     return faults

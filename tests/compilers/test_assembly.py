@@ -2,6 +2,8 @@
 
 import json
 import subprocess
+import sys
+from pathlib import Path
 
 import pytest
 
@@ -10,7 +12,7 @@ from qdlab import cli
 from qdlab.ir.graph_control import control_graph
 from qdlab.ir.graphs import Scene
 from qdlab.options import SMS, Options
-from qdlab.run import assembler, occupancy, ptx
+from qdlab.run.cuda import assembler, occupancy, ptx
 from qdlab.views import output
 
 COUNT_DOWN = """
@@ -131,7 +133,8 @@ int main() {
 
 
 def test_occupancy_is_that_of_nvidias_calculator(tmp_path):
-    header = ptx.from_nvidia("include/cuda_occupancy.h") or pytest.skip("needs the extra `test`")
+    headers = (header for folder in sys.path for header in Path(folder).glob("nvidia/*/include/cuda_occupancy.h"))
+    header = next(headers, None) or pytest.skip("needs the extra `test`")
     (tmp_path / "main.cpp").write_text(CALCULATOR)
     subprocess.run(["clang++", "-I", header.parent, "main.cpp"], cwd=tmp_path, check=True)
     cards = [(75, 32, 64), (80, 64, 164), (86, 48, 100), (89, 48, 100), (90, 64, 228), (100, 64, 228), (120, 48, 100)]

@@ -1,9 +1,9 @@
 import pytest
 
-from qdlab.compilers.mlir import engine
+from qdlab.languages.mlir import process
 
 
 @pytest.fixture(autouse=True)
 def _needs_mlir():
-    if not engine.is_installed():
-        pytest.skip(engine.MISSING)
+    if not process.is_installed():
+        pytest.skip(process.MISSING)

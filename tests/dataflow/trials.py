@@ -6,38 +6,33 @@ import time
 
 import numpy as np
 
-from qdlab.compilers.adapter import Variation
-from qdlab.compilers.mlir import engine
 from qdlab.compilers.mlir.dataflow import reading
-from qdlab.compilers.mlir.execute.executor import signature_of
-from qdlab.compilers.mlir.execute.stepping import Stepper
-from qdlab.compilers.mlir.steps import Steps
 from qdlab.dataflow import lowering, scalars
 from qdlab.dataflow.actors import Buffer
 from qdlab.dataflow.model import Graph, Node, graph_of
 from qdlab.dataflow.one_shot import Proof
 from qdlab.dataflow.simulator import simulate
+from qdlab.languages.mlir import steps
+from qdlab.languages.mlir.runner import Runner
+from qdlab.run.cpu.variation import Variation
 
 
-@contextlib.contextmanager
-def _parsed(text):
-    with engine.borrow() as process:
-        process.deadline = time.monotonic() + 300
-        steps = Steps("test.mlir")
-        steps.add(process.ask("upstream", "open", text).text, "parse", "frontend", "frontend", "")
-        yield process, steps.steps[0]
+def _runner(text, name):
+    deadline = time.monotonic() + 300
+    (step,) = steps.read("test.mlir", [("parse", text)], deadline)
+    return contextlib.closing(Runner(step, text, name, "", deadline))
 
 
-def _lowered(process, step, name):
-    function = reading.function_of(process, step, name)
+def _lowered(runner):
+    function = reading.function_of(runner.process, runner.written, runner.function)
     for _ in lowering.lower(function):
         pass
     return graph_of(function)
 
 
 def graph(text, name):
-    with _parsed(text) as (process, step):
-        return _lowered(process, step, name)
+    with _runner(text, name) as runner:
+        return _lowered(runner)
 
 
 def copy_of(graph):
@@ -65,19 +60,19 @@ def tokens_for_nest(inputs):
 
 def disagreement(text, seed, turns=range(4)):
     """What, if anything, is wrong with a nest's graph. The source is run as compiled code, by other means."""
-    with _parsed(text) as (process, step), contextlib.closing(Stepper(process, step, text, "nest", "")) as stepper:
-        lowered = _lowered(process, step, "nest")
+    with _runner(text, "nest") as runner:
+        lowered = _lowered(runner)
         if rejections := Proof(lowered).rejections():
             return f"rejected: {rejections}"
         if any(node.kind.startswith("scf.") or node.regions for node in lowered.nodes):
             return "scf is left"
-        stepper.signature = signature_of(stepper.lowered(step), text, "nest")
+        runner.bind(runner.written)
         for turn, inputs in (each for each in enumerate(inputs_for_nest(seed)) if each[0] in turns):
-            source, order = stepper.run(step, inputs, Variation()), turn if turn < 3 else seed + turn
+            source, order = runner.run(runner.written, inputs, Variation()), turn if turn < 3 else seed + turn
             tokens = tokens_for_nest(inputs)
             outcome = simulate(lowered, tokens, order, 1_000_000)
-            if source.stopped or source.race or outcome.stop:
-                return f"stopped: {source.stopped or source.race or outcome.stop}"
+            if source.trap or source.overlap or outcome.stop:
+                return f"stopped: {source.trap or source.overlap or outcome.stop}"
             got = outcome.witnesses[0], tokens[0].elements, tokens[1].elements
             expected = [source.values[name].ravel().tolist() for name in ("result", "m", "own")]
             if [[scalars.signed(each, 32) for each in side] for side in got] != expected:

@@ -48,8 +48,8 @@ def read(name):
 
 def _record():
     import qdlab
-    from qdlab.compilers.llvm import spelling
-    from qdlab.compilers.llvm.emulator import Emulator
+    from qdlab.languages.llvm import spelling
+    from qdlab.languages.llvm.emulator import Emulator
 
     generator, launches, emulate = np.random.default_rng(0), [], Emulator.__call__
 

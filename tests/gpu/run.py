@@ -12,7 +12,19 @@ import tempfile
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
-CARRIED = "quadrants msgspec rapidfuzz cloudpickle filelock packaging platformdirs jinja2 rich".split()  # noqa: SIM905
+CARRIED = (
+    "quadrants",
+    "msgspec",
+    "rapidfuzz",
+    "cloudpickle",
+    "filelock",
+    "packaging",
+    "platformdirs",
+    "jinja2",
+    "rich",
+    "ml_dtypes",
+    "cuda-pathfinder",
+)
 """The tests draw nothing, so the widget's dependencies stay behind."""
 
 
@@ -42,7 +54,7 @@ def main():
                 return status
         path = os.pathsep.join(filter(None, [str(ROOT), site, os.environ.get("PYTHONPATH")]))
         settings = {"cwd": ROOT, "env": os.environ | {"PYTHONPATH": path}}
-        probe = "from qdlab.run import device; print(device.here() or 'No GPU was found, so every test will skip.')"
+        probe = "from qdlab.run.cuda import device; print(device.here() or 'No GPU was found: every test will skip.')"
         subprocess.call([sys.executable, "-c", probe], **settings)
         # The project's own options need plug-ins that may not be here.
         chosen = ["-o", "addopts=-ra --import-mode=importlib", "-p", "no:cacheprovider", "-m", "gpu", "tests/gpu"]

@@ -5,7 +5,7 @@ import pytest
 from gpu import recordings
 
 import qdlab
-from qdlab.run import device
+from qdlab.run.cuda import device
 
 pytestmark = pytest.mark.gpu
 

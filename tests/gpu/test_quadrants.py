@@ -5,7 +5,7 @@ import textwrap
 import numpy as np
 import pytest
 
-from qdlab.run import device
+from qdlab.run.cuda import device
 
 pytestmark = pytest.mark.gpu
 

@@ -12,9 +12,9 @@ import pytest
 from gpu import recordings
 
 from qdlab.errors import QdlabError
-from qdlab.run import cuda, cuda_errors, device, occupancy
-from qdlab.run.calling import DeviceCallable
-from qdlab.run.card import Card
+from qdlab.run.cuda import cuda_errors, device, occupancy, runner
+from qdlab.run.cuda.calling import DeviceCallable
+from qdlab.run.cuda.cupy_device import CupyDevice
 from qdlab.run.launch import Link, Region
 
 gpu = pytest.mark.gpu
@@ -37,7 +37,7 @@ def load(request, monkeypatch, tmp_path_factory):
         import cpu_card
 
         monkeypatch.setenv("CPU_CARD_FOLDER", str(tmp_path_factory.getbasetemp()))
-        monkeypatch.setattr(cuda, "LAYER", "cpu_card")
+        monkeypatch.setattr(runner, "LAYER", "cpu_card")
         put, take = cpu_card.array, np.asarray
 
     def load(name):
@@ -51,7 +51,7 @@ def load(request, monkeypatch, tmp_path_factory):
 
 
 def session(ptx):
-    return cuda.session(ptx, time.monotonic() + 120)
+    return runner.session(ptx, time.monotonic() + 120)
 
 
 def launches_match(recording):
@@ -65,7 +65,7 @@ def launches_match(recording):
 
 def call_matches(recording, name):
     function = DeviceCallable(
-        name, recording.plan, recording.ptx, importlib.import_module(cuda.LAYER).Card(recording.ptx)
+        name, recording.plan, recording.ptx, importlib.import_module(runner.LAYER).CupyDevice(recording.ptx)
     )
     arguments = [recording.put(each) if isinstance(each, np.ndarray) else each for each in recording.arguments]
     values = {"result": function(*arguments)} | {
@@ -90,8 +90,8 @@ def test_an_illegal_address_is_named_and_ends_only_the_child(load):
     recording = load("saxpy")
     mine, (launch, _) = recording.put(np.arange(4)), recording.launches[0]
     wild = [Region(each.data, (Link(0, 0, 1 << 44),)) if each.links else each for each in launch.parameters]
-    words = "SIGSEGV" if cuda.LAYER == "cpu_card" else "illegal address"
-    with pytest.raises(cuda.LaunchFailed, match=f"`saxpy_kernel` failed on the GPU: .*{words}"):  # noqa: SIM117
+    words = "SIGSEGV" if runner.LAYER == "cpu_card" else "illegal address"
+    with pytest.raises(runner.LaunchFailed, match=f"`saxpy_kernel` failed on the GPU: .*{words}"):  # noqa: SIM117
         with session(recording.ptx) as run:
             run(launch._replace(parameters=wild))
     assert recording.take(mine + 1).tolist() == [1, 2, 3, 4]
@@ -101,7 +101,7 @@ def test_an_illegal_address_is_named_and_ends_only_the_child(load):
 def test_parameters_that_the_ptx_does_not_declare_are_not_launched(load):
     recording = load("saxpy")
     launch, _ = recording.launches[0]
-    with pytest.raises(cuda.Unavailable, match="its PTX declares"), session(recording.ptx) as run:
+    with pytest.raises(runner.Unavailable, match="its PTX declares"), session(recording.ptx) as run:
         run(launch._replace(parameters=launch.parameters[1:]))
 
 
@@ -123,7 +123,7 @@ def test_more_shared_memory_than_the_default_limit(cupy):
 @gpu
 def test_a_callable_in_a_fresh_thread_and_on_the_last_gpu(cupy):
     recording = recordings.read("axpy")
-    axpy = DeviceCallable("axpy", recording.plan, recording.ptx, Card(recording.ptx))
+    axpy = DeviceCallable("axpy", recording.plan, recording.ptx, CupyDevice(recording.ptx))
     with cupy.cuda.Device(cupy.cuda.runtime.getDeviceCount() - 1):
         x, y = cupy.ones(8, "float32"), cupy.ones(8, "float32")
     with ThreadPoolExecutor(1) as fresh:
@@ -145,7 +145,7 @@ def test_the_probe_and_the_calculator_agree_with_the_driver(cupy):
 @gpu
 def test_a_launch_that_cuda_refuses(cupy):
     recording = recordings.read("saxpy")
-    with pytest.raises(cuda.LaunchFailed, match="refuses its grid, its block"), session(recording.ptx) as run:
+    with pytest.raises(runner.LaunchFailed, match="refuses its grid, its block"), session(recording.ptx) as run:
         run(recording.launches[0][0]._replace(block=(2048, 1, 1)))
     launches_match(recording)
 
@@ -153,7 +153,7 @@ def test_a_launch_that_cuda_refuses(cupy):
 @gpu
 def test_running_out_of_memory(cupy):
     with pytest.raises(RuntimeError) as raised:
-        Card(recordings.read("saxpy").ptx).allocate(1 << 44)
+        CupyDevice(recordings.read("saxpy").ptx).allocate(1 << 44)
     assert "out of memory" in cuda_errors.explained(raised.value)
 
 
@@ -161,14 +161,14 @@ def test_running_out_of_memory(cupy):
 def test_ptx_that_is_newer_than_the_driver(cupy):
     ptx = recordings.read("saxpy").ptx.replace(".version 8.0", ".version 9.9")
     assert "too old" in cuda_errors.obstacle(ptx, device.here())
-    with pytest.raises(cuda.Unavailable, match=r"too old|refuses the PTX"), session(ptx):
+    with pytest.raises(runner.Unavailable, match=r"too old|refuses the PTX"), session(ptx):
         pass
 
 
 @gpu
 def test_a_callable_uses_the_current_stream_and_copies_nothing(cupy):
     recording = recordings.read("axpy")
-    axpy = DeviceCallable("axpy", recording.plan, recording.ptx, Card(recording.ptx))
+    axpy = DeviceCallable("axpy", recording.plan, recording.ptx, CupyDevice(recording.ptx))
     with cupy.cuda.Stream(non_blocking=True):
         x, y = cupy.arange(3 << 20, dtype="float32"), cupy.ones(1 << 20, "float32")
         held = cupy.get_default_memory_pool().used_bytes()

@@ -6,8 +6,8 @@ from hypothesis import strategies as st
 
 from qdlab.compilers.adapter import Program
 from qdlab.compilers.quadrants import releases
-from qdlab.hunt import bisection
-from qdlab.hunt.quarry import Quarry
+from qdlab.compilers.reproducer import Reproducer
+from qdlab.hunt import bisection, runs
 from qdlab.options import Options
 from qdlab.trace import Trace
 
@@ -15,15 +15,21 @@ RELEASES = [f"1.{minor}.0" for minor in range(14)]
 
 
 def bisect(verdict_of, start):
-    def run(quarry, progress, quick):
+    def run(reproducer, progress, quick):
         return Trace(
-            "quadrants", quarry.options.quadrants, "", {}, [], "cpu", verdict=verdict_of(quarry.options.quadrants)
+            "quadrants",
+            reproducer.options.get("quadrants"),
+            "",
+            {},
+            [],
+            "cpu",
+            verdict=verdict_of(reproducer.options.get("quadrants")),
         )
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(Quarry, "run", run)
+        patch.setattr(runs, "run", run)
         patch.setattr(releases, "finals", lambda _: (RELEASES, True))
-        return bisection.bisect(Quarry(Program("k", ""), Options(quadrants=start)), print)
+        return bisection.bisect(Reproducer(Program("k", ""), Options({"quadrants": start})), print)
 
 
 @given(st.sets(st.sampled_from(RELEASES), max_size=2), st.integers(0, 13), st.integers(1, 14), st.integers(0, 13))

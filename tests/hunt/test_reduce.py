@@ -8,9 +8,9 @@ from programs import need_release, program
 
 import qdlab
 from qdlab.compilers.adapter import Program
-from qdlab.compilers.quadrants import releases
-from qdlab.hunt import bisection, python_edits, reduction
-from qdlab.hunt.quarry import Quarry
+from qdlab.compilers.quadrants import python_edits, releases
+from qdlab.compilers.reproducer import Reproducer
+from qdlab.hunt import bisection, reduction
 from qdlab.options import Options
 
 BURIED = program(
@@ -77,7 +77,7 @@ def test_an_interrupt_keeps_the_best_so_far():
         if text.endswith("try 5"):
             raise KeyboardInterrupt
 
-    found = reduction.reduce(Quarry(Program("k", BURIED), Options(quadrants=need_release("1.3.0"))), progress)
+    found = reduction.reduce(Reproducer(Program("k", BURIED), Options({"quadrants": need_release("1.3.0")})), progress)
     assert found.interrupted
     assert reduction.count_lines(found.source) < reduction.count_lines(BURIED)
     assert qdlab.explore(found.source, quadrants="1.3.0").guilty.name == "make_thread_local"
@@ -101,7 +101,7 @@ def test_a_verdict_that_changes_from_run_to_run_is_flaky(tmp_path):
 
 def test_a_users_error_has_nothing_to_bisect():
     source = program("@qd.kernel\ndef k(a: qd.types.ndarray()) -> qd.f64:\n    return a[2]\nk(np.zeros(3)[:2])\n")
-    found = bisection.bisect(Quarry(Program("k", source), Options()), print)
+    found = bisection.bisect(Reproducer(Program("k", source), Options()), print)
     assert found.first_bad is None
     assert "the program's own" in found.message
 

@@ -3,9 +3,9 @@
 from hypothesis import assume, given
 from hypothesis import strategies as st
 
-from qdlab.compilers.quadrants.reader import Reader
 from qdlab.ir import diff
 from qdlab.ir.identity import Identities
+from qdlab.languages.quadrants.reader import Reader
 
 
 @st.composite

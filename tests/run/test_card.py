@@ -4,6 +4,7 @@ import json
 import subprocess
 import sys
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 
@@ -12,9 +13,9 @@ import pytest
 from gpu import recordings
 
 from qdlab.errors import QdlabError
-from qdlab.run import cuda, device
-from qdlab.run.calling import DeviceCallable
-from qdlab.run.card import Card
+from qdlab.run.cuda import device, runner
+from qdlab.run.cuda.calling import DeviceCallable
+from qdlab.run.cuda.cupy_device import CupyDevice
 
 
 class Array(np.ndarray):
@@ -72,11 +73,11 @@ def gpus(monkeypatch):
 @pytest.fixture
 def axpy(gpus):
     recording = recordings.read("axpy")
-    return DeviceCallable("axpy", recording.plan, recording.ptx, Card(recording.ptx))
+    return DeviceCallable("axpy", recording.plan, recording.ptx, CupyDevice(recording.ptx))
 
 
 def test_a_function_is_opted_in_to_more_shared_memory_and_never_out_of_it(gpus):
-    card = Card("")
+    card = CupyDevice("")
     card.select(0)
     large, small = card.function("k", 100 << 10), card.function("k", 64)
     for function, shared in ((large, 100 << 10), (small, 64)):
@@ -139,7 +140,7 @@ def test_the_process_that_holds_the_context_is_replaced_with_the_gpu(monkeypatch
     holders = []
     for visible in ("0", "0", "1"):
         monkeypatch.setenv("CUDA_VISIBLE_DEVICES", visible)
-        with cuda._pool.borrow() as holder:
+        with runner._pool.borrow(time.monotonic() + 60) as holder:
             holder.revive()
             holders.append(holder._process.pid)
     assert holders[0] == holders[1] != holders[2]

@@ -4,8 +4,8 @@ import ctypes
 
 import pytest
 
-from qdlab.run import cuda_errors, ptx, ptx_text
-from qdlab.run.device import Gpu
+from qdlab.run.cuda import cuda_errors, ptx, ptx_text
+from qdlab.run.cuda.device import Gpu
 from qdlab.run.launch import Link, Parameters, Region, Unfit, require_fit
 
 

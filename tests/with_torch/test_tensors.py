@@ -5,7 +5,7 @@ import pytest
 from programs import assert_every_step_agrees, explore
 
 from qdlab.compilers.quadrants.notebook import Notebook
-from qdlab.compilers.quadrants.parcels import Returns
+from qdlab.compilers.quadrants.pickling import Returns
 
 
 def test_torch_tensors():

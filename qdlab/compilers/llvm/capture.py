@@ -4,56 +4,63 @@ import contextlib
 import math
 import re
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Final
+from typing import Final, Protocol
 
 from msgspec.structs import replace
 
-from qdlab.compilers import exchange, placement
-from qdlab.compilers.adapter import CannotRun, Program, Validate
-from qdlab.compilers.exchange import Exchange
-from qdlab.compilers.llvm import (
-    engine,
-    folding,
-    harness,
-    judging,
-    offload,
-    passes,
-    planning,
-    results,
-    source,
-    stranded,
-    syntax,
-)
-from qdlab.compilers.llvm.engine import Crashed, Engine, Refused
-from qdlab.compilers.llvm.executor import NO_PTX, ModuleExecutor
-from qdlab.compilers.llvm.judging import Ptx
-from qdlab.compilers.llvm.language import program as language
-from qdlab.compilers.llvm.language.code import Outside
-from qdlab.compilers.llvm.steps import Steps
-from qdlab.errors import QdlabError, own_bug
+from qdlab.compilers import placement
+from qdlab.compilers.adapter import Program
+from qdlab.compilers.llvm import folding, host_only_globals, launch_plan, offload, passes
+from qdlab.compilers.llvm.host_only_faults import HostOnlyFaults, Ptx, Stale
+from qdlab.compilers.modules import Capture
+from qdlab.errors import CannotRun, QdlabError, SourceError
+from qdlab.execute.module import ModuleExecutor
+from qdlab.execute.protocol import Executor, Fault, KernelInfo, Validate
 from qdlab.ir.model import Location
+from qdlab.languages.llvm import harness, process, source, syntax
+from qdlab.languages.llvm.module import Module
+from qdlab.languages.llvm.process import Refused
+from qdlab.languages.llvm.runner import Runner
+from qdlab.languages.llvm.steps import Steps, modules_of
+from qdlab.languages.runner import Edit
 from qdlab.observer import Observer
 from qdlab.options import Options
-from qdlab.run.launch import Shape
-from qdlab.trace import Array, Failure, Kernel, Launch, Trace, Value
+from qdlab.run.child import Child, Died
+from qdlab.run.cuda.runner import Session
+from qdlab.run.launch import Device, Launch, Result, Shape
+from qdlab.trace import Failure, Kernel, Step, Trace
 
+_BINARY: Final[dict[bytes, str]] = dict.fromkeys(
+    (b"BC\xc0\xde", b"\xde\xc0\x17\x0b"), "LLVM bitcode; print it as text with llvm-dis first"
+)
+_APPLY: Final = "qdlab.compilers.llvm.server.apply"
+_PARSE: Final = process.SERVER + "parse"
 _MOST_ENTRIES: Final = 16
-_OWN_FRONT_END: Final = "This program was compiled by qdlab's own small front end, not by Codon."
 
 
-def explore(program: Program, options: Options, observer: Observer, validate: Validate | None) -> Trace:
-    pipeline = passes.chosen(options.passes)
-    with engine.borrow() as process:
-        process.deadline = time.monotonic() + options.timeout
-        return _Capture(program, options, observer, process).run(pipeline, validate)
+class FrontEnd(Protocol):
+    """Of another language, whose programs start at `main`."""
+
+    NAME: str
+    NOTE: str
+
+    def compile_source(self, text: str, /) -> tuple[str, Sequence[int]]:
+        """Gives LLVM IR, and the source line of each of its lines. Raises SourceError."""
+        ...
+
+
+def explore(
+    program: Program, options: Options, observer: Observer, validate: Validate | None, front_end: FrontEnd | None = None
+) -> Trace:
+    return _Capture(program, options, observer, front_end).run(validate)
 
 
 def _foreign_ptx(options: Options) -> Ptx | None:
-    if options.ptx is None:
+    if options.get("ptx") is None:
         return None
-    path = Path(options.ptx)
+    path = Path(options.get("ptx"))
     try:
         text = path.read_text("utf-8", "replace")
     except OSError as error:
@@ -63,235 +70,220 @@ def _foreign_ptx(options: Options) -> Ptx | None:
     return Ptx(path.name, re.sub(r'(\.file\s+\d+\s+")/[^"]*/', r"\1", text), is_foreign=True)
 
 
-class _Capture:
-    def __init__(self, program: Program, options: Options, observer: Observer, process: Engine) -> None:
-        self._program, self._options, self._observer, self._engine = program, options, observer, process
-        self._text, self._ptx = source.without_folders(source.read(program)), _foreign_ptx(options)
-        self._trace = Trace("llvm", "", program.name, {program.name: self._text}, [], "cpu")
-        self._placement = placement.Placement(self._trace, options)
-        self._is_python = program.suffix != ".ll"
-        self._level = options.fold_globals or "all"
-        self._steps = Steps()
+class _Capture(Capture):
+    _written: Module
+
+    def __init__(self, program: Program, options: Options, observer: Observer, front_end: FrontEnd | None) -> None:
+        self._pipeline, self._front_end = passes.chosen(options.passes), front_end
+        super().__init__("llvm", program, source.without_folders(program.text(_BINARY)), options, observer)
+        self._ptx, self._level = _foreign_ptx(options), options.get("fold_globals") or "all"
+        self._steps = Steps(program.name)
+        self._split: Step | None = None
+        self._invalid: Fault | None = None
         self._entries: list[str] = []
-        self._first: list[str] = []
         self._host_runs: list[str] = []
-        self._doing = "parsing"
+        if front_end:
+            self.say(front_end.NOTE)
 
-    def run(self, pipeline: list[str], validate: Validate | None) -> Trace:
-        trace, options, started = self._trace, self._options, time.monotonic()
-        trace.seconds = {"capture": 0.0, "check": 0.0}
-        trace.notes = [_OWN_FRONT_END] * self._is_python
+    def compile(self) -> None:
+        trace, started = self.trace, time.monotonic()
         try:
-            self._compile(pipeline)
-            trace.seconds["capture"] = time.monotonic() - started
-            self._add_kernels(trace.seconds["capture"])
-            self._observer.steps(trace)
-            self._engine.deadline = time.monotonic() + options.timeout
-            for kernel, entry in zip(trace.kernels, self._entries or [None], strict=False):
-                self._doing = f"running `{kernel.label}`"
-                self._observer.progress(f"Checking `{kernel.label}`")
-                self._judge(kernel, entry, validate)
-        except KeyboardInterrupt:
-            trace.failure = Failure("interrupt", f"Interrupted while {self._doing}")
-        except QdlabError:
-            raise
-        except Exception as error:  # the user keeps the steps that there are
-            trace.failure = Failure("crash", own_bug(error, self._doing))
-            if self._steps.steps and not trace.kernels:
-                trace.kernels.append(Kernel("module", "module", self._steps.steps, {}))
-        trace.seconds["check"] = time.monotonic() - started - trace.seconds["capture"]
-        return trace
-
-    def _compile(self, pipeline: list[str]) -> None:
-        trace, steps = self._trace, self._steps
-        try:
-            trace.version = self._engine.ask("version")
-            self._parse()
-            has_kernels = bool(steps.modules(0)[0].kernels)
-            pipeline = [passes.FOLD] * (has_kernels and passes.FOLD not in pipeline) + pipeline
-            for name in [] if self._ptx else pipeline:
-                if not steps.invalid:
-                    self._apply(name)
-            if has_kernels and not steps.invalid:
-                self._offload()
-        except Outside as error:
-            line = self._text.split("\n")[error.line - 1 : error.line]
-            trace.failure = Failure("compile-error", str(error), Location(trace.main, error.line), "".join(line)[:200])
+            with process.borrow(self.deadline) as child:
+                self._run_passes(child)
+        except SourceError as error:
+            line = "".join(self.text.split("\n")[error.line - 1 : error.line])
+            trace.failure = Failure("compile-error", error.reason, Location(trace.main, error.line), line[:200])
         except Refused as error:
-            if steps.steps or self._is_python:
-                said = str(error).partition("error: ")[2] or str(error)
-                reason = f"LLVM refuses what qdlab made of it while {self._doing}: {said.splitlines()[0]}"
+            if self._steps.steps or self._front_end:
+                reason = f"LLVM refuses what qdlab made of it while {self.doing}: {process.reason(error)}"
                 trace.failure = Failure("crash", reason)
             else:
-                trace.failure = source.refusal(str(error), self._text, trace.main)
-        except Crashed as error:
-            trace.failure = Failure("compiler-crash", f"LLVM crashed while {self._doing} ({error})")
+                trace.failure = source.refusal(str(error), self.text, trace.main)
+        except Died as error:
+            trace.failure = Failure("compiler-crash", f"LLVM crashed while {self.doing} ({process.reason(error)})")
         except TimeoutError:
-            limit = f"at the limit of {self._options.timeout:g} s (--timeout)"
-            trace.failure = Failure("timeout", f"LLVM was stopped {limit}, while {self._doing}")
+            trace.failure = self.timed_out("LLVM")
+        finally:
+            if self._steps.steps:
+                self._add_kernels(time.monotonic() - started)
 
-    def _parse(self) -> None:
-        name, options = self._program.name, self._options
-        written, lines = language.compile_source(self._text) if self._is_python else (self._text, None)
-        printed = self._engine.ask("parse", written, name)
-        printed = stranded.with_kernels_of(self._ptx.text, printed) if self._ptx else printed
+    def _run_passes(self, child: Child) -> None:
+        self.trace.version, self.doing = child.call("qdlab.compilers.llvm.server.version"), "parsing"
+        self._parse(child)
+        pipeline = self._pipeline
+        if self._written.kernels and passes.FOLD not in pipeline:
+            pipeline = [passes.FOLD, *pipeline]
+        for name in [] if self._ptx else pipeline:
+            if not self._invalid:
+                self._apply(child, name)
+        if self._written.kernels and not self._invalid:
+            self._offload(child)
+
+    def _parse(self, child: Child) -> None:
+        name, options, front_end = self.program.name, self.options, self._front_end
+        written, lines = front_end.compile_source(self.text) if front_end else (self.text, None)
+        printed = child.call(_PARSE, written, name)
+        printed = host_only_globals.with_kernels_of(self._ptx.text, printed) if self._ptx else printed
+        module = self._written = Module.of(printed)
         numbers = {at: lines[was] if lines else was + 1 for at, was in source.origins(written, printed).items()}
-        places = {at: Location(name, number) for at, number in numbers.items() if number}
-        self._steps.begin("gpu-kernel" if self._is_python else "parse", "frontend", "llvm", printed, places)
-        module = self._steps.modules(0)[0]
+        self._steps.add_first(printed, numbers, front_end.NAME if front_end else "parse")
         self._entries = harness.entries(module, options.entry)
         if options.kernel and not options.entry:
             named = harness.entries(module, options.kernel)
             self._entries = self._entries if self._entries == [harness.MAIN] and named[0] in module.kernels else named
-        if self._is_python and not options.entry:
+        if front_end and not options.entry:
             self._entries = [harness.MAIN]
-        if (options.grid, options.block) != (None, None) and not set(self._entries) & set(module.kernels):
+        if options.launch and not set(self._entries) & set(module.kernels):
             raise QdlabError("--grid and --block are for an --entry that is a `ptx_kernel` function.")
         if self._ptx and not module.kernels:
             raise QdlabError(f"No function of {name} is a kernel, or an `.entry` of {self._ptx.name}.")
         if len(self._entries) > 1 and (options.args is not None or len(self._entries) > _MOST_ENTRIES):
             self._entries = self._entries if self._ptx else []
-        self._first = harness.start_up(module, (self._entries or module.kernels or [""])[0])
-        self._host_runs = self._first + [each for each in self._entries if each not in module.kernels]
+        first = harness.start_up(module, (self._entries or module.kernels or [""])[0])
+        self._host_runs = first + [each for each in self._entries if each not in module.kernels]
 
-    def _apply(self, name: str) -> None:
-        steps, self._doing = self._steps, f"running `{name}`"
-        self._observer.progress(f"Running `{name}`: step {len(steps.steps)}")
-        (text,) = steps.texts[-1]
+    def _run_on_host(self, module: Module) -> list[str]:
+        return [each for each in self._host_runs if each in module.defined]
+
+    def _apply(self, child: Child, name: str) -> None:
+        text, self.doing = self._steps.text, f"running `{name}`"
+        self.observer.progress(f"Running `{name}`: step {len(self._steps.steps)}")
         if name == passes.FOLD:
-            module = steps.modules(-1)[0]
-            folded, copied = folding.fold(
-                module, self._level, [each for each in self._host_runs if each in module.defined]
-            )
-            text = text if folded == text else self._engine.ask("parse", folded, self._program.name)
+            module = Module.of(text)
+            folded, copied = folding.fold(module, self._level, self._run_on_host(module))
+            text = text if folded == text else child.call(_PARSE, folded, self.program.name)
             if copied:
-                self._trace.notes.append(f"Copied to the device at each launch: {', '.join(copied)}.")
+                self.say(f"Copied to the device at each launch: {', '.join(copied)}.")
         else:
-            text, invalid = self._engine.ask("apply", text, name)
-            steps.invalid = invalid.partition("\n")[0].rstrip("!")
-        steps.add(name, text)
+            text, invalid = child.call(_APPLY, text, name)
+            if invalid:
+                self._invalid = Fault("invalid", f"fails the verifier: {invalid.splitlines()[0].rstrip('!')}")
+        self._steps.add(text, name)
 
-    def _offload(self) -> None:
-        steps, self._doing = self._steps, "splitting the module"
-        halves = zip(offload.split(steps.modules(-1)[0]), ("host", "device"), strict=True)
-        host, device = (self._engine.ask("parse", text, side) for text, side in halves)
+    def _offload(self, child: Child) -> None:
+        steps, self.doing = self._steps, "splitting the module"
+        halves = zip(offload.split(Module.of(steps.text)), ("host", "device"), strict=True)
+        host, device = (child.call(_PARSE, text, side) for text, side in halves)
         steps.add_split(host, device)
+        self._split = steps.steps[-1]
         if self._ptx is None:
-            self._doing = "generating PTX"
+            self.doing = "generating PTX"
             try:
-                text, reason = self._engine.ask("ptx", offload.with_ptx_names(device), placement.sm_for(self._options))
-            except (Crashed, Refused) as error:
-                text, reason = None, str(error).strip().splitlines()[0]
-            self._ptx = text and Ptx("the PTX", text, is_foreign=False)
-            self._trace.notes += [f"There is no PTX: {reason}."] * (text is None)
-        if self._ptx:
-            steps.begin("ptx" if self._ptx.is_foreign else "nvptx", "lowering", "ptx", self._ptx.text, {})
+                text, reason = placement.make_ptx(child, offload.with_ptx_names(device), self.options)
+            except Died as error:
+                text, reason = None, process.reason(error)
+            if text is None:
+                self.say(f"There is no PTX: {reason}.")
+                return
+            self._ptx = Ptx("the PTX", text, is_foreign=False)
+        steps.add_ptx(self._ptx.text, "ptx" if self._ptx.is_foreign else "nvptx")
 
     def _add_kernels(self, seconds: float) -> None:
         """One for each entry. A program that launches one kernel goes by that kernel's name."""
-        if not self._steps.steps:
-            return
-        module = self._steps.modules(0)[0]
-        if not (module.kernels if self._is_python else module.defined):
-            reason = "The program launches no kernel" if self._is_python else "The module defines no function"
-            self._trace.failure = self._trace.failure or Failure("no-launch", reason)
+        module = self._written
+        if not (module.kernels if self._front_end else module.defined):
+            reason = "The program launches no kernel" if self._front_end else "The module defines no function"
+            self.trace.failure = self.trace.failure or Failure("no-launch", reason)
             return
         for entry in self._entries or ["@module"]:
             is_launcher = entry == harness.MAIN and len(module.kernels) == 1
-            name = self._options.kernel or syntax.bare(module.kernels[0] if is_launcher else entry)
+            name = self.options.kernel or syntax.bare(module.kernels[0] if is_launcher else entry)
             settings = {"fold-globals": self._level} if module.kernels else {}
             steps = [replace(step) for step in self._steps.steps]
-            self._trace.kernels.append(Kernel(name, name, steps, settings, compile_seconds=seconds))
+            self.trace.kernels.append(Kernel(name, name, steps, settings, compile_seconds=seconds))
 
-    def _judge(self, kernel: Kernel, entry: str | None, validate: Validate | None) -> None:
-        steps, stale = self._steps, None
-        shapes: Mapping[str, tuple[Shape, ...]] = {}
+    def judge(self, kernel: Kernel, validate: Validate | None) -> None:
+        entry = self._entries[self.trace.kernels.index(kernel)] if self._entries else None
         if entry is None or (self._ptx and self._ptx.is_foreign):
-            reason = "choose the function to run with --entry"
+            obstacle = "choose the function to run with --entry"
             if self._ptx and self._ptx.is_foreign:
-                reason = f"{self._ptx.name} was not executed, and the check for globals proves no fault"
+                obstacle = f"{self._ptx.name} was not executed, and the check for globals proves no fault"
+            self._plan(kernel, entry, {})
             if validate:
-                kernel.verdict, kernel.message = "undecided", f"qdlab cannot judge it: {reason}."
-        else:
-            executor = ModuleExecutor(steps, self._engine, entry, self._first, self._trace.main)
-            variables = Exchange(self._program.variables, self._options.out)
-            executor.prepare(self._options, variables)
-            executor.subject.gaps = [NO_PTX] * (steps.steps[-1].language == "ptx")
-            self._placement.on_gpu(kernel, lambda gpu: executor.run_on(gpu, checked=validate is not None))
-            if validate:
-                validate(kernel, executor)
-                with contextlib.suppress(CannotRun):
-                    judging.excuse(kernel, executor, self._engine)
-                    judging.excuse_backend(kernel, executor)
-            with contextlib.suppress(CannotRun):
-                stale = self._record(kernel, executor, variables)
-            shapes = executor.shapes()
-        self._plan(kernel, entry, shapes)
-        split = next((step.number for step in steps.steps if step.name == "offload"), None)
-        if validate and split is not None:
-            module = steps.modules(split - 1)[0]
-            found = stranded.find(module, [each for each in self._host_runs if each in module.defined])
-            own = [
-                each
-                for each in found
-                if entry not in module.kernels or each.read.function in module.closure([entry or ""])
-            ]
-            judging.LeftBehind(steps, own, self._ptx, self._trace.main).judge(kernel, stale, self._level)
-        self._placement.qualify(kernel)
-        if self._trace.failure and validate and kernel.verdict == "agrees":
-            kernel.verdict, kernel.message = "undecided", f"{self._trace.failure.message}."
-
-    def _plan(self, kernel: Kernel, entry: str | None, shapes: Mapping[str, tuple[Shape, ...]]) -> None:
-        """`shapes` has the grid and the block of each kernel that the program gave them for."""
-        if self._ptx is None or self._ptx.is_foreign:
+                self._validate(validate, kernel, Executor(KernelInfo(obstacle=obstacle)), entry, None)
             return
-        whole, device = self._steps.modules(0)[0], self._steps.modules(-2)[1]
+        runner = Runner(kernel.steps[0], entry, self.trace.main, self.deadline, self.options.launch)
+        with contextlib.closing(ModuleExecutor(kernel.steps, runner, self.exchange)) as executor:
+            executor.info.invalid, executor.recompile = self._invalid, self._recompile
+            executor.exact_passes = frozenset({passes.FOLD, "offload"})
+            self.execute(kernel, executor, self._through)
+            self._plan(kernel, entry, _shapes(executor, runner))
+            if validate:
+                self._validate(validate, kernel, executor, entry, _stale(executor) if self._split else None)
+            self.record(kernel, executor)
+
+    def _validate(
+        self, validate: Validate, kernel: Kernel, executor: Executor, entry: str | None, stale: Stale | None
+    ) -> None:
+        info, failure = executor.info, self.trace.failure
+        info.unfinished = info.unfinished or (failure and f"{failure.message}.")
+        if self._split:
+            module = Module.of(self._steps.text)
+            found = host_only_globals.find(module, self._run_on_host(module))
+            if entry in module.kernels:
+                found = [each for each in found if each.read.function in module.closure([entry or ""])]
+            before = self._steps.steps[self._split.number - 1]
+            info.static_faults = HostOnlyFaults(module, before, self._ptx, self.trace.main).faults(
+                found, stale, self._level
+            )
+        validate(kernel, executor)
+
+    def _through(self, session: Session) -> Device:
+        """A launch, under the names that the PTX has."""
+        assert self._split
+        module = modules_of(self._split)[1]
+        names = offload.ptx_names(module.text)
+
+        def device(launch: Launch) -> Result:
+            buffers = [
+                each._replace(symbol=syntax.bare(names.get(each.symbol, each.symbol))) for each in launch.buffers
+            ]
+            kernel = syntax.bare(names.get(launch.kernel, launch.kernel))
+            shared = launch_plan.dynamic_shared(module, launch.kernel)
+            return session(launch._replace(kernel=kernel, shared=shared, buffers=buffers))
+
+        return device
+
+    def _recompile(self, edit: Edit, step: Step) -> tuple[Step, Step] | None:
+        steps = Steps(self.program.name)
+        with process.borrow(self.deadline) as child, contextlib.suppress(Refused, Died, TimeoutError):
+            text = child.call(_PARSE, edit(self._written.text), self.program.name)
+            steps.add_first(text, {}, "parse")
+            for each in self._steps.steps[1 : step.number + 1]:
+                text = text if each.name == passes.FOLD else child.call(_APPLY, text, each.name)[0]
+            steps.add(text, step.name)
+            return steps.steps[0], steps.steps[1]
+        return None
+
+    def _plan(self, kernel: Kernel, entry: str | None, shapes: Mapping[str, tuple[Shape, Shape]]) -> None:
+        """`shapes` has the grid and the block of each kernel that the program gave them for."""
+        if self._ptx is None or self._ptx.is_foreign or self._split is None:
+            return
+        device = modules_of(self._split)[1]
         names = offload.ptx_names(device.text)
         for name in [entry] if entry and entry in device.kernels else device.kernels:
             own = syntax.bare(names.get(name, name))
-            kernel.plans[syntax.bare(name)] = planning.plan(device, whole, name, own, shapes.get(name))
+            kernel.plans[syntax.bare(name)] = launch_plan.plan(device, self._written, name, own, shapes.get(name))
             if name in shapes:
                 function = kernel.function(own)
                 function.threads = math.prod(shapes[name][1])
-                function.dynamic_shared = planning.dynamic_shared(device, name)
+                function.dynamic_shared = launch_plan.dynamic_shared(device, name)
 
-    def _record(
-        self, kernel: Kernel, executor: ModuleExecutor, variables: Exchange
-    ) -> dict[str, tuple[bytes, bytes]] | None:
-        """With no run on a GPU, the last executable step stands for it. Gives the stale globals read, if it ran."""
-        trace, module, options = self._trace, self._steps.modules(0)[0], self._options
-        last, launches = executor.subject.steps[-2 if self._steps.invalid else -1], executor.subject.launches
-        if not launches:
-            return None
-        if executor.invented and (note := "The arguments are made up; --args gives real ones.") not in trace.notes:
-            trace.notes.append(note)
-        if executor.on_gpu:
-            report, seconds = executor.on_gpu[1]
-            first = report if options.no_check else executor.plain(0, 1)
-        else:
-            first, seconds = executor.plain(0, 1), 0.0
-            report = first if first.stop else executor.plain(last, 1)
-            self._placement.on_cpu(emulating=bool(report.launches))
-        inputs = executor.inputs(1)
-        after = {} if report.stop else results.buffers(executor.parameters, executor.sets[0], report)
-        changed = {name: each for name, each in after.items() if each.tobytes() != inputs[name].tobytes()}
-        returned = {} if report.stop else results.returned(module, executor.entry, report)
-        values = [
-            Value(name, Array.of(each), Array.of(changed[name]) if name in changed else None)
-            for name, each in inputs.items()
-        ]
-        values += [Value(name, None, Array.of(each)) for name, each in returned.items()]
-        printed = report.printed.encode("latin-1").decode(errors="replace")
-        kernel.launches = [Launch(1, seconds, values, printed)]
-        kernel.launch_count = len(launches)
-        if output := exchange.output(printed, changed, returned):
-            trace.stdout += output
-            self._observer.output(output, "stdout")
-        if not report.stop:
-            variables.hand_back(inputs if options.args is not None else {}, changed, returned)
-        if first.stop:
-            return None
-        if kernel.verdict == "agrees" and (gap := executor.blind_spot()):
-            kernel.verdict, kernel.message = "undecided", f"qdlab cannot judge it: {gap}."
-        reports = [report] if options.no_check else [executor.plain(last, launch) for launch in reversed(launches)]
-        return {name: pair for each in reports for name, pair in each.stale.items()} if report.launches else None
+
+def _shapes(executor: ModuleExecutor, runner: Runner) -> Mapping[str, tuple[Shape, Shape]]:
+    """The grid and the block of each kernel's first launch, as far as the program or the user gave them."""
+    if runner.entry in runner.module.kernels:
+        return {} if runner.guesses_launch else {runner.entry: runner.launch}
+    if executor.on_gpu:
+        return executor.on_gpu[1].shapes
+    return executor.plain_run(executor.first, 1).shapes if executor.info.launches else {}
+
+
+def _stale(executor: ModuleExecutor) -> Stale | None:
+    """The globals that kernels read while the host held another value. None if the split program launched nothing."""
+    launches = executor.info.launches
+    with contextlib.suppress(CannotRun):
+        if launches and not executor.plain_run(executor.first, 1).trap:
+            runs = [executor.plain_run(executor.host, launch) for launch in reversed(launches)]
+            return {name: pair for run in runs for name, pair in run.stale.items()} if runs[-1].launches else None
+    return None

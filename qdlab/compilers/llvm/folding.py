@@ -7,9 +7,10 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Final
 
-from qdlab.compilers.llvm import startup, syntax
-from qdlab.compilers.llvm.module import Module
-from qdlab.compilers.llvm.pointers import Pointers
+from qdlab.compilers.llvm import startup
+from qdlab.languages.llvm import syntax
+from qdlab.languages.llvm.module import Module
+from qdlab.languages.llvm.pointers import Pointers
 
 _REACH: Final = {"none": 0, "literals": startup.LITERAL, "casts": startup.CAST, "all": startup.COMPUTED}
 _KIND: Final = re.compile(r'("[^"]*")|((?:addrspace\(\d+\) )?)(?:externally_initialized )?\b(global) ')

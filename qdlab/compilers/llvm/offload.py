@@ -4,8 +4,8 @@ import re
 from collections.abc import Collection
 from typing import Final
 
-from qdlab.compilers.llvm import syntax
-from qdlab.compilers.llvm.module import Module
+from qdlab.languages.llvm import syntax
+from qdlab.languages.llvm.module import Module
 
 _LOCAL: Final = re.compile(rf"^(@{syntax.NAME} = )(?:private|internal|common) ")
 _HOST_CPU: Final = re.compile(r' "(?:target-cpu|target-features|tune-cpu)"="[^"]*"')

@@ -12,11 +12,11 @@ from typing import Final, NamedTuple
 
 import numpy as np
 
-from qdlab.compilers.llvm import library, scalars, syntax
-from qdlab.compilers.llvm.layout import NoLayout, bits
-from qdlab.compilers.llvm.module import Function, Module
-from qdlab.compilers.llvm.pointers import Pointers
-from qdlab.compilers.llvm.syntax import Instruction, Operand
+from qdlab.languages.llvm import library, scalars, syntax
+from qdlab.languages.llvm.layout import NoLayout, bits
+from qdlab.languages.llvm.module import Function, Module
+from qdlab.languages.llvm.pointers import Pointers
+from qdlab.languages.llvm.syntax import Instruction, Operand
 
 LITERAL, CAST, COMPUTED = 1, 2, 3
 BUDGET: Final = 200_000

@@ -7,34 +7,46 @@ import shlex
 import shutil
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Final
+from typing import Any, Final
 
-from qdlab.compilers.mlir import engine, pipeline
-from qdlab.compilers.mlir.engine import Engine
-from qdlab.compilers.mlir.messages import Crashed, Printed, Refused
+from qdlab.compilers.mlir import pipeline
 from qdlab.compilers.mlir.pipeline import Pass
 from qdlab.errors import QdlabError
+from qdlab.languages.mlir import process
+from qdlab.languages.mlir.messages import Printed, Refused
+from qdlab.run.child import Child, Died
 from qdlab.trace import Stage
 
+_SERVER: Final = "qdlab.compilers.mlir.server."
 _RESTRICTED: Final = re.compile(r"restricted to '([\w.]+)'")
 _UNSCHEDULABLE: Final = re.compile(r"unable to schedule pass|trying to schedule a pass on an unsupported operation")
 
 
+def ask(child: Child, verb: str, *arguments: object, program: str | None = None) -> Any:
+    """Raises Refused, Died or TimeoutError. `program` is the path of the user's own."""
+    return child.call(_SERVER + "ask", program, verb, *arguments)
+
+
 class Compiler:
-    def __init__(self, process: Engine, mlir_opt: str | os.PathLike[str] | None) -> None:
-        self.engine, self._part, self._command = process, "upstream", "mlir-opt"
+    def __init__(self, child: Child, mlir_opt: str | os.PathLike[str] | None) -> None:
+        self.process, self._program, self._command = child, None, "mlir-opt"
         if mlir_opt is not None:
             found = shutil.which(os.path.expanduser(mlir_opt))
             if found is None:
                 raise QdlabError(f"--mlir-opt: {os.fspath(mlir_opt)} is not a program that can be run.")
-            self._part, self._command = os.path.abspath(found), os.path.basename(found)
-        elif not engine.is_installed():
-            raise QdlabError(engine.MISSING)
+            self._program, self._command = os.path.abspath(found), os.path.basename(found)
+        elif not process.is_installed():
+            raise QdlabError(process.MISSING)
         self.name = "MLIR" if mlir_opt is None else self._command
+
+    def _ask(self, verb: str, *arguments: object) -> Any:
+        if self._program:
+            self.process.call(_SERVER + "settle", os.getcwd(), dict(os.environ))
+        return ask(self.process, verb, *arguments, program=self._program)
 
     def version(self) -> str:
         try:
-            return self.engine.ask(self._part, "version")
+            return self._ask("version")
         except Refused as refusal:
             raise QdlabError(f"{self.name} does not run like mlir-opt: {_first_line(refusal)}.") from None
         except TimeoutError:
@@ -43,12 +55,12 @@ class Compiler:
             raise QdlabError(f"{self.name} could not be loaded: {error.args[0]}.") from None
 
     def open(self, text: str) -> Printed:
-        return self.engine.ask(self._part, "open", text)
+        return self._ask("open", text)
 
     def apply(self, given: Pass) -> tuple[Pass, Printed]:
         """A pass that wants a function, and says so only when it is to run, is nested in `func.func`."""
         try:
-            return given, self.engine.ask(self._part, "apply", pipeline.text_of([given]))
+            return given, self._ask("apply", pipeline.text_of([given]))
         except Refused as refusal:
             if given.nest or not _UNSCHEDULABLE.search(refusal.diagnostics[0].message):
                 raise
@@ -70,8 +82,8 @@ class Compiler:
 
     def _expand(self, passes: list[Pass]) -> list[Pass]:
         try:
-            return pipeline.parse(self.engine.ask(self._part, "expand", pipeline.text_of(passes)))
-        except (Crashed, QdlabError):
+            return pipeline.parse(self._ask("expand", pipeline.text_of(passes)))
+        except (Died, QdlabError):
             return passes  # running them will tell
 
     def _all_as_written(self, passes: list[Pass]) -> list[Pass] | None:
@@ -85,7 +97,7 @@ class Compiler:
         try:
             expanded = self._expand([given])
         except Refused as refusal:
-            said = f"{self.engine.take_output()} {' '.join(each.message for each in refusal.diagnostics)}"
+            said = f"{self.process.take_output()} {' '.join(each.message for each in refusal.diagnostics)}"
             if (anchor := _RESTRICTED.search(said)) and not given.nest:
                 return self._resolve(replace(given, nest=(anchor[1],)))
             if "does not refer to a registered pass" in said:
@@ -97,7 +109,7 @@ class Compiler:
         return [given] if [each.name for each in expanded] == [given.name] else expanded
 
     def _unknown(self, name: str) -> QdlabError:
-        names: list[str] = self.engine.ask(self._part, "names")
+        names: list[str] = self._ask("names")
         near = difflib.get_close_matches(name, names, n=3, cutoff=0.5)
         advice = f"the nearest are {', '.join(near)}" if near else "a pass of your own needs --mlir-opt"
         return QdlabError(f"{self.name} has no pass called {name}; {advice}.")

@@ -1,11 +1,12 @@
-"""The passes of the user's own `mlir-opt`-style program. This runs in the engine's process, whose group it shares."""
+"""The passes of the user's own `mlir-opt`-style program. This runs in a child process, whose group it shares."""
 
 import re
 import signal
 import subprocess
 from typing import Final
 
-from qdlab.compilers.mlir.messages import Crashed, Diagnostic, Printed, Refused
+from qdlab.languages.mlir.messages import Diagnostic, Printed, Refused
+from qdlab.run.child import Died
 
 _PRINTING: Final = ("--allow-unregistered-dialect", "--mlir-print-debuginfo", "--mlir-print-local-scope")
 _DIAGNOSTIC: Final = re.compile(r"^(?:.*?:(\d+):(\d+): |<unknown>:0: )(?:error|note): (.*)", re.MULTILINE)
@@ -23,7 +24,7 @@ class External:
             raise Refused([Diagnostic(str(error.strerror))]) from None
         output, said = (each.decode(errors="replace") for each in (done.stdout, done.stderr))
         if done.returncode < 0:
-            raise Crashed(f"was killed by {signal.Signals(-done.returncode).name}", said)
+            raise Died(f"was killed by {signal.Signals(-done.returncode).name}", said)
         if done.returncode:
             found = [
                 Diagnostic(text, int(line or 0), int(column or 0)) for line, column, text in _DIAGNOSTIC.findall(said)
@@ -46,7 +47,7 @@ class External:
         output, said = self._run(*_PRINTING, *flags, text=self._text)
         if not output.strip():
             raise Refused([Diagnostic("the --mlir-opt program printed no module")])
-        self._text = output + self._resources * ("{-#" not in output)  # printing in local scope drops them
+        self._text = output if "{-#" in output else output + self._resources  # printing in local scope drops them
         return Printed(output, None, said.strip())
 
     def open(self, text: str) -> Printed:
@@ -60,6 +61,6 @@ class External:
             # If the pass itself succeeds, it was the verifier that spoke.
             try:
                 unverified = self._printed(f"--pass-pipeline={pipeline}", "--verify-each=false")
-            except Crashed:
+            except Died:
                 raise refusal from None
             return unverified._replace(invalid=refusal.diagnostics[0])

@@ -8,20 +8,23 @@ from contextlib import closing
 from functools import partial
 from typing import Any, Final, Literal
 
-from qdlab.compilers.adapter import Program, Validate
+from qdlab.compilers.adapter import Program
 from qdlab.compilers.quadrants import messages, overrides, releases, whereabouts, workers
 from qdlab.compilers.quadrants.cuda import branch
-from qdlab.compilers.quadrants.cuda.companion import Companion
+from qdlab.compilers.quadrants.cuda.compile_only_run import CompileOnlyRun
 from qdlab.compilers.quadrants.execute.executor import KernelExecutor, Replayer
 from qdlab.compilers.quadrants.execute.memory import Recorded, keep_launches
 from qdlab.compilers.quadrants.recording import Record, Recording, label_for
 from qdlab.compilers.quadrants.sources import Sources
 from qdlab.compilers.quadrants.streams import Stream
 from qdlab.errors import QdlabError, own_bug
+from qdlab.execute.protocol import Executor, KernelInfo, Validate
 from qdlab.ir.model import Location
+from qdlab.languages.quadrants.kernel import Compiling
 from qdlab.observer import Observer
 from qdlab.options import Options
-from qdlab.run import cpu, device, ptx
+from qdlab.run.cpu import machine
+from qdlab.run.cuda import device, ptx
 from qdlab.trace import Failure, Trace
 
 _POLL: Final = 0.005
@@ -33,11 +36,11 @@ _KEPT_BYTES: Final = 32 << 20
 
 
 def explore(program: Program, options: Options, observer: Observer, validate: Validate | None) -> Trace:
-    release = releases.folder_for(options.quadrants, observer.progress)
-    overrides.parse(options.init or "")
+    release = releases.folder_for(options.get("quadrants"), observer.progress)
+    overrides.parse(options.get("init") or "")
     workers.warm(release)
     if validate:
-        cpu.warm()
+        machine.warm()
     observer.progress("Starting Quadrants")
     with closing(workers.Worker(release, stdin=program.reads_stdin)) as worker:
         return _Capture(program, options, observer, validate, worker, release).run()
@@ -65,7 +68,7 @@ class _Capture:
         self._validate, self._worker, self._release = validate, worker, release
         self._started = time.monotonic()
         self._deadline = self._started + options.timeout
-        version = worker.version + (releases.LOCAL if releases.is_local(options.quadrants) else "")
+        version = worker.version + (releases.LOCAL if releases.is_local(options.get("quadrants")) else "")
         self._request = messages.Request(
             name=program.name,
             source=program.source,
@@ -77,7 +80,7 @@ class _Capture:
             search_path=workers.search_path(release),
             kernel=options.kernel,
             arch=options.arch,
-            init=options.init or "",
+            init=options.get("init") or "",
             home=os.path.dirname(os.path.realpath(program.path)) if program.path else program.home or os.getcwd(),
             budget=int(options.budget * (1 << 20)) if validate else 0,
             delivery=program.notebook.deliver(program.source or "") if program.notebook else None,
@@ -100,7 +103,7 @@ class _Capture:
         self._record: Record | None = None
         self._ended = False
         self._kept_bytes = _KEPT_BYTES
-        self._companion: Companion | None = None
+        self._cuda_run: CompileOnlyRun | None = None
         self._for_cuda: list[Recording] = []
         self._lacks_cuda = self._asked_for_cuda = False
         self._reported = self._started
@@ -119,25 +122,28 @@ class _Capture:
             self._trace.failure = Failure("crash", own_bug(error, "reading the compiler's output"))
             self._close_output()
         finally:
-            if self._companion:
-                self._companion.close()
+            if self._cuda_run:
+                self._cuda_run.close()
         self._trace.seconds["capture"] = time.monotonic() - self._started - self._trace.seconds["check"]
         return self._trace
 
     def _add_cuda_steps(self) -> None:
-        if self._companion:
-            self._observer.progress(f"Compiling for sm_{self._companion.sm}")
+        if self._cuda_run:
+            self._observer.progress(f"Compiling for sm_{self._cuda_run.sm}")
             deadline = max(self._deadline, time.monotonic() + _LONGEST_CHECK_OF_ENDLESS)
             check = self._validate and partial(self._check, deadline=deadline, ask=None)
-            branch.add(self._trace, self._for_cuda, self._companion, check, deadline, asked=self._asked_for_cuda)
+            unrun = branch.add(self._trace, self._for_cuda, self._cuda_run, check, deadline, asked=self._asked_for_cuda)
+            for kernel in unrun:
+                if self._validate:
+                    self._validate(kernel, Executor(KernelInfo(obstacle="it was compiled for CUDA, and did not run")))
 
     def _follow(self) -> None:
         """Steps are read while the compiler is still at work, on the other core."""
         while True:
             busy = self._read_step()
-            if self._companion:
-                self._companion.listen()
-                busy = busy or self._companion.read_step()
+            if self._cuda_run:
+                self._cuda_run.listen()
+                busy = busy or self._cuda_run.read_step()
             try:
                 message = self._worker.channel.recv() if self._worker.channel.poll(0 if busy else _POLL) else None
                 dead = message is None and self._worker.exit_status() is not None and not self._worker.channel.poll()
@@ -186,18 +192,19 @@ class _Capture:
             self._note(f"--sm {wanted_sm} has no effect: Quadrants makes PTX for its GPU, which is sm_{started.sm}.")
         self._lacks_cuda = started.lacks_cuda
         self._asked_for_cuda |= started.lacks_cuda and started.lacks is not None
-        if started.lacks_cuda and self._companion is None:
+        if started.lacks_cuda and self._cuda_run is None:
             folder, sm = str(self._worker.folder), wanted_sm or ptx.DEFAULT_SM
-            self._companion = Companion(self._request, self._release, folder, sm, self._sources, self._trace.main)
+            self._cuda_run = CompileOnlyRun(self._request, self._release, folder, sm, self._sources, self._trace.main)
 
     def _handle(self, message: object) -> None:
         trace = self._trace
         match message:
             case messages.Started():
                 self._started_on(message)
-            case messages.Compiling():
+            case Compiling():
                 recording = Recording(message, self._sources, label_for(message.name, trace.kernels), trace.main)
-                self._for_cuda += [recording] * self._lacks_cuda
+                if self._lacks_cuda:
+                    self._for_cuda.append(recording)
                 self._recordings.append(recording)
                 self._unread.append(recording)
                 trace.kernels.append(recording.kernel)
@@ -342,8 +349,6 @@ class _Capture:
                     recording.kernel.function("all tasks").seconds = seconds
         for recording in pending:
             self._observer.progress(f"Checking `{recording.kernel.label}`")
-            if not recording.compiled and not self._worker.reported(messages.BROKEN):
-                recording.kernel.verdict, recording.kernel.message = "rejected", "It did not compile."
             self._check(recording, start + longest, self._ask)
             self._kept_bytes -= keep_launches(recording, recorded, self._kept_bytes)
         spent = time.monotonic() - start
@@ -368,7 +373,9 @@ class _Capture:
         assert self._validate is not None
         recorded = Recorded(self._worker.folder)
         with closing(KernelExecutor(recording, recorded, ask or (lambda _what, _longest: None), deadline)) as executor:
-            executor.subject.has_real_run = ask is not None
+            executor.info.has_real_run = ask is not None
+            if not recording.compiled and not self._worker.reported(messages.BROKEN):
+                executor.info.obstacle = executor.info.refusal = "It did not compile."
             self._validate(recording.kernel, executor)
 
     def _ask(self, request: messages.Replay | messages.Time, longest: float) -> Any:

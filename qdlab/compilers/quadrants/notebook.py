@@ -10,12 +10,12 @@ from typing import Any, Final
 
 import numpy as np
 
-from qdlab.compilers.quadrants import names, overlaps
-from qdlab.compilers.quadrants.parcels import (
+from qdlab.compilers.quadrants import names, overlaps, standalone
+from qdlab.compilers.quadrants.pickling import (
+    Binding,
     Delivery,
     Holding,
     Packer,
-    Parcel,
     Returns,
     Unshareable,
     contents_of,
@@ -30,7 +30,7 @@ _ABSENT: Final = object()
 class _Remembered:
     """A name from an earlier magic cell. It holds until a plain cell binds the name to something else."""
 
-    parcel: Parcel
+    binding: Binding
     shadow: object
 
 
@@ -50,36 +50,40 @@ class Notebook:
         self.last_value: object = None
         """Of the latest cell's last statement, if that is an expression."""
 
+    def standalone(self, source: str) -> str:
+        """The latest cell, with what it took from the notebook written out."""
+        return standalone.of_cell(source, self.delivered)
+
     def deliver(self, source: str) -> Delivery:
         """Everything from earlier cells that this source can reach."""
         self._packer, self._withheld, self.last_value = Packer(self._name_of), {}, None
         for key, holding in self._holdings.items():
             self._packer.know(key, holding.contents.get(""))
-        parcels: list[Parcel] = []
+        bindings: list[Binding] = []
         seen: set[str] = set()
 
         def visit(name: str) -> None:
             if name not in seen:
                 seen.add(name)
-                if parcel := self._parcel(name):
-                    for need in parcel.needs:
+                if binding := self._binding(name):
+                    for need in binding.needs:
                         visit(need)
-                    parcels.append(parcel)
+                    bindings.append(binding)
 
         for name in names.taken_from_outside(tree) if (tree := _parse(source)) else ():
             visit(name)
         holdings = self._holdings | self._packer.holdings
-        texts = {file: self._texts[file] for parcel in parcels if parcel.statement for file in parcel.statement[:1]}
+        texts = {file: self._texts[file] for binding in bindings if binding.statement for file in binding.statement[:1]}
         for file in self._packer.code_files & linecache.cache.keys():
             texts[file] = "".join(linecache.getlines(file))
-        reached = {key: holdings[key] for parcel in parcels for key in parcel.holdings}
-        self.delivered = copy.deepcopy(Delivery(parcels, reached, texts, _defaults(), self._withheld))
+        reached = {key: holdings[key] for binding in bindings for key in binding.holdings}
+        self.delivered = copy.deepcopy(Delivery(bindings, reached, texts, _defaults(), self._withheld))
         return self.delivered
 
-    def _parcel(self, name: str) -> Parcel | None:
+    def _binding(self, name: str) -> Binding | None:
         value = self._namespace.get(name, _ABSENT)
         if (remembered := self._remembered.get(name)) and remembered.shadow is value:
-            return remembered.parcel
+            return remembered.binding
         if value is _ABSENT or self._hidden.get(name, _ABSENT) is value or name.startswith("__"):
             return None
         if self._name_of(value) == name and (found := _definition(value, name)):
@@ -97,10 +101,10 @@ class Notebook:
         ours = getattr(value, "__module__", None) == self._namespace.get("__name__", "__main__")
         return name if ours and self._namespace.get(name) is value and _definition(value, name) else None
 
-    def _by_statement(self, name: str, text: str, index: int) -> Parcel:
+    def _by_statement(self, name: str, text: str, index: int) -> Binding:
         file = next((file for file, known in self._texts.items() if known == text), f"<cell {len(self._texts) + 1}>")
         self._texts[file] = text
-        return Parcel(name, tuple(names.globals_read(ast.parse(text).body[index])), (file, index))
+        return Binding(name, tuple(names.globals_read(ast.parse(text).body[index])), (file, index))
 
     def receive(self, source: str, returns: Returns, *, complete: bool) -> None:
         """Write back what the cell changed, and take in what it defined. If not `complete`, the cell failed midway."""
@@ -118,22 +122,22 @@ class Notebook:
         if returns.last:
             self.last_value = returns.last if returns.last.formats else returns.last.value
         # What the cell wrapped around a notebook array goes on using that array.
-        kept = {key for parcel in returns.parcels for key in parcel.holdings}
+        kept = {key for binding in returns.bindings for key in binding.holdings}
         self._holdings |= {key: self._packer.holdings[key] for key in kept & self._packer.holdings.keys()}
         self._holdings |= returns.holdings
         self._namespace.update(returns.scalars)
         self._namespace.update({name: self._holdings[key].as_numpy() for name, key in returns.direct.items()})
-        parcels = list(returns.parcels)
+        bindings = list(returns.bindings)
         if complete and (tree := _parse(source)):
-            values = {parcel.name for parcel in parcels} | returns.scalars.keys()
+            values = {binding.name for binding in bindings} | returns.scalars.keys()
             for index, statement in enumerate(tree.body):
                 defined = [name for name in names.defined_by(statement) if name not in values]
-                parcels += [self._by_statement(name, source, index) for name in defined]
-        for parcel in parcels:
-            self._remembered[parcel.name] = _Remembered(parcel, self._namespace.get(parcel.name, _ABSENT))
+                bindings += [self._by_statement(name, source, index) for name in defined]
+        for binding in bindings:
+            self._remembered[binding.name] = _Remembered(binding, self._namespace.get(binding.name, _ABSENT))
         for name in returns.scalars:
             self._remembered.pop(name, None)
-        reachable = {key for remembered in self._remembered.values() for key in remembered.parcel.holdings}
+        reachable = {key for remembered in self._remembered.values() for key in remembered.binding.holdings}
         self._holdings = {key: holding for key, holding in self._holdings.items() if key in reachable}
         self._packer = Packer(self._name_of)
 

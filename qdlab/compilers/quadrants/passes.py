@@ -10,7 +10,7 @@ import re
 from collections.abc import Iterable, Sequence
 from typing import Final, NamedTuple
 
-from qdlab.compilers.quadrants.messages import Compiling
+from qdlab.languages.quadrants.kernel import Compiling
 
 TASK_START: Final = "Start offload_to_executable"
 STACK_SIZES: Final = "Autodiff stack size determined"

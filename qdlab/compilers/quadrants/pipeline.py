@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Final, NamedTuple
 
-from qdlab.compilers.quadrants.messages import LOG, PROFILE, Compiling
+from qdlab.compilers.quadrants.messages import LOG, PROFILE
 from qdlab.compilers.quadrants.passes import (
     HEADINGS,
     STACK_SIZES,
@@ -20,6 +20,7 @@ from qdlab.compilers.quadrants.passes import (
     misplaced,
     place_of,
 )
+from qdlab.languages.quadrants.kernel import Compiling
 from qdlab.trace import Stage
 
 _SUB_PASS: Final = re.compile(r"\.simplify_I_call(\d+)_iter(\d+)_(\d+)_(\w+)\.ir$")

@@ -4,13 +4,14 @@ import shutil
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from qdlab.compilers.quadrants.messages import Compiled, Compiling, Launched, Launching
+from qdlab.compilers.quadrants.messages import Compiled, Launched, Launching
 from qdlab.compilers.quadrants.pipeline import Dumps
 from qdlab.compilers.quadrants.sources import Sources
 from qdlab.compilers.quadrants.steps import LANGUAGE, Steps
-from qdlab.ir import scopes, shelf
+from qdlab.ir import packed_store, scopes
 from qdlab.ir.model import Listing
 from qdlab.ir.packing import Packer
+from qdlab.languages.quadrants.kernel import Compiling
 from qdlab.trace import HostLoop, Kernel
 from qdlab.tracefile import with_bases
 
@@ -22,8 +23,8 @@ class Record:
 
 
 def label_for(name: str, earlier: Sequence[Kernel]) -> str:
-    twins = sum(kernel.name == name for kernel in earlier)
-    return f"{name} #{twins + 1}" if twins else name
+    namesakes = sum(kernel.name == name for kernel in earlier)
+    return f"{name} #{namesakes + 1}" if namesakes else name
 
 
 class Recording:
@@ -96,7 +97,7 @@ class Recording:
             self._waiting.append((part, base))
             self._lines += len(part)
         self._seen = len(self.kernel.steps)
-        if self._lines >= shelf.LEAST_LINES:
+        if self._lines >= packed_store.LEAST_LINES:
             for part, base in self._waiting:
                 if part not in self._packer.listings:
                     self._packer.add(part, base)
@@ -107,7 +108,7 @@ class Recording:
 
     def _shelve(self) -> None:
         if self._packer.listings:
-            shelf.Shelf(self._packer.packed, list(self._packer.listings))
+            packed_store.PackedStore(self._packer.packed, list(self._packer.listings))
         self._packer, self._waiting = Packer(), []
         self.steps.end()
 

@@ -14,29 +14,24 @@ from typing import Final
 
 from packaging.version import InvalidVersion, Version
 
+from qdlab import cache
 from qdlab.compilers.quadrants import builds
 from qdlab.errors import QdlabError
+from qdlab.observer import Download, Progress
 
 TESTED: Final = (
     "1.0.2", "1.1.0", "1.1.1", "1.1.2", "1.1.3", "1.2.0", "1.3.0", "1.3.1", "1.3.2", "1.3.3", "1.4.0", "1.6.0",
 )  # fmt: skip
 """The releases whose hooks and passes have been checked, oldest first. `docs/releases.md` says how to add one."""
+OPTION: Final = "quadrants"
 LOCAL: Final = " (local build)"
 """Follows the version of one."""
 _LONGEST_FETCH: Final = 900
 _PYTHON: Final = f"Python {sys.version_info.major}.{sys.version_info.minor}"
 
-Progress = Callable[[str], None]
-
-
-def cache_folder() -> Path:
-    import platformdirs
-
-    return Path(os.environ.get("QDLAB_CACHE") or platformdirs.user_cache_path("qdlab"))
-
 
 def _for_this_python() -> Path:
-    return cache_folder() / sys.implementation.cache_tag
+    return cache.folder() / sys.implementation.cache_tag
 
 
 def _version(choice: object) -> Version | None:
@@ -113,8 +108,7 @@ def finals(progress: Progress) -> tuple[list[str], bool]:
 
     command = [uv.find_uv_bin(), "pip", "compile", "-", "--quiet", "--no-deps", "--only-binary=:all:", "--no-header"]
     command += ["--no-annotate", "--prerelease=disallow", "--python", sys.executable]
-    cache = _for_this_python()
-    listed = cache / "releases.txt"
+    listed = _for_this_python() / "releases.txt"
     known = listed.read_text().split() if listed.exists() else []
     found: list[str] = []
     while not found or found[-1] not in known:
@@ -129,14 +123,14 @@ def finals(progress: Progress) -> tuple[list[str], bool]:
         found.append(version[1])
     everything = sorted({*known, *found}, key=number)
     with contextlib.suppress(OSError):
-        cache.mkdir(parents=True, exist_ok=True)
-        (draft := cache / f"releases.{os.getpid()}").write_text("\n".join(everything))
+        listed.parent.mkdir(parents=True, exist_ok=True)
+        (draft := listed.with_suffix(f".{os.getpid()}")).write_text("\n".join(everything))
         draft.replace(listed)
     return everything, True
 
 
 def _fetch(version: Version, folder: Path, progress: Progress) -> None:
-    refusal = _uv_install(f"quadrants=={version}", folder, lambda: progress(f"Fetching Quadrants {version}"))
+    refusal = _uv_install(f"quadrants=={version}", folder, lambda: progress(Download(f"Fetching Quadrants {version}")))
     if refusal is None:
         return
     if "No solution found" in refusal and "offline" not in refusal and "network" not in refusal:

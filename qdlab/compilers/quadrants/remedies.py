@@ -6,6 +6,7 @@ from typing import Final
 from qdlab.trace import Step
 
 ONE_THREAD: Final = "cpu_max_num_threads=1"
+STRICT: Final = "fast_math=False"
 _BY_PASS: Final = {
     "cfg_optimization": ["cfg_optimization=False"],
     "loop_invariant_code_motion": ["move_loop_invariant_outside_if=False", "cache_loop_invariant_global_vars=False"],
@@ -18,8 +19,8 @@ _BY_PASS: Final = {
         "cpu_work_scheduling=qd.CPUWorkScheduling.FIXED_SIZE",
     ],
     "make_thread_local": ["make_thread_local=False"],
-    "alg_simp": ["fast_math=False"],
-    "binary_op_simplify": ["fast_math=False"],
+    "alg_simp": [STRICT],
+    "binary_op_simplify": [STRICT],
 }
 _GENERAL: Final = ("cfg_optimization=False", "opt_level=0", "advanced_optimization=False")
 

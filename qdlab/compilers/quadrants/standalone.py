@@ -11,7 +11,7 @@ from typing import Any, Final
 from numpy.typing import NDArray
 
 from qdlab.compilers.quadrants import overlaps, overrides
-from qdlab.compilers.quadrants.parcels import Delivery, Element, Holding, Parcel, placed
+from qdlab.compilers.quadrants.pickling import Binding, Delivery, Element, Holding, placed
 from qdlab.errors import QdlabError
 
 _LONGEST_LITERAL: Final = 256
@@ -59,7 +59,9 @@ def _holding(name: str, holding: Holding, view: str | None) -> list[str]:
         array = view or _array(holding.contents[""])
         # Plain Quadrants takes no CuPy array, and a NumPy one does the same.
         return [f"{name} = __import__('torch').from_numpy({array})" if holding.kind == "torch" else f"{name} = {array}"]
-    options = f"shape={holding.shape}" + ", needs_grad=True" * ("grad" in holding.contents)
+    options = f"shape={holding.shape}"
+    if "grad" in holding.contents:
+        options += ", needs_grad=True"
     options += f", offset={holding.offset}" * any(holding.offset)
     element = _type(holding.element)
     is_compound = holding.kind == "field" and "types" in element
@@ -70,31 +72,33 @@ def _holding(name: str, holding: Holding, view: str | None) -> list[str]:
     return [f"{name} = {made}", *fills]
 
 
-def _statements(parcel: Parcel, delivery: Delivery, named: dict[str, str], views: dict[str, str]) -> list[str]:
+def _statements(binding: Binding, delivery: Delivery, named: dict[str, str], views: dict[str, str]) -> list[str]:
     """`named` has the variable of each holding that has been written out."""
-    if parcel.statement:
-        return [ast.unparse(ast.parse(delivery.texts[parcel.statement[0]]).body[parcel.statement[1]])]
+    if binding.statement:
+        return [ast.unparse(ast.parse(delivery.texts[binding.statement[0]]).body[binding.statement[1]])]
     lines: list[str] = []
 
     class Unpickler(pickle.Unpickler):
         def persistent_load(self, pid: Any) -> Any:
             kind, key = pid
             if kind == "holding" and key not in named:
-                named[key] = parcel.name if len(parcel.holdings) == 1 else f"{parcel.name}_{len(named)}"
+                named[key] = binding.name if len(binding.holdings) == 1 else f"{binding.name}_{len(named)}"
                 lines.extend(_holding(named[key], delivery.holdings[key], views.get(key)))
             return _Code(key if kind == "name" else named[key])
 
     try:
-        value = Unpickler(io.BytesIO(parcel.pickled)).load()  # the notebook's own values, pickled by this process
+        value = Unpickler(io.BytesIO(binding.pickled)).load()  # the notebook's own values, pickled by this process
         if isinstance(value, types.ModuleType):
-            return [f"import {value.__name__} as {parcel.name}"]
+            return [f"import {value.__name__} as {binding.name}"]
         written = f"float('{value}')" if isinstance(value, float) and "n" in repr(value) else repr(value)
         ast.parse(written)
     except Exception:
         raise QdlabError(
-            f"The notebook's `{parcel.name}` cannot be written as source; make it inside the cell."
+            f"The notebook's `{binding.name}` cannot be written as source; make it inside the cell."
         ) from None
-    return lines + [f"{parcel.name} = {written}"] * (written != parcel.name)
+    if written != binding.name:
+        lines.append(f"{binding.name} = {written}")
+    return lines
 
 
 def _init_calls(tree: ast.AST) -> list[ast.Call]:
@@ -105,11 +109,11 @@ def _init_calls(tree: ast.AST) -> list[ast.Call]:
 
 def of_cell(source: str, delivery: Delivery | None) -> str:
     """With what it took from the notebook written out. A cell that took nothing keeps its line numbers."""
-    if delivery is None or not delivery.parcels:
+    if delivery is None or not delivery.bindings:
         return source
     named: dict[str, str] = {}
     given, views = _shared(delivery)
-    given += [line for parcel in delivery.parcels for line in _statements(parcel, delivery, named, views)]
+    given += [line for binding in delivery.bindings for line in _statements(binding, delivery, named, views)]
     imports = dict.fromkeys(
         ["import numpy as np", "import quadrants as qd", *(g for g in given if g.startswith("import "))]
     )

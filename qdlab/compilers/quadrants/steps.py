@@ -2,16 +2,16 @@
 
 from itertools import pairwise
 
-from qdlab.compilers import assembly_reader
-from qdlab.compilers.llvm import reader as llvm
-from qdlab.compilers.quadrants import frontend
-from qdlab.compilers.quadrants.messages import Compiling
 from qdlab.compilers.quadrants.pipeline import Snapshot
-from qdlab.compilers.quadrants.reader import Reader, one_line_assertions
 from qdlab.compilers.quadrants.sources import Sources
 from qdlab.ir import diff
 from qdlab.ir.identity import Draft, Identities
 from qdlab.ir.model import NOWHERE, Listing, Location, Role
+from qdlab.languages.llvm import reader as llvm
+from qdlab.languages.ptx import reader as ptx_reader
+from qdlab.languages.quadrants import frontend
+from qdlab.languages.quadrants.kernel import Compiling
+from qdlab.languages.quadrants.reader import Reader, one_line_assertions
 from qdlab.trace import Changes, Step
 
 FRONTEND_LANGUAGE = "quadrants-frontend"
@@ -120,7 +120,7 @@ class Steps:
         for text in texts:
             is_ptx = "\n.target " in text
             text = self._sources.scrub(text, only_if="File ")
-            draft = assembly_reader.read(text, "ptx") if is_ptx else llvm.read(text)
+            draft = ptx_reader.read(text, "ptx") if is_ptx else llvm.read(text)
             parts = (self._identities.first(draft, [None] * len(draft.forms)),)
             language, name = ("ptx", "nvptx") if is_ptx else ("llvm", "link_compiled_tasks+optimize_module")
             changes = Changes.of(diff.changes((), parts))

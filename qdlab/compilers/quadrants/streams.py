@@ -23,7 +23,8 @@ class Stream:
             data = file.read(_MOST_OUTPUT)
         self._offset += len(data)
         more = self._decoder.decode(data)
-        more += "\n[qdlab: the rest of the output is left out]\n" * (len(self.text) + len(more) >= _MOST_OUTPUT)
+        if len(self.text) + len(more) >= _MOST_OUTPUT:
+            more += "\n[qdlab: the rest of the output is left out]\n"
         self.text += more
         return more
 

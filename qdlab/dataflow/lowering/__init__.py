@@ -19,7 +19,7 @@ _PASSES: Final[tuple[tuple[str, set[str], Callable[[Node], None]], ...]] = (
 
 
 def lower(function: Node) -> Iterator[str]:
-    """Rewrite the function in place, and give the name of each pass that had work when it is done. Raises Outside."""
+    """Rewrite the function in place, and give each pass that had work as it ends. Raises SourceError."""
     contract.require(function)
     for name, kinds, run in _PASSES:
         if any(node.kind in kinds for node in walk([function])) if kinds else graph_of(function) is None:

@@ -7,7 +7,8 @@ other. Each region takes a token and gives one back; the one that it takes also 
 from collections.abc import Callable
 from typing import Final
 
-from qdlab.dataflow.model import COMPLETE, GRAPH, TOKEN, Node, Outside, Region, Value, emit, walk
+from qdlab.dataflow.model import COMPLETE, GRAPH, TOKEN, Node, Region, Value, emit, walk
+from qdlab.errors import SourceError
 
 
 class _Sequence:
@@ -94,7 +95,7 @@ def _parallel(node: Node, sequence: _Sequence) -> None:
     for reducer in reduce.regions:
         _thread(reducer, entry, sequence.constants)
         if any(each.kind in ("dataflow.load", "dataflow.store") for each in walk(reducer.nodes)):
-            raise Outside("A reduction that uses memory cannot be part of a dataflow graph", reduce.line)
+            raise SourceError("A reduction that uses memory cannot be part of a dataflow graph", reduce.line)
         reducer.nodes[-1].operands.pop()
     join = Region([Value(TOKEN), Value(TOKEN)], [])
     joined = emit(join.nodes, "dataflow.sync", join.arguments, TOKEN, node.line)

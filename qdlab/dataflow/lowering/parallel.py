@@ -8,7 +8,8 @@ from typing import Final
 
 from qdlab.dataflow import contract, scalars
 from qdlab.dataflow.lowering.regions import Renaming, copied, rewrite
-from qdlab.dataflow.model import MOST_DEPTH, TOKEN, TOO_DEEP, Node, Outside, Region, Value, emit, walk
+from qdlab.dataflow.model import MOST_DEPTH, TOKEN, TOO_DEEP, Node, Region, Value, emit, walk
+from qdlab.errors import SourceError
 
 MOST_UNROLLED: Final = 256
 """Operations in all the lanes of one loop. Without a bound, nested loops would grow exponentially."""
@@ -43,11 +44,11 @@ def _bounds(node: Node, known: _Known) -> list[int]:
         if bound == _DYNAMIC and (value := next(operands)):
             if value not in known:
                 reason = "its width is dynamic, and a graph needs constant bounds and steps; use `scf.for`"
-                raise Outside(f"`{node.kind}` cannot be part of a dataflow graph: {reason}", node.line)
+                raise SourceError(f"`{node.kind}` cannot be part of a dataflow graph: {reason}", node.line)
             bound = scalars.signed(int(known[value]), 64)
         bounds.append(bound)
     if min(bounds[2 * rank :], default=1) <= 0:
-        raise Outside(f"`{node.kind}` has a step that is not positive", node.line)
+        raise SourceError(f"`{node.kind}` has a step that is not positive", node.line)
     return bounds
 
 
@@ -106,7 +107,7 @@ def lower(function: Node) -> None:
         lanes = math.prod(max(-((lower - upper) // step), 0) for lower, upper, step in axes)
         totals = node.operands[3 * rank :]
         if rank > MOST_DEPTH:
-            raise Outside(TOO_DEEP, node.line)
+            raise SourceError(TOO_DEEP, node.line)
         if lanes > 1 and lanes * sum(1 for _ in walk(body.nodes)) > MOST_UNROLLED:
             totals = _as_loops(nodes, node, [], totals)
         elif lanes:

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import qdlab
-from qdlab.run import ptx
+from qdlab.run.cuda import assembler
 
 SCALED = (Path(__file__).parent / "programs" / "scaled.ll").read_text()
 LAUNCH = "declare void @qdlab_launch(ptr, i32, i32, ...)\n"
@@ -39,7 +39,7 @@ def test_the_finding_names_the_read_the_store_and_the_ptx_line():
 
 
 def test_the_ptx_assembles(tmp_path):
-    ptxas = ptx.from_nvidia("bin/ptxas") or pytest.skip("needs ptxas, from the extra `ptx`")
+    ptxas = assembler.find("ptxas") or pytest.skip("needs ptxas, from the extra `ptx`")
     trace = qdlab.explore(SCALED.replace("@gain", "@.gain.0"), fold_globals="none", no_check=True)
     (tmp_path / "k.ptx").write_text(trace.kernel().steps[-1].text)
     subprocess.run([ptxas, "-arch=sm_90", "k.ptx"], cwd=tmp_path, check=True)

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import qdlab
-from qdlab.compilers.llvm import engine, passes
+from qdlab.compilers.llvm import passes
 from qdlab.errors import QdlabError
 
 PROGRAMS = Path(__file__).parent / "programs"
@@ -50,14 +50,11 @@ def test_every_listed_pass_runs():
     assert (trace.verdict, trace.stdout, len(trace.kernel().steps)) == ("agrees", "42\n", len(passes.METHODS) + 1)
 
 
-def test_a_planted_fault_is_blamed_on_its_pass(monkeypatch):
-    ask = engine.Engine.ask
+def test_a_planted_fault_is_blamed_on_its_pass(tamper):
+    def faulty(request, answer):
+        return (answer[0].replace("sdiv", "udiv"), "") if (request[0], request[-1]) == ("apply", "sccp") else answer
 
-    def faulty(self, verb, *arguments):
-        answer = ask(self, verb, *arguments)
-        return (answer[0].replace("sdiv", "udiv"), "") if (verb, arguments[-1:]) == ("apply", ("sccp",)) else answer
-
-    monkeypatch.setattr(engine.Engine, "ask", faulty)
+    tamper(faulty)
     trace = qdlab.explore(function("%y = sdiv i32 %x, 3\nret i32 %y"))
     assert (trace.verdict, trace.guilty.name) == ("miscompiled", "sccp")
 
@@ -101,7 +98,11 @@ def test_a_broken_promise_is_no_fault_of_a_pass():
         (function("%y = call i32 @g()\nret i32 %y", before="declare i32 @g()"), "undecided", "`@g` at line 2"),
         (function("br label %l\nl:\nbr label %l"), "undecided", "still running at line 4"),
         (function("%y = call i32 @f(i32 %x)\nret i32 %y"), "undecided", "recurses"),
-        (function("%p = inttoptr i32 %x to ptr\n%y = call i32 %p()\nret i32 %y"), "undecided", "SIGSEGV"),
+        (
+            function("%p = inttoptr i32 %x to ptr\n%y = call i32 %p()\nret i32 %y"),
+            "user-error",
+            "at line 3 that is no function",
+        ),
         (function("ret void", "void @f(i32 %x)"), "undecided", "nothing to compare"),
     ],
 )

@@ -8,7 +8,6 @@ from cpu_card import array
 
 import qdlab
 from qdlab import QdlabError
-from qdlab.compilers.llvm import engine
 
 SCALED = (Path(__file__).with_name("programs") / "scaled.ll").read_text()
 REVERSE = """
@@ -57,16 +56,13 @@ def rows(count=2):
     return np.arange(8 * count, dtype=np.int32).reshape(count, 8)
 
 
-def test_a_fault_in_the_device_module_is_blamed(monkeypatch):
-    ask = engine.Engine.ask
-
-    def faulty(self, verb, *arguments):
-        answer = ask(self, verb, *arguments)
+def test_a_fault_in_the_device_module_is_blamed(tamper):
+    def faulty(request, answer):
         return (
-            answer.replace("sub i32 7,", "xor i32 3,") if (verb, arguments[-1:]) == ("parse", ("device",)) else answer
+            answer.replace("sub i32 7,", "xor i32 3,") if (request[0], request[-1]) == ("parse", "device") else answer
         )
 
-    monkeypatch.setattr(engine.Engine, "ask", faulty)
+    tamper(faulty)
     trace = qdlab.explore(REVERSE, args=[rows(), -1], grid=2, block=8, passes="", arch="cpu")
     assert (trace.verdict, trace.guilty.name, trace.ran_on) == (
         "miscompiled",

@@ -7,8 +7,9 @@ import llvmlite.binding as llvm
 import numpy as np
 import pytest
 
-from qdlab.compilers.llvm.spelling import for_llvm_22
-from qdlab.compilers.mlir import engine
+from qdlab.compilers.mlir import compiler
+from qdlab.languages.llvm.spelling import for_llvm_22
+from qdlab.languages.mlir import process
 
 RNG = np.random.default_rng(0)
 PATTERNS = {
@@ -22,13 +23,12 @@ PATTERNS = {
 @pytest.mark.parametrize("kind", PATTERNS)
 def test_every_float_means_what_llvm_22_itself_would_write(kind):
     translate = shutil.which("mlir-translate-22") or pytest.skip("needs Debian's mlir-22-tools")
-    if not engine.is_installed():
-        pytest.skip(engine.MISSING)
+    if not process.is_installed():
+        pytest.skip(process.MISSING)
     count, data = len(PATTERNS[kind]), PATTERNS[kind].tobytes().hex()
     module = f'llvm.mlir.global @g(dense<"0x{data}"> : tensor<{count}x{kind}>) : !llvm.array<{count} x {kind}>'
-    with engine.borrow() as process:
-        process.deadline = time.monotonic() + 60
-        new, _ = process.ask("upstream", "translate", module)
+    with process.borrow(time.monotonic() + 60) as child:
+        new, _ = compiler.ask(child, "translate", module)
     old = subprocess.run([translate, "--mlir-to-llvmir"], input=module, capture_output=True, text=True, check=True)
     ours, theirs = (str(llvm.parse_assembly(text).get_global_variable("g")) for text in (for_llvm_22(new), old.stdout))
     assert ours.split(",") == theirs.split(",")

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from qdlab.compilers.mlir import engine
+from qdlab.languages.mlir import process
 
 STAND_IN = """
 import os, re, sys, time
@@ -29,8 +29,8 @@ print(text)
 
 @pytest.fixture(autouse=True)
 def _needs_mlir():
-    if not engine.is_installed():
-        pytest.skip(engine.MISSING)
+    if not process.is_installed():
+        pytest.skip(process.MISSING)
 
 
 @pytest.fixture

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import qdlab
-from qdlab.run import ptx
+from qdlab.run.cuda import assembler
 
 RNG = np.random.default_rng(0)
 
@@ -55,7 +55,7 @@ def test_each_executed_step_matches_numpy(programs, name):
 
 @pytest.mark.parametrize("name", PROGRAMS)
 def test_ptxas_accepts_the_end(programs, name, tmp_path):
-    ptxas = ptx.from_nvidia("bin/ptxas") or pytest.skip("needs ptxas, from the extra `ptx`")
+    ptxas = assembler.find("ptxas") or pytest.skip("needs ptxas, from the extra `ptx`")
     last = explore(programs, name, no_check=True).kernel().steps[-1]
     assert last.language == "ptx"
     assert (".entry" in last.text) == (name != "total")

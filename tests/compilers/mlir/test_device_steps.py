@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import qdlab
-from qdlab.compilers.mlir import engine
+from qdlab.languages.llvm import emulator
 
 ROWS = np.arange(192, dtype=np.int32).reshape(3, 64) ** 2
 
@@ -49,7 +49,7 @@ def test_more_dynamic_shared_memory_than_the_default_limit(programs, sass):
     ("edit", "words"),
     [
         ("s/sreg.ctaid.x/sreg.ctaid.y/", "sums[1]: 605536 before, 0 after"),
-        ("/nvvm.barrier/d", "reads memory at line 21 that was never set"),
+        ("/nvvm.barrier/d", "has a data race"),
         ("s/array<64 x i32>/array<32 x i32>/", "writes out of bounds at line 13"),
     ],
 )
@@ -89,14 +89,11 @@ def test_the_same_build_without_the_fault_agrees_down_to_llvm_ir(programs, mlir_
     )
 
 
-def test_a_fault_in_the_translation_to_llvm_ir_is_blamed(programs, monkeypatch):
-    ask = engine.Engine.ask
+def test_a_fault_in_the_translation_to_llvm_ir_is_blamed(programs, tamper):
+    def faulty(request, answer):
+        return [text.replace("= add i32", "= sub i32") for text in answer] if "translate" in request else answer
 
-    def faulty(self, *request):
-        answer = ask(self, *request)
-        return [text.replace("= add i32", "= sub i32") for text in answer] if request[1] == "translate" else answer
-
-    monkeypatch.setattr(engine.Engine, "ask", faulty)
+    tamper(faulty)
     trace = block_sums(programs)
     assert (trace.verdict, trace.guilty.name) == ("miscompiled", "mlir-to-llvmir")
     assert f"sums[0]: {ROWS[0].sum()} before" in trace.message
@@ -134,9 +131,7 @@ def test_a_kernel_that_prints():
     assert (trace.verdict, trace.stdout, trace.kernel().steps[-2].check) == ("agrees", "0: 1.50\n1: 1.50\n", "same")
 
 
-def test_what_is_too_slow_to_emulate_is_named_and_no_doubt(programs):
-    text = (
-        (programs / "block_sums.mlir").read_text().replace("<3x", "<2000x").replace("constant 3 :", "constant 2000 :")
-    )
-    trace = qdlab.explore(text, args=[np.ones((2000, 64), np.int32), np.zeros(2000, np.int32)], arch="cpu")
+def test_what_is_too_slow_to_emulate_is_named_and_no_doubt(programs, monkeypatch):
+    monkeypatch.setattr(emulator, "_BUDGET", 50_100)
+    trace = qdlab.explore(programs / "block_sums.mlir", arch="cpu")
     assert trace.verdict == "agrees" and "LLVM IR was not executed: its launches would take too long" in trace.message

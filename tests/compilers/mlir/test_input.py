@@ -14,7 +14,8 @@ import pytest
 
 import qdlab
 from qdlab import cli, compilers
-from qdlab.compilers.mlir import engine
+from qdlab.compilers.mlir import compiler
+from qdlab.languages.mlir import process
 
 SEVEN = "func.func @main() -> i32 {\n  %a = arith.constant 7 : i32\n  return %a : i32\n}\n"
 X = np.ones(4, np.float32)
@@ -132,12 +133,11 @@ def test_made_up_inputs_repeat_and_do_not_fill_their_tiles(programs):
     assert len(set(sizes)) >= 3 and all(size % 2 for size in sizes) and max(sizes) > 128
 
 
-def test_the_listed_passes_are_the_engines():
-    with engine.borrow() as process:
-        process.deadline = time.monotonic() + 60
-        for name in process.ask("upstream", "names"):
+def test_the_listed_passes_are_those_of_the_bindings():
+    with process.borrow(time.monotonic() + 60) as child:
+        for name in compiler.ask(child, "names"):
             try:
-                process.ask("upstream", "expand", f"any({name})")
+                compiler.ask(child, "expand", f"any({name})")
             except Exception as refusal:
                 assert "does not refer" not in str(refusal), name
 
@@ -176,7 +176,7 @@ def test_a_dialect_of_ones_own_has_steps_and_a_verdict_where_it_runs(own_opt):
 
 
 def test_without_the_extra(monkeypatch):
-    monkeypatch.setattr(engine, "is_installed", lambda: False)
+    monkeypatch.setattr(process, "is_installed", lambda: False)
     with pytest.raises(qdlab.QdlabError, match=re.escape("pip install 'qdlab[mlir]'")):
         qdlab.explore(SEVEN)
 

@@ -1,7 +1,7 @@
-from qdlab.compilers.mlir.reader import Reader
-from qdlab.compilers.mlir.steps import Steps
 from qdlab.ir.identity import Identities
 from qdlab.ir.model import Role
+from qdlab.languages.mlir.reader import Reader
+from qdlab.languages.mlir.steps import Steps
 
 TEXT = """module {
   func.func @f(%arg0: i1, %arg1: memref<4xi32>) -> i32 {
@@ -41,5 +41,5 @@ def test_an_operation_with_a_region_has_its_location_at_the_end():
 def test_renumbering_is_no_change_but_an_attribute_is():
     steps = Steps("t.mlir")
     for text in (TEXT, TEXT.replace("%1", "%7"), TEXT.replace("{unroll}", "{jam}")):
-        steps.add(text, "pass", "simplify", "simplify", "")
+        steps.add(text, "simplify", "simplify", "pass")
     assert [bool(step.changes) for step in steps.steps] == [True, False, True]

@@ -6,7 +6,7 @@ from cpu_card import array
 
 import qdlab
 from qdlab import QdlabError
-from qdlab.run import cuda, device
+from qdlab.run.cuda import device, runner
 
 RNG = np.random.default_rng(1)
 
@@ -92,7 +92,7 @@ def test_a_program_with_a_fault_is_not_launched(programs, cpu_card):
 )
 def test_with_no_usable_gpu_the_cpu_runs_it_and_says_so(programs, monkeypatch, gpu, options, words):
     monkeypatch.setattr(device, "here", lambda: gpu)
-    monkeypatch.setattr(cuda, "has_cupy", lambda: "qdlab[" not in words)
+    monkeypatch.setattr(runner, "has_cupy", lambda: "qdlab[" not in words)
     trace = axpy(programs, no_check=True, **options)
     assert trace.ran_on == "cpu (emulating the GPU grid)"
     assert words in trace.notes[0]

@@ -11,7 +11,7 @@ from programs import program
 
 import qdlab
 from qdlab.compilers.quadrants.cuda import driver
-from qdlab.run import device
+from qdlab.run.cuda import device
 
 pytestmark = pytest.mark.skipif(device.here() is not None, reason="this machine has a GPU")
 

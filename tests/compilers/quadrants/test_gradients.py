@@ -1,7 +1,7 @@
 import pytest
 from programs import assert_every_step_agrees, explore, need_release
 
-from qdlab.compilers.quadrants.execute import duals
+from qdlab.languages.quadrants.lower import duals
 
 CURVE = """
     x = qd.field(qd.f32, 40, needs_grad=True, needs_dual=True)

@@ -1,4 +1,4 @@
-"""A function as a flat list, which crosses from the engine's process however deeply it nests."""
+"""A function as a flat list, which crosses from the process that holds MLIR however deeply it nests."""
 
 from collections import defaultdict
 from typing import Any, NamedTuple

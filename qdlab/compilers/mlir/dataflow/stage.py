@@ -6,14 +6,16 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Final
 
-from qdlab.compilers.mlir import source
 from qdlab.compilers.mlir.compiler import Compiler
 from qdlab.compilers.mlir.dataflow import reading
-from qdlab.compilers.mlir.steps import Module
+from qdlab.compilers.mlir.module import Module
 from qdlab.dataflow import lowering, printing
-from qdlab.dataflow.model import MOST_DEPTH, TOO_DEEP, Outside, graph_of
+from qdlab.dataflow.model import MOST_DEPTH, TOO_DEEP, graph_of
 from qdlab.dataflow.one_shot import Fault, Proof
+from qdlab.errors import SourceError
+from qdlab.languages.mlir import source
 from qdlab.options import Options
+from qdlab.trace import Step
 
 _UNQUOTED: Final = r'"(?:[^"\\\n]|\\.)*"|//.*'
 _OWN_OPERATION: Final = re.compile(
@@ -25,19 +27,19 @@ _AROUND_THE_BODY: Final = 8
 
 
 def is_wanted(text: str, options: Options) -> bool:
-    if options.target or options.passes is not None:
-        return options.target == "dataflow"
+    if options.get("target") or options.passes is not None:
+        return options.get("target") == "dataflow"
     return any(found[1] for found in _OWN_OPERATION.finditer(text))
 
 
 def readable(text: str, options: Options) -> str:
-    """The text as MLIR can parse it. Raises Outside."""
+    """The text as MLIR can parse it. Raises SourceError."""
     wanted, depth = is_wanted(text, options), 0
     for found in _BRACE.finditer(text) if wanted else ():  # MLIR's parser recurses, and would crash
         depth += {"{": 1, "}": -1}.get(found[0], 0)
         if depth > MOST_DEPTH + _AROUND_THE_BODY:
-            raise Outside(TOO_DEEP, text.count("\n", 0, found.start()) + 1)
-    if "dataflow.thread" not in text or (options.mlir_opt and not wanted):
+            raise SourceError(TOO_DEEP, text.count("\n", 0, found.start()) + 1)
+    if "dataflow.thread" not in text or (options.get("mlir_opt") and not wanted):
         return text
     from qdlab.dataflow import thread  # xdsl is slow to import
 
@@ -65,17 +67,17 @@ class Publication:
 
 
 def publish(
-    module: Module, compiler: Compiler, doing: Callable[[str], None], command: Callable[[], str]
+    module: Module, compiler: Compiler, doing: Callable[[str], None], give_command: Callable[[Step], None]
 ) -> Publication:
-    """Add the lowering's steps, and one with the proof. Raises Outside, and what the compiler raises."""
+    """Add the lowering's steps, and one with the proof. Raises SourceError, and what the compiler raises."""
     steps, name = module.steps, module.function or ""
     doing("reading the function")
-    function, before = reading.function_of(compiler.engine, steps.steps[-1], name), len(steps.steps)
+    function, before = reading.function_of(compiler.process, steps.steps[-1], name), len(steps.steps)
     for each in lowering.lower(function):
         doing(f"running `{each}`")
-        steps.add(compiler.open(printing.text_of(function)).text, each, "lowering", "dataflow", command())
+        give_command(steps.add(compiler.open(printing.text_of(function)).text, "lowering", "dataflow", each))
     doing("proving that the graph is one-shot")
-    graph = graph_of(reading.function_of(compiler.engine, steps.steps[-1], name) if steps.steps[before:] else function)
+    graph = graph_of(reading.function_of(compiler.process, steps.steps[-1], name) if steps.steps[before:] else function)
     assert graph
     for value, spelled in zip(
         graph.parameters, source.parameter_names(module.text, name, len(graph.parameters)), strict=True
@@ -91,5 +93,5 @@ def publish(
     remarks[graph.complete.row] = f"witness {', '.join(verdicts)}"
     if fault:
         remarks[fault.node.row] = f"REJECTED: it {fault.reason}"
-    steps.add_remarks(remarks, "one-shot", "publish", command())
+    give_command(steps.add_remarks(remarks, "publish", "one-shot"))
     return publication

@@ -7,11 +7,10 @@ from typing import Any, Final
 import numpy as np
 from numpy.typing import NDArray
 
-from qdlab.compilers.mlir.execute import numbers
-from qdlab.compilers.mlir.execute.arguments import Inputs
-from qdlab.compilers.mlir.types import Type
 from qdlab.dataflow import contract, scalars
 from qdlab.dataflow.model import Graph, Node
+from qdlab.languages.mlir.types import Type
+from qdlab.run.values import Inputs, decode, encode
 
 _MOST_SETS: Final = 400
 _SIZES: Final = (4, 7, 2, 16)
@@ -36,13 +35,13 @@ def _near(rng: np.random.Generator, landmarks: Sequence[scalars.Scalar]) -> scal
 
 def _filled(rng: np.random.Generator, shaped: Type, size: int, pool: Sequence[scalars.Scalar]) -> NDArray[Any]:
     shape = tuple(size if each is None else each for each in shaped.shape)
-    dtype, lane = numbers.dtype_of(shaped), shaped.element.lanes[0]
+    dtype, lane = shaped.dtype, shaped.element.lanes[0]
     if dtype.kind == "f":
         with np.errstate(over="ignore"):
             drawn = np.array([max(min(each, 1e300), -1e300) for each in pool], "f8").astype(dtype)
-        return numbers.decode(numbers.encode(rng.choice(drawn, shape), lane), lane, dtype)
+        return decode(encode(rng.choice(drawn, shape), lane), lane, dtype)
     bits = np.array([int(each) % (1 << 64) if abs(each) < 1e30 else 0 for each in pool], "u8")
-    return numbers.decode(np.asarray(rng.choice(bits, shape)), lane, dtype)
+    return decode(np.asarray(rng.choice(bits, shape)), lane, dtype)
 
 
 def _drawn(rng: np.random.Generator, shaped: Type, size: int, landmarks: Sequence[scalars.Scalar]) -> NDArray[Any]:

@@ -2,32 +2,33 @@
 
 from collections import Counter
 from collections.abc import Callable, Sequence
-from typing import Final
 
 from qdlab.compilers.quadrants.cuda import grafting
-from qdlab.compilers.quadrants.cuda.companion import Companion
+from qdlab.compilers.quadrants.cuda.compile_only_run import CompileOnlyRun
 from qdlab.compilers.quadrants.recording import Recording
 from qdlab.trace import Failure, Finding, Kernel, Trace
-
-_NOT_RUN: Final = "qdlab cannot judge it: it was compiled for CUDA, and did not run."
 
 
 def add(
     trace: Trace,
     wanted: Sequence[Recording],
-    companion: Companion,
+    cuda_run: CompileOnlyRun,
     check: Callable[[Recording], None] | None,
     deadline: float,
     *,
     asked: bool,
-) -> None:
-    """`wanted` are the kernels of the run on the CPU. If `asked`, the program itself asked for CUDA."""
+) -> list[Kernel]:
+    """`wanted` are the kernels of the run on the CPU. If `asked`, the program itself asked for CUDA.
+
+    Gives the kernels that compile for CUDA alone.
+    """
+    unrun: list[Kernel] = []
     failure = trace.failure if asked and trace.failure and trace.failure.kind.startswith("compile") else None
     try:
-        companion.wait(None if failure else Counter(each.kernel.name for each in wanted), deadline)
+        cuda_run.wait(None if failure else Counter(each.kernel.name for each in wanted), deadline)
     except KeyboardInterrupt:  # the verdict is in, and is kept
-        companion.reason, companion.recordings = "compiling for CUDA was interrupted", []
-    twins = {each.kernel.label: each for each in companion.recordings}
+        cuda_run.reason, cuda_run.recordings = "compiling for CUDA was interrupted", []
+    twins = {each.kernel.label: each for each in cuda_run.recordings}
     for recording in wanted:
         kernel, twin = recording.kernel, twins.pop(recording.kernel.label, None)
         if twin:
@@ -36,22 +37,25 @@ def add(
                 _execute(twin, recording, check)
             _graft(kernel, twin.kernel)
         if not (twin and twin.modules):
-            grafting.excuse(kernel, companion.reason)
-            if companion.refused and recording.compiled:
+            grafting.add_no_ptx(kernel, cuda_run.reason)
+            if cuda_run.refused and recording.compiled:
                 kernel.findings.append(Finding(kernel.steps[-1].text.strip(), len(kernel.steps) - 1))
-                companion.refused = False
+                cuda_run.refused = False
         elif failure and not recording.compiled:
-            _needs_gpu(kernel, failure)
+            unrun.append(kernel)
     known = {kernel.label for kernel in trace.kernels}
     for label, twin in twins.items():
         if failure and twin.modules and label not in known:
             twin.read_all()
             trace.kernels.append(twin.kernel)
-            _needs_gpu(twin.kernel, failure)
-    if any(each.modules for each in companion.recordings):
+            unrun.append(twin.kernel)
+    if any(each.modules for each in cuda_run.recordings):
         trace.notes.append(
-            f"The PTX was compiled for sm_{companion.sm} and not run. The results and the verdict come from the CPU."
+            f"The PTX was compiled for sm_{cuda_run.sm} and not run. The results and the verdict come from the CPU."
         )
+    if failure and unrun:
+        _needs_gpu(unrun[0], failure)
+    return unrun
 
 
 def _execute(twin: Recording, recording: Recording, check: Callable[[Recording], None]) -> None:
@@ -72,7 +76,6 @@ def _graft(kernel: Kernel, twin: Kernel) -> None:
 
 def _needs_gpu(kernel: Kernel, failure: Failure) -> None:
     """The CPU's refusal of a kernel that was never meant for it is no verdict."""
-    kernel.verdict, kernel.message, kernel.guilty = "undecided", _NOT_RUN, None
     if failure.kind != "exception":
         failure.kind = "exception"
         failure.message = (

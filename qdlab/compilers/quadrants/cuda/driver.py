@@ -13,7 +13,7 @@ import tempfile
 from pathlib import Path
 from typing import Final
 
-from qdlab.compilers.quadrants import releases
+from qdlab import cache
 
 _SOURCE: Final = Path(__file__).with_name("driver.c")
 _LONGEST_BUILD: Final = 60
@@ -31,7 +31,7 @@ def library(search_path: list[str]) -> Path:
         raise NoDriver("this build of Quadrants has no CUDA back end")
     source, stat = _SOURCE.read_text(), binary.stat()
     key = hashlib.sha256(f"{source}{binary}{stat.st_size}{stat.st_mtime_ns}".encode()).hexdigest()[:16]
-    built = releases.cache_folder() / f"compile-only-{key}.so"
+    built = cache.folder() / f"compile-only-{key}.so"
     if not built.exists():
         others = sorted(_looked_up(binary) - set(re.findall(r"\bcu[A-Z]\w+", source)))
         _build(source + "".join(f"int {name}(void) {{ return SUCCESS; }}\n" for name in others), built)

@@ -39,7 +39,7 @@ def graft(kernel: Kernel, steps: Sequence[Step]) -> list[int]:
     return [number + later * (number >= shared) for number in range(len(steps))]
 
 
-def excuse(kernel: Kernel, reason: str) -> None:
+def add_no_ptx(kernel: Kernel, reason: str) -> None:
     """A step that stands where the PTX would."""
     text = " ".join(f"There is no PTX for `{kernel.label}`: {reason}.".replace(DEF, "").replace(USE, "").split())
     op = Op(_next_identity(kernel.steps), Form(text, "comment", Role.DECOR), (), NOWHERE, 0, None)

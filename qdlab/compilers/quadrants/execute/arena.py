@@ -6,16 +6,20 @@ from typing import Any, Final, cast
 import numpy as np
 from numpy.typing import NDArray
 
-from qdlab.compilers.adapter import CannotRun, Values
-from qdlab.compilers.quadrants.execute import memory, runtime
-from qdlab.compilers.quadrants.execute.datatypes import NUMBERED, SCALARS, Scalar
-from qdlab.compilers.quadrants.execute.function import Setting
 from qdlab.compilers.quadrants.execute.memory import Bytes
 from qdlab.compilers.quadrants.messages import Launching
-from qdlab.run.cpu import Machine
+from qdlab.errors import CannotRun
+from qdlab.languages.quadrants.lower import runtime
+from qdlab.languages.quadrants.lower.datatypes import NUMBERED, SCALARS, Scalar
+from qdlab.languages.quadrants.lower.function import Setting
+from qdlab.run.cpu import layout, output
+from qdlab.run.cpu.layout import Stop, Word
+from qdlab.run.cpu.machine import Machine
+from qdlab.run.cpu.variation import Variation
+from qdlab.run.values import Values
 
 _ALIGNMENT: Final = 64
-_MOST_STAMPS: Final = 1 << 31
+_ALL_FUEL: Final = 1 << 62
 _WORD: Final = (1 << 64) - 1
 
 
@@ -27,29 +31,44 @@ def scalar_of(scalar: Scalar, value: float) -> NDArray[Any]:
 
 class Arena:
     def __init__(self, machine: Machine, setting: Setting) -> None:
-        self._machine, self._setting = machine, setting
+        self.machine, self._setting = machine, setting
         self._bytes: Bytes = np.zeros(0, np.uint8)
         self._words: NDArray[np.int64] = np.zeros(0, np.int64)
-        self._span = 0
+        self._span = self._fuel = 0
+        self.began = 0
+        """The machine's clock. It runs on from run to run, so that the race detector's cells need no clearing."""
         self._places: list[tuple[int, int]] = []
         self._stand_ins = slice(0)
 
     def __getitem__(self, name: str) -> int:
         return int(self._words[runtime.STATE.index(name)])
 
+    @property
+    def stop(self) -> Stop:
+        return Stop(self.machine[Word.STOP])
+
+    @property
+    def work(self) -> int:
+        return self._fuel - self.machine[Word.FUEL]
+
     def slot(self, *key: Hashable) -> int:
         at = self._setting.slots.get(key)
         return 0 if at is None else int(self._words[runtime.SLOTS // 8 + at])
 
-    def prepare(self, launch: Launching, segments: list[Bytes], state: Mapping[str, int]) -> None:
-        given, end = self._arrange(launch, segments)
-        if end - runtime.SHADOWED > self._span or self["stamps"] > _MOST_STAMPS:
+    def prepare(self, launch: Launching, segments: list[Bytes], variation: Variation) -> None:
+        machine, (given, end) = self.machine, self._arrange(launch, segments)
+        is_usable = self._span and machine.block.size and machine[Word.CLOCK] < layout.LAST_TIME // 2
+        if end - runtime.SHADOWED > self._span or not is_usable:
             self._span = max(self._span, end - runtime.SHADOWED)
-            self._bytes = self._machine.reserve(
-                runtime.SHADOWED + self._span * (1 + runtime.SHADOW_BYTES + runtime.TANGENT_BYTES)
-            )
+            planes = 1 + runtime.SHADOW_BYTES + runtime.TANGENT_BYTES
+            machine.reserve(layout.HEAP + runtime.SHADOWED + self._span * planes)
+            self._bytes = machine.block[layout.HEAP :]
             self._words = self._bytes[: runtime.HEAP].view(np.int64)
-        state = {**state, "span": self._span, "stamps": self["stamps"]}
+        self.began = machine[Word.CLOCK]
+        self._fuel = _ALL_FUEL if variation.most_work is None else variation.most_work
+        machine.reset(variation, self._fuel, previous=self._span * runtime.SHADOW_BYTES)
+        machine[Word.CLOCK] = self.began
+        state = {"span": self._span, "own_streams": variation.own_streams, "own_stream": -1 << 32}
         self._words[: len(runtime.STATE)] = [state.get(name, 0) for name in runtime.STATE]
         for area, used in self._setting.scratch_end.items():
             self._bytes[area : area + used] = 0
@@ -130,12 +149,7 @@ class Arena:
         return values
 
     def printed(self) -> Values:
-        """What `print` was given, as one array for each type."""
-        log = self._words[runtime.LOG // 8 :][: 2 * min(self["shown"], runtime.LOG_ENTRIES)].reshape(-1, 2)
-        return {
-            f"{memory.PRINTED} {NUMBERED[number].name} values": _typed(log[log[:, 0] == number, 1], NUMBERED[number])
-            for number in map(int, np.unique(log[:, 0]))
-        }
+        return output.compared(self.machine.printed())
 
 
 def _typed(words: NDArray[np.int64], scalar: Scalar) -> NDArray[Any]:

@@ -10,13 +10,16 @@ from typing import Any, Final, Literal, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from qdlab.compilers.adapter import CannotRun, Derivation, Fault, OutOfTime, Values, Variation
 from qdlab.compilers.quadrants.execute.arena import Arena
 from qdlab.compilers.quadrants.execute.faults import Faults
-from qdlab.compilers.quadrants.execute.function import Mode
 from qdlab.compilers.quadrants.execute.memory import Contents
-from qdlab.compilers.quadrants.execute.runtime import Mark
 from qdlab.compilers.quadrants.recording import Recording
+from qdlab.errors import CannotRun, OutOfTime
+from qdlab.execute.protocol import Derivation, Fault
+from qdlab.languages.quadrants.lower.function import Mode
+from qdlab.languages.quadrants.lower.runtime import Mark
+from qdlab.run.cpu.variation import Variation
+from qdlab.run.values import Values
 from qdlab.trace import Step
 
 _TOLERANCE: Final = 5e-4
@@ -81,7 +84,7 @@ class Derivatives:
             tangents[places[0]], marks[places[0]] = direction, Mark.DIFFERENTIABLE
 
         arena = self._execute(step, launch, Variation(), Mode(dual=self._kind), ready=ready)
-        if arena["fault"]:
+        if arena.stop:
             raise CannotRun(f"the kernel as written {Faults(self._recording, step).trapped(arena).message}")
         if arena["drew"]:
             raise CannotRun("it draws random numbers")

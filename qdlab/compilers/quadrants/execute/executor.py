@@ -2,33 +2,38 @@
 
 import itertools
 import time
-from collections.abc import Callable, Generator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack
 from dataclasses import replace
 from functools import cached_property
 from typing import Final
 
-from qdlab.compilers.adapter import CannotRun, Fault, Outcome, OutOfTime, Subject, Values, Variation
 from qdlab.compilers.quadrants import remedies
-from qdlab.compilers.quadrants.execute import lowering, memory, runtime
+from qdlab.compilers.quadrants.execute import memory
 from qdlab.compilers.quadrants.execute.arena import Arena, scalar_of
-from qdlab.compilers.quadrants.execute.control import Unsupported
-from qdlab.compilers.quadrants.execute.datatypes import NUMBERED
 from qdlab.compilers.quadrants.execute.derivatives import Derivatives
 from qdlab.compilers.quadrants.execute.faults import Faults
-from qdlab.compilers.quadrants.execute.function import Mode, Setting
 from qdlab.compilers.quadrants.execute.memory import Contents, Recorded
-from qdlab.compilers.quadrants.layout import Trees
 from qdlab.compilers.quadrants.messages import Launched, Replay
 from qdlab.compilers.quadrants.recording import Recording
 from qdlab.compilers.quadrants.steps import LANGUAGE
+from qdlab.errors import CannotRun
+from qdlab.execute import protocol
+from qdlab.execute.protocol import Executor, Fault, KernelInfo, Outcome
 from qdlab.ir.model import NOWHERE, Role
-from qdlab.run import cpu
+from qdlab.languages.quadrants.layout import Trees
+from qdlab.languages.quadrants.lower import lowering, runtime
+from qdlab.languages.quadrants.lower.control import Unsupported
+from qdlab.languages.quadrants.lower.datatypes import NUMBERED
+from qdlab.languages.quadrants.lower.function import Mode, Setting
+from qdlab.run.cpu import layout, machine, traps
+from qdlab.run.cpu.layout import Stop, Word
+from qdlab.run.cpu.variation import Variation
+from qdlab.run.values import Values
 from qdlab.trace import Step
 
-_ALL_FUEL: Final = 1 << 62
-_MOST_DIGESTED: Final = 20_000
-_DIGESTED_WORK: Final = 1_000_000
+_MOST_OBSERVED: Final = 20_000
+_OBSERVED_WORK: Final = 1_000_000
 _REWRITES: Final = {"reverse": "auto_diff", "forward": "auto_diff", "validation": "differentiation_validation_check"}
 _FAST_MATH_PASSES: Final = frozenset({"alg_simp", "binary_op_simplify"})
 _OVER_BUDGET: Final = "its arrays and fields do not fit the memory for recorded launches (--budget)"
@@ -36,7 +41,7 @@ _OVER_BUDGET: Final = "its arrays and fields do not fit the memory for recorded 
 Replayer = Callable[[Replay, float], Launched | None]
 
 
-class KernelExecutor:
+class KernelExecutor(Executor):
     def __init__(self, recording: Recording, recorded: Recorded, replay: Replayer, deadline: float) -> None:
         self._recording, self._recorded, self._replay, self._deadline = recording, recorded, replay, deadline
         self._compiling = recording.compiling
@@ -58,18 +63,19 @@ class KernelExecutor:
             "<f" in op.form.text or " f" in op.form.text[:30] for op in steps[self._typed[0]].ops
         )
         obstacle = recording.mismatch or self._compiling.unrecordable or (None if recording.records else _OVER_BUDGET)
-        self.subject = Subject(
+        is_fast = self._setting.fast_math and has_floats
+        self.info = KernelInfo(
             launches=list(recording.records),
             steps=[] if recording.mismatch else [number for number in self._typed if number >= start],
-            fast_math=self._setting.fast_math and has_floats,
-            fast_math_passes=_FAST_MATH_PASSES,
-            invented_inputs=self._compiling.invented,
+            has_real_run=True,
+            fast_math_passes=_FAST_MATH_PASSES if is_fast else frozenset(),
+            finite_math=is_fast,
+            doubtful_inputs=self._compiling.invented,
             aliased={number: said for number in recording.records if (said := self._aliasing(number))},
-            gaps=self._gaps(),
             obstacle=obstacle,
             main=recording.main,
-            serially=None if self._setting.on_gpu else remedies.ONE_THREAD,
-            diverging=self._diverging,
+            strict_option=remedies.STRICT,
+            serial_option=None if self._setting.on_gpu else remedies.ONE_THREAD,
             derive=Derivatives(recording, self._typed, start, self.execute).check if is_gradient else None,
         )
 
@@ -80,7 +86,7 @@ class KernelExecutor:
         steps = self._recording.kernel.steps
         return next((step.number for step in steps if name in step.name.split("+")), len(steps))
 
-    def _gaps(self) -> list[str]:
+    def gaps(self) -> list[str]:
         recorded, launched = len(self._recording.records), self._recording.kernel.launch_count
         said = (
             f"Launches 1 to {recorded} of {launched} were checked"
@@ -89,7 +95,8 @@ class KernelExecutor:
         )
         called = dict.fromkeys(f"`{name.rsplit('_', 2)[0]}`" for name in self._compiling.callees)
         unseen = f"The passes over the `qd.real_func` {', '.join(called)} were not checked."
-        return [f"{said}; the rest did not fit --budget."] * (recorded < launched) + [unseen] * bool(called)
+        gaps = [f"{said}; the rest did not fit --budget."] if recorded < launched else []
+        return [*gaps, unseen] if called else gaps
 
     def _aliasing(self, launch: int) -> str | None:
         arrays = self._recording.records[launch].before.arrays
@@ -101,34 +108,18 @@ class KernelExecutor:
         return None
 
     @cached_property
-    def _machine(self) -> cpu.Machine:
-        machine = self._resources.enter_context(cpu.borrow())
-        machine.library(runtime.library())
-        return machine
+    def _machine(self) -> machine.Machine:
+        borrowed = self._resources.enter_context(machine.borrow(self._deadline))
+        borrowed.library(runtime.library())
+        return borrowed
 
     @cached_property
     def _lowering(self) -> lowering.Lowering:
-        return lowering.Lowering(
-            self._setting, self._recording.steps, self._recording.kernel.steps[self.subject.steps[0]]
-        )
+        return lowering.Lowering(self._setting, self._recording.steps, self._recording.kernel.steps[self.info.steps[0]])
 
     @cached_property
     def _arena(self) -> Arena:
         return Arena(self._machine, self._setting)
-
-    @contextmanager
-    def _guarded(self, step: Step) -> Generator[None]:
-        try:
-            if time.monotonic() > self._deadline:
-                raise TimeoutError
-            yield
-        except Unsupported as error:
-            raise Faults(self._recording, step).unsupported(error) from None
-        except TimeoutError:
-            self._deadline = 0
-            raise OutOfTime("the check ran out of time (--timeout)") from None
-        except (cpu.MachineError, OSError, MemoryError) as error:
-            raise CannotRun(f"step {step.number} could not be executed ({str(error)[:200]})") from None
 
     def execute(
         self,
@@ -137,32 +128,24 @@ class KernelExecutor:
         variation: Variation,
         mode: Mode,
         *,
-        strict: bool = False,
         ready: Callable[[Arena], None] | None = None,
     ) -> Arena:
         """Leaves the results in the arena. `ready` is called when the launch has been set out there."""
-        mode = mode._replace(blurred=variation.jitter > 0, clamps=step.number < self._clamped_at)
-        state = {
-            "fuel": _ALL_FUEL if variation.most_work is None else variation.most_work,
-            "order": variation.order,
-            "races": not (mode.dual or mode.blurred) and self._watches_races(step),
-            "strict": strict,
-            "junk": variation.poison,
-            "jitter": variation.jitter,
-            "noise": variation.seed << 40,
-            "own_streams": variation.own_streams,
-            "own_stream": -1 << 32,
-        }
+        mode = mode._replace(jitter=variation.jitter > 0, clamps=step.number < self._clamped_at)
         before = self._recording.records[launch].before
-        with self._guarded(step):
+        try:
             if (step.number, mode) not in self._entries:
-                self._entries[step.number, mode] = self._lowering.module(
-                    step, mode, lambda text: self._machine.load(text, self._deadline - time.monotonic())
-                )
-            self._arena.prepare(before, self._recorded.before(before), state)
-            if ready:
-                ready(self._arena)
-            self._machine.call(self._entries[step.number, mode], self._deadline - time.monotonic())
+                self._entries[step.number, mode] = self._lowering.module(step, mode, self._machine.load)
+            self._arena.prepare(before, self._recorded.before(before), variation)
+        except Unsupported as error:
+            raise Faults(self._recording, step).unsupported(error) from None
+        except (OSError, MemoryError) as error:
+            raise CannotRun(f"step {step.number} could not be executed ({str(error)[:200]})") from None
+        if mode.dual or not self._watches_races(step):
+            self._machine[Word.WATCHES_RACES] = 0
+        if ready:
+            ready(self._arena)
+        self._machine.run(self._entries[step.number, mode])
         return self._arena
 
     def _watches_races(self, step: Step) -> bool:
@@ -180,9 +163,9 @@ class KernelExecutor:
 
     def run(self, step: Step, launch: int, variation: Variation) -> Outcome:
         arena = self.execute(step, launch, variation, Mode())
-        if arena["fault"]:
+        if arena.stop:
             fault = Faults(self._recording, step).trapped(arena)
-            first = self._recording.kernel.steps[self.subject.steps[0]]
+            first = self._recording.kernel.steps[self.info.steps[0]]
             if fault.kind == "assertion" and all(op.id not in fault.ops for op in first.ops):
                 raise CannotRun(f"it {fault.message}, which debug mode added")
             return Outcome({}, fault)
@@ -191,11 +174,10 @@ class KernelExecutor:
         values = Contents(self._compiling, self._recording.records[launch].before, arena.segments()).values()
         outcome = Outcome(
             memory.returned(returns) | values | arena.printed(),
-            work=(_ALL_FUEL if variation.most_work is None else variation.most_work) - arena["fuel"],
-            order_shows=bool(arena["ordered"]),
+            work=arena.work,
             zero_sign_is_open=bool(arena["tie"]),
         )
-        ordered, drew, overlap = arena["ordered"], arena["drew"], arena["overlap"]
+        ordered, drew, overlap = arena["ordered"], arena["drew"], traps.Party.at(arena.machine, layout.LATER)
         poison = arena["poison"] or arena["customary_poison"]
         if not (ordered or drew or overlap or poison):
             return outcome
@@ -204,7 +186,7 @@ class KernelExecutor:
         return replace(
             outcome,
             unrepeatable=next((reason + faults.at(mark - 1) for mark, reason in reasons if mark), None),
-            overlap=faults.overlap(overlap - 1) if overlap else None,
+            overlap=faults.overlap(overlap.site) if overlap else None,
             poison=faults.poison(poison - 1) if poison else None,
             poison_is_customary=not arena["poison"],
         )
@@ -213,24 +195,35 @@ class KernelExecutor:
         op = next((op for op in step.ops if op.id in fault.ops), None)
         if op is None or fault.kind not in ("undefined", "race") or not op.form.role & (Role.READS | Role.WRITES):
             return fault
-        arena = self.execute(step, launch, Variation(), Mode(watched=op.id))
-        if fault.kind == "race" and not arena["fault"]:
-            arena = self.execute(step, launch, Variation(), Mode(watched=op.id), strict=True)
-        return Faults(self._recording, step).trapped(arena) if arena["fault"] else fault
+        words: dict[Word, int] = {}
 
-    def _diverging(self, before: Step, after: Step, launch: int) -> list[int]:
-        """The operations that run as often in both steps, and see other values."""
-        if max(len(before.ops), len(after.ops)) > _MOST_DIGESTED:
+        def look_out(arena: Arena) -> None:
+            for word, value in words.items():
+                arena.machine[word] = value + 2 * arena.began if word == Word.SUSPECT_STAMP else value
+
+        def run() -> Arena:
+            return self.execute(step, launch, Variation(), Mode(watched=op.id), ready=look_out)
+
+        arena = run()
+        if fault.kind == "race" and not arena.stop:
+            words[Word.STOPS_AT_RACE] = 1
+            arena = run()
+        if arena.stop == Stop.RACE:  # one more run finds the earlier of the two accesses
+            words[Word.SUSPECT_SLOT] = arena.machine[Word.RACE_SLOT]
+            words[Word.SUSPECT_STAMP] = arena.machine[Word.RACE_STAMP] - 2 * arena.began
+            arena = run()
+        return Faults(self._recording, step).trapped(arena) if arena.stop else fault
+
+    def diverging(self, before: Step, after: Step, launch: int) -> list[int]:
+        if max(len(before.ops), len(after.ops)) > _MOST_OBSERVED:
             return []
-        seen: list[dict[int, tuple[int, int]]] = []
+        seen: list[protocol.Digests] = []
         for step in (before, after):
-            arena = self.execute(step, launch, Variation(most_work=_DIGESTED_WORK), Mode(digests=True))
-            seen.append({op.id: (arena.slot("runs", op.id), arena.slot("digest", op.id)) for op in step.ops})
-        return [
-            at
-            for at, (runs, digest) in seen[1].items()
-            if at in seen[0] and seen[0][at][0] == runs and seen[0][at][1] != digest
-        ]
+            arena = self.execute(step, launch, Variation(most_work=_OBSERVED_WORK), Mode(observes=True))
+            keys = self._setting.observed
+            digests = arena.machine.take_digests(len(keys))
+            seen.append({op.id: digests[keys[op.id]] for op in step.ops if op.id in keys})
+        return protocol.diverging(*seen)
 
     def inputs(self, launch: int) -> Values:
         before = self._recording.records[launch].before

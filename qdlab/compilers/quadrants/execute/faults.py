@@ -4,17 +4,19 @@ import ast
 from collections.abc import Sequence
 from typing import Final
 
-from qdlab.compilers.adapter import CannotRun, Fault
 from qdlab.compilers.quadrants.execute.arena import Arena
-from qdlab.compilers.quadrants.execute.control import Unsupported
 from qdlab.compilers.quadrants.execute.memory import field_of
-from qdlab.compilers.quadrants.execute.runtime import Trap
-from qdlab.compilers.quadrants.reader import parts_of
 from qdlab.compilers.quadrants.recording import Recording
+from qdlab.errors import CannotRun
+from qdlab.execute.protocol import Fault
 from qdlab.ir.model import USE, Op, Role, at_line, memory_of
+from qdlab.languages.quadrants.lower.control import Unsupported
+from qdlab.languages.quadrants.lower.runtime import Trap
+from qdlab.languages.quadrants.reader import parts_of
+from qdlab.run.cpu import layout, traps
+from qdlab.run.cpu.layout import Access, Stop, Word
 from qdlab.trace import Step
 
-_ACCESSES: Final = ("writes", "reads", "atomically updates")
 _POISONS: Final = {
     "cast_value": "casts a float to an integer type that cannot hold it",
     **dict.fromkeys(("global store", "bit_struct_store", "atomic"), "stores a value that its type cannot hold"),
@@ -66,21 +68,24 @@ class Faults:
 
     def trapped(self, arena: Arena) -> Fault:
         """The indices are there only if the run watched the failing operation."""
-        trap, identity = Trap(arena["fault"]), arena["fault_op"]
-        at = self.at(identity)
+        identity = arena.machine[Word.SITE]
+        at, stop = self.at(identity), arena.stop
+        if stop in traps.LIMITS:
+            raise CannotRun(traps.LIMITS[stop].replace("{at}", at))
+        trap = Trap(arena.machine[Word.FIRST_DETAIL]) if stop == Stop.AT_SITE else None
         if trap == Trap.NO_ROOM:
             appends = self._ops[identity].form.kind == "allocate"
             raise CannotRun(
                 f"it appends past a list's declared size{at}" if appends else "its autodiff stacks are too large"
             )
-        if trap == Trap.ENDLESS and identity in self._ops and self._ops[identity].form.kind == "call":
+        if stop == Stop.ENDLESS and identity in self._ops and self._ops[identity].form.kind == "call":
             return Fault("endless", f"never returns from the call{at}", (identity,))
-        if trap == Trap.ENDLESS:
+        if stop == Stop.ENDLESS:
             ops = (identity,) if identity in self._ops else ()
             return Fault("endless", f"never ends the loop{at}" if ops else "never ends a `graph.do_while` loop", ops)
         if trap == Trap.ASSERTION:
             return Fault("assertion", f"fails the assertion{at}", (identity,))
-        if trap in _PLAIN:
+        if trap and trap in _PLAIN:
             return Fault("undefined", _PLAIN[trap] + at, (identity,))
         op = self._ops[identity]
         if trap == Trap.OUT_OF_BOUNDS and op.form.kind in _OUTSIDE:
@@ -89,16 +94,20 @@ class Faults:
         element, shape = self._element(op, words[::2], words[1::2])
         if trap == Trap.OUT_OF_BOUNDS:
             return Fault("undefined", f"{_access(op)} {element}{at}, {shape}", (identity,))
-        first, second = arena["first_iteration"] - 1, arena["second_iteration"] - 1
-        earlier, later = _ACCESSES[arena["first_access"]], _access(op)
+        earlier, later = (traps.Party.at(arena.machine, place) for place in (layout.EARLIER, layout.LATER))
+        if earlier is None or later is None:
+            return Fault(
+                "race", f"has a data race: it {_access(op)} {element}{at}, as another iteration does", (identity,)
+            )
+        first, second = earlier.indices[0], later.indices[0]
         if (begin := self._first_index(op)) is None:
             names = f"iteration {first} of the parallel loop (counted from 0)", f"iteration {second}"
         else:
             names = f"iteration {begin + first} of the parallel loop", f"iteration {begin + second}"
-        what = "another value to it" if earlier == later == "writes" else "it"
-        message = f"has a data race: {names[0]} {earlier} {element}, and {names[1]} {later} {what}{at}"
-        advice = self._make_atomic(op) if earlier != "reads" else ""
-        return Fault("race", message, (identity,), advice)
+        text = traps.race_between(names[0], earlier, element, names[1], later)
+        message = traps.placed(text, at, self.at(earlier.site))
+        advice = self._make_atomic(op) if earlier.writes else ""
+        return Fault("race", message, tuple(dict.fromkeys((identity, earlier.site))), advice)
 
     def _make_atomic(self, access: Op) -> str:
         """Advice for a race on the target of `+=` or its like, in a release that makes a load and a store of it."""
@@ -154,5 +163,5 @@ class Faults:
 
 def _access(op: Op) -> str:
     if op.form.kind == "atomic":
-        return _ACCESSES[2]
+        return traps.VERBS[Access.ATOMIC_WRITE]
     return "writes" if op.form.role & Role.WRITES else "reads" if op.form.role & Role.READS else "reaches for"

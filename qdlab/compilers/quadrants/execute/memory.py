@@ -10,18 +10,18 @@ from typing import Any, Final
 import numpy as np
 from numpy.typing import NDArray
 
-from qdlab.compilers.adapter import ACTIVE_CELLS, Values
-from qdlab.compilers.quadrants import layout
-from qdlab.compilers.quadrants.execute import encodings, internals
-from qdlab.compilers.quadrants.execute.datatypes import SCALARS
-from qdlab.compilers.quadrants.messages import MEMORY, Compiling, FieldName, Launched, Launching, Node, Span
+from qdlab.compilers.quadrants.messages import MEMORY, Launched, Launching, Span
 from qdlab.compilers.quadrants.recording import Recording
+from qdlab.languages.quadrants import layout
+from qdlab.languages.quadrants.kernel import Compiling, FieldName, Node
+from qdlab.languages.quadrants.lower import encodings, internals
+from qdlab.languages.quadrants.lower.datatypes import SCALARS
+from qdlab.run.values import ActiveCells, Values
 from qdlab.trace import Array, Launch, Value
 
 Bytes = NDArray[np.uint8]
 _Read = Callable[[Bytes, str], NDArray[Any]]
 RETURNED: Final = "return value"
-PRINTED: Final = "printed"
 _MOST_KEPT_LAUNCHES: Final = 8
 _MOST_PRINTED: Final = 20_000
 
@@ -51,7 +51,7 @@ class Recorded:
 
 
 def array_name(compiling: Compiling, argument: int, is_gradient: bool) -> str:
-    return compiling.parameters[argument].name + ".grad" * is_gradient
+    return compiling.parameters[argument].name + (".grad" if is_gradient else "")
 
 
 def field_of(compiling: Compiling, place: int) -> FieldName:
@@ -141,7 +141,7 @@ class Contents:
             else:
                 active = np.unpackbits(flags, -1, count, "little") != 0
             place = next((each.id for each in trees.descendants(node) if each.kind == "place"), node.id)
-            yield f"{ACTIVE_CELLS}{field_of(self._compiling, place).name} ({node.kind})", self._by_axis(node, active)
+            yield ActiveCells(field_of(self._compiling, place).name, node.kind), self._by_axis(node, active)
 
     def _containers(self, node: Node) -> Bytes:
         """The bytes of all the node's containers, with an axis for each level above it."""
@@ -189,7 +189,7 @@ def keep_launches(recording: Recording, recorded: Recorded, room: int) -> int:
         values = [Value(name, Array.of(np.asarray(value)), None) for name, value in _scalars(recording, record.before)]
         for name, value in before.items():
             was, now = Array.of(value), Array.of(after[name])
-            values.append(Value(name, was, None if was.blob.data == now.blob.data else now))
+            values.append(Value(str(name), was, None if was.blob.data == now.blob.data else now))
             used += len(was.blob.data) * (1 if values[-1].after is None else 2)
         results = returned([np.asarray(value) for value in record.after.returns]) if record.after else {}
         values += [Value(name, None, Array.of(value)) for name, value in results.items()]

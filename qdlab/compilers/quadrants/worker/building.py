@@ -7,9 +7,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Final
 
-from qdlab.compilers.quadrants.messages import Callee, Parameter
 from qdlab.compilers.quadrants.worker.library import core, impl, qd
 from qdlab.compilers.quadrants.worker.wrapping import wrap
+from qdlab.languages.quadrants.kernel import Callee, Parameter
 
 _LOOP: Final = re.compile(r"\$\d+ : (?:for|while) ")
 _OF_BOUNDS: Final = re.compile(r"(?:<.*> )?\$\d+ = alloca|@\w+ = (?!.*atomic)")

@@ -56,7 +56,7 @@ def confine(folder: str) -> None:
         if all(is_free(os.path.join(base, os.fsdecode(path))) for path in paths):
             original(*arguments, **named)
 
-    def doze(original: Callable[[float], None], seconds: float) -> None:
+    def sleep(original: Callable[[float], None], seconds: float) -> None:
         original(min(seconds, 0.005))
 
     def audit(event: str, arguments: tuple[Any, ...]) -> None:
@@ -71,7 +71,7 @@ def confine(folder: str) -> None:
     wrap(os, "open", open_descriptor)
     for name in _CHANGES:
         wrap(os, name, change)
-    wrap(time, "sleep", doze)
+    wrap(time, "sleep", sleep)
     sys.addaudithook(audit)
     _landlock(folder)
 

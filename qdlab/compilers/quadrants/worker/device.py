@@ -7,7 +7,7 @@ from ctypes import byref, c_size_t, c_uint64, c_void_p
 from typing import Any, Final, NamedTuple
 
 from qdlab.compilers.quadrants.worker.wrapping import theirs
-from qdlab.run.device import CAPABILITY_MAJOR, CAPABILITY_MINOR
+from qdlab.run.cuda.device import CAPABILITY_MAJOR, CAPABILITY_MINOR
 
 _MEMORY_TYPE: Final = 2  # CU_POINTER_ATTRIBUTE_MEMORY_TYPE
 _ON_DEVICE: Final = 2  # CU_MEMORYTYPE_DEVICE

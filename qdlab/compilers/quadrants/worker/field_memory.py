@@ -6,9 +6,9 @@ from typing import Final
 import numpy as np
 from numpy.typing import NDArray
 
-from qdlab.compilers.quadrants.layout import INDIRECT, LENGTH_OFFSET, Trees
-from qdlab.compilers.quadrants.messages import Node
 from qdlab.compilers.quadrants.worker.device import Region, bytes_at
+from qdlab.languages.quadrants.kernel import Node
+from qdlab.languages.quadrants.layout import INDIRECT, LENGTH_OFFSET, Trees
 
 _Bytes = NDArray[np.uint8]
 

@@ -5,11 +5,11 @@ import re
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, cast
 
-from qdlab.compilers.quadrants.layout import Trees
-from qdlab.compilers.quadrants.messages import FieldName, Node
-from qdlab.compilers.quadrants.parcels import is_data_oriented, leaves, unwrapped
+from qdlab.compilers.quadrants.pickling import is_data_oriented, leaves, unwrapped
 from qdlab.compilers.quadrants.worker.library import configured, core, impl, qd
 from qdlab.compilers.quadrants.worker.wrapping import wrap
+from qdlab.languages.quadrants.kernel import FieldName, Node
+from qdlab.languages.quadrants.layout import Trees
 
 _DEEPEST = 4
 _WIDEST = 2000

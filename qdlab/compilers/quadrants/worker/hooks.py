@@ -10,30 +10,19 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any, Final
 
-from qdlab.compilers.quadrants import layout, whereabouts
-from qdlab.compilers.quadrants.messages import (
-    LOG,
-    Checkpoint,
-    Compiled,
-    Compiling,
-    FieldName,
-    Launched,
-    Loaded,
-    Node,
-    Replay,
-    Request,
-    Settle,
-    Time,
-)
+from qdlab.compilers.quadrants import whereabouts
+from qdlab.compilers.quadrants.messages import LOG, Compiled, Launched, Loaded, Replay, Request, Settle, Time
 from qdlab.compilers.quadrants.worker import compile_only, device, dumping
 from qdlab.compilers.quadrants.worker.building import Build, Builds
+from qdlab.compilers.quadrants.worker.cache_bypass import CacheBypass
 from qdlab.compilers.quadrants.worker.field_memory import FieldMemory
 from qdlab.compilers.quadrants.worker.fields import Layouts, field_names, note_chunk_sizes
 from qdlab.compilers.quadrants.worker.library import RELEASE, configured, core, flush, impl, kernels, parameters_of, qd
 from qdlab.compilers.quadrants.worker.recorder import Arguments, Recorder
 from qdlab.compilers.quadrants.worker.replay import Replayable, replay, time_on_gpu
-from qdlab.compilers.quadrants.worker.twins import Twins
 from qdlab.compilers.quadrants.worker.wrapping import member, wrap
+from qdlab.languages.quadrants import layout
+from qdlab.languages.quadrants.kernel import Checkpoint, Compiling, FieldName, Node
 
 _SHOWN_OPTIONS: Final = (
     "arch", "debug", "check_out_of_bound", "default_fp", "default_ip", "fast_math", "opt_level",
@@ -73,7 +62,7 @@ class Hooks:
         self.captured: list[_Captured] = []
         self.skipped: dict[str, None] = {}
         """The user's kernels that `--kernel` left out."""
-        self.twins: Final = Twins(os.path.join(folder, "cache"), self.wants)
+        self.cache_bypass: Final = CacheBypass(os.path.join(folder, "cache"), self.wants)
         self._request, self._channel, self._folder = request, channel, folder
         self._pid = os.getpid()
         self._lock = threading.RLock()
@@ -107,7 +96,7 @@ class Hooks:
             outer = self._call, self._recorder.arguments
             self._call = self._recorder.arguments = call = None
             if os.getpid() == self._pid and self.wants(kernel.func):
-                traced = self.twins.traced(native)
+                traced = self.cache_bypass.traced(native)
                 self._call = call = _Call(kernel, traced, traced is not native, self._builds.of(traced), rest[1:])
                 known = self.captured[call.build.number] if call.build.number is not None else None
                 if self._request.budget and self._can_record() and (known is None or known.recording):
@@ -133,7 +122,7 @@ class Hooks:
                 return result
         if self._driver:
             return compile_only.UNCOMPILED
-        with configured(print_ir=config.print_ir and self.twins.reads_ir()):
+        with configured(print_ir=config.print_ir and self.cache_bypass.reads_ir()):
             return original(program, config, caps, native)
 
     def _capture(self, call: _Call, config: Any, compile_kernel: Callable[[], Any]) -> Any:

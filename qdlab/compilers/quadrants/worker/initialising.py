@@ -9,13 +9,13 @@ from typing import Any, cast
 
 from qdlab.compilers.quadrants.messages import Request, Started
 from qdlab.compilers.quadrants.worker import device
+from qdlab.compilers.quadrants.worker.cache_bypass import CacheBypass
 from qdlab.compilers.quadrants.worker.library import RELEASE, end_at_once_on_crashes, given, impl, log_level, misc, qd
-from qdlab.compilers.quadrants.worker.twins import Twins
 from qdlab.compilers.quadrants.worker.wrapping import on_their_behalf, wrap
 
 
 def install(
-    request: Request, twins: Twins, before_reset: Callable[[], None], after_init: Callable[[Started], None]
+    request: Request, cache_bypass: CacheBypass, before_reset: Callable[[], None], after_init: Callable[[Started], None]
 ) -> None:
     signature = inspect.signature(qd.init)
     names_folder = False
@@ -64,7 +64,7 @@ def install(
 
     def create_program(original: Callable[..., Any], runtime: Any) -> None:
         config = impl.default_cfg()
-        twins.configure(config, names_folder=names_folder)
+        cache_bypass.configure(config, names_folder=names_folder)
         # Compile threads would interleave their prints, and `print_ir` would start one. With none, an error in a
         # task's lowering is an exception, and not the end of the process.
         prints, config.print_ir, config.num_compile_threads = config.print_ir, False, 0

@@ -19,7 +19,7 @@ import numpy as np
 
 from qdlab.compilers.quadrants import names
 from qdlab.compilers.quadrants.messages import Ended, Request, Started, Stopped
-from qdlab.compilers.quadrants.parcels import Shown
+from qdlab.compilers.quadrants.pickling import Shown
 from qdlab.compilers.quadrants.worker import (
     answers,
     cupy_arrays,
@@ -65,7 +65,7 @@ class _Run:
         self._unpacking = Unpacking(request.delivery, vars(self._main)) if request.delivery else None
         self._answers = answers.Asking(request.compile_only.answers) if request.compile_only else None
         cupy_arrays.accept()
-        initialising.install(request, self._hooks.twins, self._before_reset, self._after_init)
+        initialising.install(request, self._hooks.cache_bypass, self._before_reset, self._after_init)
 
     def _before_reset(self) -> None:
         if self._unpacking:

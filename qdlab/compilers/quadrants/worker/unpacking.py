@@ -12,14 +12,14 @@ from numpy.typing import NDArray
 
 from qdlab.compilers.quadrants import overlaps
 from qdlab.compilers.quadrants.overlaps import Placed
-from qdlab.compilers.quadrants.parcels import (
+from qdlab.compilers.quadrants.pickling import (
+    Binding,
     Contents,
     Delivery,
     Element,
     Holding,
     Kind,
     Packer,
-    Parcel,
     Returns,
     Unshareable,
     contents_of,
@@ -46,23 +46,23 @@ class Unpacking:
         self._blocks = {key: block for block in overlaps.blocks(self._placed) for key in block.offsets}
 
     def set_out(self, *, with_runtime: bool) -> None:
-        for parcel in self._delivery.parcels:
-            needs_runtime = any(self._delivery.holdings[key].needs_runtime for key in parcel.holdings)
-            rebound = self._namespace.get(parcel.name) is not self._given.get(parcel.name)
-            if (with_runtime if needs_runtime else parcel.name not in self._given) and not rebound:
+        for binding in self._delivery.bindings:
+            needs_runtime = any(self._delivery.holdings[key].needs_runtime for key in binding.holdings)
+            rebound = self._namespace.get(binding.name) is not self._given.get(binding.name)
+            if (with_runtime if needs_runtime else binding.name not in self._given) and not rebound:
                 try:
-                    self._open(parcel)
-                    self._given[parcel.name] = self._namespace[parcel.name]
+                    self._open(binding)
+                    self._given[binding.name] = self._namespace[binding.name]
                 except Exception as error:  # it matters only if the cell goes on to use the name
-                    self.withheld[parcel.name] = f"{type(error).__name__}: {error}"
+                    self.withheld[binding.name] = f"{type(error).__name__}: {error}"
 
     def before_reset(self) -> None:
         for key in [key for key in self._objects if self._delivery.holdings[key].needs_runtime]:
             self._saved[key] = contents_of(self._objects.pop(key))
 
-    def _open(self, parcel: Parcel) -> None:
-        if parcel.statement:
-            file, index = parcel.statement
+    def _open(self, binding: Binding) -> None:
+        if binding.statement:
+            file, index = binding.statement
             module = ast.Module([ast.parse(self._delivery.texts[file]).body[index]], [])
             exec(compile(module, file, "exec", dont_inherit=True), self._namespace)
             return
@@ -72,7 +72,7 @@ class Unpacking:
             def persistent_load(self, pid: Any) -> Any:
                 return lookup(*pid)
 
-        self._namespace[parcel.name] = Unpickler(io.BytesIO(parcel.pickled)).load()
+        self._namespace[binding.name] = Unpickler(io.BytesIO(binding.pickled)).load()
 
     def _lookup(self, kind: str, key: str) -> Any:
         if kind == "name":
@@ -107,7 +107,7 @@ class Unpacking:
                 returns.scalars |= {} if given else {name: value}
             elif not given or (not kind_of(value) and is_data_oriented(cast(object, value))):
                 try:
-                    returns.parcels.append(packer.pack(name, value))
+                    returns.bindings.append(packer.pack(name, value))
                     returns.direct |= {name: packer.key_of(value)} if kind_of(value) else {}
                 except Unshareable:
                     continue

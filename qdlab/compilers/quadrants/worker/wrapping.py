@@ -45,7 +45,8 @@ def _is_of_quadrants(value: Any) -> bool:
 
 
 def report_failure(error: Exception, doing: str) -> None:
-    if not hasattr(error, _NOT_OURS):
+    is_orphaned = isinstance(error, BrokenPipeError)  # whoever started the run has been killed
+    if not (is_orphaned or hasattr(error, _NOT_OURS)):
         _report(BROKEN, explain(error, doing))
         setattr(error, _NOT_OURS, True)  # the hooks around this one have nothing to add
 

@@ -1,1 +1,0 @@
-"""Run lowered steps on given or generated arguments, for the checks."""

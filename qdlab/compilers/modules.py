@@ -1,0 +1,92 @@
+"""What the compilers of modules share: they make all their steps first, and then each kernel is run and judged."""
+
+import math
+import time
+from collections.abc import Callable
+
+from qdlab.compilers.adapter import Program
+from qdlab.compilers.placement import Placement
+from qdlab.errors import QdlabError, own_bug
+from qdlab.execute import results
+from qdlab.execute.exchange import Exchange
+from qdlab.execute.module import ModuleExecutor
+from qdlab.execute.protocol import Validate
+from qdlab.observer import Observer
+from qdlab.options import Options
+from qdlab.run.cpu import machine
+from qdlab.run.cuda.runner import Session
+from qdlab.run.launch import Device
+from qdlab.trace import Failure, Kernel, Trace
+
+
+class Capture:
+    def __init__(self, compiler: str, program: Program, text: str, options: Options, observer: Observer) -> None:
+        self.program, self.text, self.options, self.observer = program, text, options, observer
+        self.trace = Trace(compiler, "", program.name, {program.name: text}, [], "cpu")
+        self.placement = Placement(self.trace, options)
+        self.exchange = Exchange(program.variables, options.out)
+        self.deadline = time.monotonic() + options.timeout
+        self.doing = "starting"
+
+    def compile(self) -> None:
+        """Add the kernels, with their steps, to the trace."""
+        raise NotImplementedError
+
+    def judge(self, kernel: Kernel, validate: Validate | None) -> None:
+        raise NotImplementedError
+
+    def run(self, validate: Validate | None) -> Trace:
+        trace, started = self.trace, time.monotonic()
+        trace.seconds = {"capture": 0.0, "check": 0.0}
+        machine.warm()
+        try:
+            self.compile()
+            trace.seconds["capture"] = time.monotonic() - started
+            self.observer.steps(trace)
+            self.deadline = time.monotonic() + self.options.timeout
+            for kernel in trace.kernels:
+                self.doing = f"running `{kernel.label}`"
+                self.observer.progress(f"Checking `{kernel.label}`")
+                self.judge(kernel, validate)
+        except KeyboardInterrupt:
+            trace.failure = Failure("interrupt", f"Interrupted while {self.doing}")
+        except QdlabError:
+            raise
+        except Exception as error:  # the user keeps the steps that there are
+            trace.failure = Failure("crash", own_bug(error, self.doing))
+        trace.seconds["check"] = time.monotonic() - started - trace.seconds["capture"]
+        return trace
+
+    def say(self, note: str) -> None:
+        if note not in self.trace.notes:
+            self.trace.notes.append(note)
+
+    def timed_out(self, compiler: str) -> Failure:
+        limit = f"at the limit of {self.options.timeout:g} s (--timeout)"
+        return Failure("timeout", f"{compiler} was stopped {limit}, while {self.doing}")
+
+    def execute(
+        self, kernel: Kernel, executor: ModuleExecutor, through: Callable[[Session], Device] = lambda session: session
+    ) -> None:
+        """Settle what to run, and make the real runs where there is a GPU."""
+        given, checked = self.options.args, not self.options.no_check
+        executor.prepare(given, checked=checked)
+        if executor.is_too_large:
+            refusal = Failure("no-launch", f"`{kernel.label}` is refused: {executor.info.obstacle}")
+            self.trace.failure = self.trace.failure or refusal
+        elif not self.placement.on_gpu(kernel, lambda gpu: executor.run_on(gpu, through(gpu), given, checked=checked)):
+            self.placement.on_cpu(emulating=executor.has_launched())
+            for name, launch in executor.emulator.firsts.items() if executor.emulator else ():
+                function = kernel.function(name)
+                function.threads, function.dynamic_shared = math.prod(launch.block), launch.shared
+        if failure := self.placement.failures.get(kernel.label):
+            executor.info.unfinished = f"{failure}. On the CPU, its steps agree with each other."
+        if executor.info.obstacle and not (checked or executor.is_too_large or executor.on_gpu):
+            self.say(f"`{kernel.label}` was not run: {executor.info.obstacle}.")
+        if executor.is_made_up:
+            self.say("The arguments are made up from the entry function's types; --args gives real ones.")
+
+    def record(self, kernel: Kernel, executor: ModuleExecutor) -> None:
+        if output := results.record(kernel, executor, self.options, self.say):
+            self.trace.stdout += output
+            self.observer.output(output, "stdout")

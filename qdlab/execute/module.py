@@ -1,0 +1,332 @@
+"""The one executor of modules. It is made from steps, in any language, and needs no compiler."""
+
+import contextlib
+import itertools
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Final
+
+from qdlab.errors import CannotRun, OutOfTime, TooLarge
+from qdlab.execute import arguments, faults, protocol, screening
+from qdlab.execute.exchange import Exchange
+from qdlab.execute.protocol import Executor, Fault, KernelInfo, Leave, Outcome
+from qdlab.execute.screening import Trial
+from qdlab.ir.model import Listing
+from qdlab.languages import NAMES
+from qdlab.languages.llvm import emulator
+from qdlab.languages.runner import CalledOtherwise, Edit, Run, Runner, Weakening
+from qdlab.run.cpu.variation import Variation, patience
+from qdlab.run.cuda.runner import Session
+from qdlab.run.launch import Device
+from qdlab.run.values import Inputs, Printed, Values, are_identical
+from qdlab.trace import Step
+
+Recompile = Callable[[Edit, Step], tuple[Step, Step] | None]
+"""Edits the program, and runs the same passes again. Gives the first step, and the one in that step's place."""
+_MOST_SUSPECTS: Final = 64
+_MOST_OBSERVED: Final = 5_000
+
+
+class ModuleExecutor(Executor):
+    def __init__(self, steps: Sequence[Step], runner: Runner, exchange: Exchange | None = None) -> None:
+        super().__init__(KernelInfo(steps=[0], main=runner.main, reorders=runner.reorders))
+        self.steps, self.runner, self.exchange = steps, runner, exchange or Exchange(None, None)
+        self.recompile: Recompile = lambda _edit, _step: None
+        self.exact_passes: frozenset[str] = frozenset()
+        """Those that rely on no promise of the program's."""
+        self.first = steps[0]
+        self.host = [step for step in steps if step.language == self.first.language][-1]
+        """The step whose host code launches what was generated from it."""
+        self.sets: list[Inputs] = []
+        self.is_made_up = self.is_too_large = False
+        self.on_gpu: dict[int, Run] = {}
+        """The real runs."""
+        self.emulator: emulator.Emulator | None = None
+        self._gaps: list[str] = []
+        self._device_printed = False
+        self._plain: dict[tuple[Listing, int], Run] = {}
+
+    def close(self) -> None:
+        self.runner.close()
+        if self.emulator:
+            self.emulator.close()
+
+    # Settling what to run
+
+    def prepare(self, given: object, *, checked: bool = True) -> None:
+        """Settle the signature, the inputs and the steps. Wrong arguments raise QdlabError."""
+        info, runner = self.info, self.runner
+        try:
+            self._find_first()
+            if given is not None:
+                self.sets = [arguments.read(given, self.exchange, runner.function, runner.parameters)]
+            elif (inputs := runner.default_inputs()) is not None:
+                self.sets = [inputs]
+            else:
+                self._invent()
+            info.launches = range(1, len(self.sets) + 1)
+            info.doubtful_inputs |= runner.guesses_launch
+            self._choose_steps(checked=checked)
+        except CannotRun as reason:
+            info.obstacle, info.launches, self.is_too_large = str(reason), (), isinstance(reason, TooLarge)
+        if runner.has_fast_math:
+            info.fast_math_passes = frozenset(step.name for step in self.steps) - self.exact_passes
+
+    def _find_first(self) -> None:
+        """A dialect of the user's own has no meaning to us, but what its passes make of it may."""
+        try:
+            self.runner.bind(self.first)
+        except (OutOfTime, TooLarge):
+            raise
+        except CannotRun as reason:
+            for step in self.steps[1 : self.host.number + 1]:
+                if step.changes and not self.is_invalid(step):
+                    with contextlib.suppress(CannotRun):
+                        self.runner.bind(step)
+                        self.first, self.info.late_start, self.info.steps = step, str(reason), [step.number]
+                        self._gaps.append(f"The steps up to and including `{step.name}` were not judged: {reason}.")
+                        return
+            raise
+
+    def _invent(self) -> None:
+        trials, left_out, self.info.doubtful_inputs = screening.screen(self.runner, self.first)
+        self.is_made_up = True
+        self._keep(trials)
+        if left_out:
+            sets = "One more set was" if len(left_out) == 1 else f"{len(left_out)} more sets were"
+            self._gaps.append(f"{sets} left out: {self._why_undefined(left_out[0])}.")
+
+    def _keep(self, trials: Sequence[Trial]) -> None:
+        self.sets = [trial.inputs for trial in trials]
+        self._plain = {(self.first.parts[0], launch): trial.run for launch, trial in enumerate(trials, 1)}
+
+    def _why_undefined(self, trial: Trial) -> str:
+        run = trial.run
+        if run.trap:
+            action = faults.worded(self.runner, self.first, run.trap)
+        elif fault := self._poison_that_shows(self.first, trial) or self._computed_poison(run):
+            action = fault.message
+        else:
+            action = faults.worded(self.runner, self.first, run.overlap) if run.overlap else "is undefined"
+        given = arguments.described(self.runner.parameters, trial.inputs)
+        subject = "" if run.trap and run.trap.cause == "limit" else "the program as written "
+        return f"with {given}, {subject}{action}"
+
+    def _choose_steps(self, *, checked: bool) -> None:
+        every = self.steps[self.first.number : self.host.number + 1]
+        steps = list(every) if self.info.invalid else self._executable(every)
+        generated = self.steps[self.host.number + 1 :]
+        if len(steps) < len(every) and any(map(self.runner.is_on_device, every[1 : len(steps) + 1])):
+            reason, self.info.early_end = self.info.early_end, None  # that is no reason to withhold a verdict
+            self._gaps.append(f"The device steps, from `{every[len(steps)].name}` on, were not executed: {reason}.")
+        elif generated and generated[0].language == "llvm" and len(steps) == len(every):
+            if checked and self.runner.is_on_device(self.host):
+                if reason := self._emulate(generated[0]):
+                    self._gaps.append(f"The LLVM IR was not executed: {reason}.")
+                else:
+                    steps.append(generated[0])
+            else:
+                self._gaps.append("The LLVM IR was not executed.")
+        self.info.steps = [step.number for step in steps]
+
+    def _executable(self, steps: Sequence[Step]) -> list[Step]:
+        """Without those at the end that cannot run, so that a fault before them is still found."""
+        self.run(self.first, 1, Variation())
+        kept = list(steps)
+        for at, (before, step) in enumerate(itertools.pairwise(steps), 1):
+            is_certain = not step.changes or self.runner.keeps_signature(before, step)
+            if not is_certain and isinstance(found := self._obstacle(step), CalledOtherwise):
+                kept, self.info.early_end = kept[:at], f"after `{step.name}`, {found}"
+                break
+        while len(kept) > 1 and (obstacle := self._obstacle(kept[-1])):
+            self.info.early_end = f"after `{kept.pop().name}`, {obstacle}"
+        return kept
+
+    def _obstacle(self, step: Step) -> CannotRun | None:
+        try:
+            self.run(step, 1, Variation())
+        except OutOfTime:
+            raise
+        except CannotRun as reason:
+            return reason
+        return None
+
+    def _emulate(self, step: Step) -> str | None:
+        """Run the kernels' LLVM IR under the last step's host code, on every set. Gives why that cannot be done."""
+        usual = self.plain_run(self.host, 1)
+        if not emulator.is_affordable(len(self.sets) * usual.launches, len(self.sets) * usual.work):
+            return emulator.TOO_LONG
+        self.emulator = emulator.Emulator(step, self.runner.deadline)
+        try:
+            for launch, inputs in enumerate(self.sets, 1):
+                parent = self.plain_run(self.host, launch)
+                # A device says nothing of undefined values or of races, and would seem to undo such a fault.
+                if parent.overlap or not screening.is_defined(self.runner, self.host, Trial(inputs, parent)):
+                    return "the step before it is undefined"
+                run = self.runner.run(self.host, inputs, Variation(), device=self.emulator)
+                if run.trap:
+                    return "the host code does not run to its end with it"
+                if not are_identical(_printed(run.values), _printed(parent.values)):
+                    return "it prints its arguments at other widths"
+                self._plain[step.parts[0], launch] = replace(run, undefined={})
+        except CannotRun as reason:
+            return str(reason)
+        return None
+
+    def run_on(self, session: Session, device: Device, given: object, *, checked: bool) -> None:
+        """The real runs, through `device`. Kernels that qdlab cannot execute may still run there."""
+        runner = self.runner
+        if not self.sets:
+            runner.bind(self.host, hands_over=True)
+            if given is None and runner.parameters:
+                raise CannotRun(f"it needs --args for {', '.join(each.name for each in runner.parameters)}")
+            self.sets = [arguments.read(given or (), self.exchange, runner.function, runner.parameters)]
+        last = self.steps[min(self.info.steps[-1], self.host.number)]
+        for launch in self.info.launches if checked and not self.is_invalid(last) else ():
+            first, trap = self.plain_run(self.first, launch).trap, self.plain_run(last, launch).trap
+            is_long = first and first.cause == "endless" and not self.is_made_up
+            if any(each and each.cause != "limit" for each in (first, trap)) and not is_long:
+                raise CannotRun("its run on the CPU stops at a fault")
+        runs: dict[int, Run] = {}
+        for launch, inputs in enumerate(self.sets if checked else self.sets[:1], 1):
+            before, runs[launch] = session.seconds, runner.run(self.host, inputs, Variation(), device=device)
+            runs[launch].seconds = session.seconds - before
+        if session.firsts:
+            self.on_gpu, self._device_printed = runs, session.has_printed
+            self.info.has_real_run = runner.has_real_run = True
+
+    # Running
+
+    def is_invalid(self, step: Step) -> bool:
+        return self.info.invalid is not None and step is self.steps[-1]
+
+    def _most_work(self, launch: int) -> int:
+        """A later step gets no more patience than the first step's run suggests."""
+        first, spare = self.plain_run(self.first, launch), self.runner.spare_work
+        return min(first.work, spare) if first.trap and first.trap.cause == "endless" else patience(first.work) + spare
+
+    def plain_run(self, step: Step, launch: int) -> Run:
+        if (key := (step.parts[0], launch)) not in self._plain:
+            most_work = None if step.parts == self.first.parts else self._most_work(launch)
+            self._plain[key] = self.runner.run(step, self.sets[launch - 1], Variation(most_work=most_work))
+        return self._plain[key]
+
+    def run(self, step: Step, launch: int, variation: Variation) -> Outcome:
+        if self.is_invalid(step):
+            return Outcome({}, self.info.invalid)
+        runner = self.runner
+        if variation.is_plain:
+            run = self.plain_run(step, launch)
+        else:
+            run = runner.run(step, self.sets[launch - 1], replace(variation, most_work=self._most_work(launch)))
+        if run.trap and run.trap.cause == "limit" and variation.is_plain:
+            raise CannotRun(faults.worded(runner, step, run.trap))
+        if run.trap:
+            return Outcome(run.values, faults.of_trap(runner, step, run.trap), run.work)
+        return Outcome(
+            run.values,
+            work=run.work,
+            overlap=run.overlap and faults.of_trap(runner, step, run.overlap),
+            poison=next((faults.of_undefined(runner, step, site) for site in run.undefined.values()), None),
+            zero_sign_is_open=runner.zero_sign_is_open,
+        )
+
+    def expect(self, steps: Sequence[Step]) -> None:
+        language = self.first.language
+        self.runner.expect([step for step in steps if step.language == language and not self.is_invalid(step)])
+
+    def has_launched(self) -> bool:
+        """Whether the machine has run the threads of a kernel."""
+        return any(run.launches for run in self._plain.values())
+
+    def inputs(self, launch: int) -> Values:
+        return {each.name: values for each, values in zip(self.runner.parameters, self.sets[launch - 1], strict=True)}
+
+    def real(self, launch: int) -> Values | None:
+        """A GPU's threads print in any order."""
+        run = self.on_gpu[launch]
+        left_out = _printed(run.values | self.plain_run(self.first, launch).values) if self._device_printed else {}
+        return None if run.trap else {name: each for name, each in run.values.items() if name not in left_out}
+
+    # Facts for the checks
+
+    def gaps(self) -> Sequence[str]:
+        if self.steps[-1].language == "ptx" and not self.on_gpu:
+            return [*self._gaps, f"The {NAMES['ptx']} was not executed."]
+        return self._gaps
+
+    def blind_spot(self) -> str | None:
+        return self.runner.blind_spot(self.plain_run(self.first, 1))
+
+    def made_up(self, launch: int) -> str | None:
+        return arguments.described(self.runner.parameters, self.sets[launch - 1]) if self.is_made_up else None
+
+    def explain(self, step: Step, launch: int, fault: Fault) -> Fault:
+        if fault.kind != "undefined" or (run := self.plain_run(step, launch)).trap:
+            return fault
+        return self._poison_that_shows(step, Trial(self.sets[launch - 1], run)) or fault
+
+    def _poison_that_shows(self, step: Step, trial: Trial) -> Fault | None:
+        """Many undefined values are harmless. Find the one that is not."""
+        found = screening.culprit(self.runner, step, trial, list(trial.run.undefined)[:_MOST_SUSPECTS])
+        return None if found is None else faults.of_undefined(self.runner, step, trial.run.undefined[found])
+
+    def _computed_poison(self, run: Run) -> Fault | None:
+        traps = (faults.trap_at(site) for site in run.undefined.values() if site.cause == "poison")
+        return next((faults.of_trap(self.runner, self.first, trap) for trap in traps), None)
+
+    def diverging(self, before: Step, after: Step, launch: int) -> Sequence[int]:
+        if after.language != before.language or self.is_invalid(after) or len(after.ops) > _MOST_OBSERVED:
+            return ()
+        seen: list[protocol.Digests] = []
+        for step in (before, after):
+            try:
+                variation = Variation(most_work=self._most_work(launch))
+                digests = self.runner.run(step, self.sets[launch - 1], variation, observes=True).digests
+            except CannotRun:
+                return ()
+            seen.append({op.id: digest for op, digest in zip(step.ops, digests, strict=False)})
+        return protocol.diverging(*seen)
+
+    def _rerun(self, edit: Edit, step: Step, launch: int) -> tuple[Run, Run] | None:
+        """The first step and that one, for the edited program."""
+        with contextlib.suppress(CannotRun):
+            if step.language == self.first.language and (steps := self.recompile(edit, step)):
+                variation = Variation(most_work=self._most_work(launch))
+                first, last = (self.runner.run(each, self.sets[launch - 1], variation) for each in steps)
+                return first, last
+        return None
+
+    def without_fast_math(self, step: Step | None, launch: int) -> Values | None:
+        runs = step and self._rerun(self.runner.without_fast_math, step, launch)
+        return runs[1].values if runs and not runs[1].trap else None
+
+    def leave_to_differ(self, step: Step | None, launch: int) -> Leave | None:
+        runner, plain = self.runner, self.plain_run(self.first, launch)
+        if step and step.name in self.exact_passes:
+            return None
+
+        def is_right(runs: tuple[Run, Run] | None) -> bool:
+            if runs is None or not are_identical(runs[1].values, plain.values):
+                return False
+            return not runs[1].trap and not self._computed_poison(runs[1])
+
+        if fault := self._computed_poison(plain):
+            runs = step and self._rerun(runner.without_poison_flags, step, launch)
+            if runs is None or is_right(runs) or self._computed_poison(runs[0]):
+                return Leave(f", but the program as written {fault.message}", fault)
+        if reason := runner.leave_to_differ(step, self.sets[launch - 1], plain):
+            return Leave(reason)
+        fast_math = Weakening(runner.without_fast_math, ", which the fast-math flags in the IR may allow")
+        if step is None:
+            if self.host.number not in self.info.steps:
+                return Leave(", and the last steps before the PTX were not executed")
+            return Leave(fast_math.reason) if runner.has_fast_math else None
+        weakenings = [*runner.weakenings, fast_math] if runner.has_fast_math else runner.weakenings
+        return next(
+            (Leave(each.reason) for each in weakenings if is_right(self._rerun(each.apply, step, launch))), None
+        )
+
+
+def _printed(values: Values) -> Values:
+    return {name: each for name, each in values.items() if isinstance(name, Printed)}

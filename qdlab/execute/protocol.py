@@ -1,0 +1,192 @@
+"""What the checks can ask about a kernel."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Literal, NamedTuple
+
+from qdlab.errors import CannotRun
+from qdlab.ir.model import Location
+from qdlab.run.cpu.variation import Variation
+from qdlab.run.values import Values
+from qdlab.trace import Kernel, Mismatch, Step
+
+
+@dataclass(frozen=True)
+class Fault:
+    """Why a step's run has no results."""
+
+    kind: Literal["undefined", "race", "assertion", "endless", "invalid"]
+    """`invalid`: the compiler's own verifier refuses the step."""
+    message: str
+    """What happened and at which line, to follow a subject: `reads x[4] at line 9, but its shape is (4,)`."""
+    ops: tuple[int, ...] = ()
+    advice: str = ""
+    """A sentence on how to mend it."""
+
+
+@dataclass(frozen=True)
+class Outcome:
+    values: Values
+    fault: Fault | None = None
+    work: int = 0
+    """Loop iterations executed."""
+    unrepeatable: str | None = None
+    """Why a real run need not give these results."""
+    overlap: Fault | None = None
+    """A read that races with a write: undefined behaviour, if the value that it gets reaches the results."""
+    poison: Fault | None = None
+    """An operation with an undefined value: undefined behaviour, if that value reaches the results."""
+    poison_is_customary: bool = False
+    """Whether programs commonly rely on what the hardware gives for it."""
+    zero_sign_is_open: bool = False
+    """Whether a zero may have either sign, as the minimum of +0 and -0 does."""
+
+
+@dataclass(frozen=True)
+class Derivation:
+    expected: Values = field(default_factory=Values)
+    """The results that seem wrong, as the derivative has them."""
+    step: int = 0
+    """The step to blame if they are."""
+    leave: str | None = None
+    """Why a difference would be no pass's fault, as what the kernel does: `has a kink at line 4`."""
+    broken_rule: Fault | None = None
+    gap: str | None = None
+    """Why there was no check."""
+
+
+class Leave(NamedTuple):
+    """Why results may rightly differ."""
+
+    reason: str
+    """To follow `the results differ`."""
+    fault: Fault | None = None
+    """The program's own, if that is the reason."""
+
+
+class StaticFault(NamedTuple):
+    """What one of the compiler's own validators has against a step."""
+
+    step: int
+    warning: str
+    ops: tuple[int, ...]
+    proof: str = ""
+    """If it is certain to matter, the verdict's message."""
+    locations: tuple[Location, ...] = ()
+    mismatch: Mismatch | None = None
+
+
+@dataclass
+class KernelInfo:
+    """What the checks need to know about a kernel, besides its steps."""
+
+    launches: Sequence[int] = ()
+    """The numbers of the recorded launches, or of the sets of inputs."""
+    steps: Sequence[int] = ()
+    """The steps that are meant to execute, in order."""
+    main: str | None = None
+    """The file whose lines messages give with no name. By default, that of the first step's first statement."""
+    noun: str = "kernel"
+    has_real_run: bool = False
+    """False if the steps are all that ran. `Executor.real` is then never called."""
+    fast_math_passes: frozenset[str] = frozenset()
+    """Those that may change its float results. Empty if it is strict."""
+    finite_math: bool = False
+    """Whether a result that is not finite, or is denormal, may be anything."""
+    reorders: bool = True
+    """Whether passes may change the order of parallel iterations."""
+    doubtful_inputs: bool = False
+    """Whether a fault of the program as written may be down to made-up inputs."""
+    aliased: Mapping[int, str] = field(default_factory=dict[int, str])
+    """For a launch that passes one array twice, a sentence that says so."""
+    obstacle: str | None = None
+    """Why nothing can be executed, to follow `qdlab cannot judge it:`."""
+    late_start: str | None = None
+    """Why the program as written cannot be executed, if `steps` begins with a later one."""
+    early_end: str | None = None
+    """Why `steps` stops short of the last one that matters."""
+    invalid: Fault | None = None
+    """What the compiler's verifier has against the last step."""
+    refusal: str | None = None
+    """A sentence, if the compiler gave up."""
+    unfinished: str | None = None
+    """A sentence, if something else kept the compiler or the real run from ending."""
+    static_faults: Sequence[StaticFault] = ()
+    strict_option: str | None = None
+    """For `Executor.replay`: the option that switches fast math off."""
+    serial_option: str | None = None
+    """And the one under which parallel loops run on one thread."""
+    derive: Callable[[int, Values, Values], Derivation] | None = None
+    """For a gradient kernel. Given a launch, its inputs and the first step's results, checks those independently."""
+
+
+class Executor:
+    """Runs the steps of one kernel. As it stands, it is that of a kernel which cannot be run."""
+
+    def __init__(self, info: KernelInfo) -> None:
+        self.info = info
+
+    def run(self, step: Step, launch: int, variation: Variation) -> Outcome:
+        raise CannotRun(self.info.obstacle)
+
+    def inputs(self, launch: int) -> Values:
+        return {}
+
+    # The rest is optional.
+
+    def expect(self, steps: Sequence[Step]) -> None:
+        """These will soon be run, in this order."""
+
+    def real(self, launch: int) -> Values | None:
+        """What the real run gave, or None if it never ended."""
+        return None
+
+    def gaps(self) -> Sequence[str]:
+        """Sentences about what was left out, such as launches past the budget. They follow a verdict of `agrees`."""
+        return ()
+
+    def blind_spot(self) -> str | None:
+        """Why runs that agree show nothing."""
+        return None
+
+    def made_up(self, launch: int) -> str | None:
+        """The arguments in a few words, if qdlab made them up."""
+        return None
+
+    def explain(self, step: Step, launch: int, fault: Fault) -> Fault:
+        """The same fault with the details that cost a second run, such as the index and the shape."""
+        return fault
+
+    def diverging(self, before: Step, after: Step, launch: int) -> Sequence[int]:
+        """The operations that run as often in both steps, and see other values."""
+        return ()
+
+    def leave_to_differ(self, step: Step | None, launch: int) -> Leave | None:
+        """For a step whose results differ, or with None for the real run."""
+        return None
+
+    def remedies(self, step: Step) -> Sequence[str]:
+        """Options that might avoid a fault in this step, the narrowest first."""
+        return ()
+
+    def replay(self, launch: int, option: str) -> Values | None:
+        """Compile for real with one option changed, and launch on the same inputs. None if that is not possible."""
+        return None
+
+    def without_fast_math(self, step: Step | None, launch: int) -> Values | None:
+        """The results of a step, or with None of the real run, had the program been strict."""
+        return self.replay(launch, self.info.strict_option) if self.info.strict_option else None
+
+    def levels(self, step: Step) -> Mapping[int, int]:
+        """The innermost host loop around each operation that is in one."""
+        return {}
+
+
+Validate = Callable[[Kernel, Executor], None]
+Digests = Mapping[int, tuple[int, int]]
+"""For each operation, how many values it saw and a hash of them."""
+
+
+def diverging(before: Digests, after: Digests) -> list[int]:
+    shared = (identity for identity in after if identity in before)
+    return [each for each in shared if before[each][0] == after[each][0] and before[each] != after[each]]

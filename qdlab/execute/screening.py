@@ -1,0 +1,126 @@
+"""Of the made-up sets of arguments, keep those on which the program as written is defined."""
+
+import contextlib
+import itertools
+from collections.abc import Iterable, Sequence
+from typing import Any, Final, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from qdlab.errors import TooLarge
+from qdlab.execute import inventing
+from qdlab.languages.runner import Run, Runner
+from qdlab.run.cpu.sites import Trap
+from qdlab.run.cpu.variation import Variation
+from qdlab.run.values import Inputs, are_identical
+from qdlab.trace import Step
+
+_FIRST_PATIENCE: Final = 100_000_000
+_PATIENCE: Final = 20_000_000
+_LEAST_PATIENCE: Final = 300_000
+_ENOUGH_WORK: Final = 5_000_000
+"""In loop iterations: for the first set; for any other, at most and at least; and for all that are kept."""
+_ENOUGH_BYTES: Final = 256 << 20
+
+
+class Trial(NamedTuple):
+    inputs: Inputs
+    run: Run
+
+
+class Screened(NamedTuple):
+    trials: list[Trial]
+    """If the program fails on every set, the first of them."""
+    left_out: Sequence[Trial] = ()
+    doubtful: bool = False
+    """Whether a failure may be down to the inputs."""
+
+
+def culprit(runner: Runner, step: Step, trial: Trial, suspects: Iterable[int] = (-1,)) -> int | None:
+    """The first of these sites whose undefined values change the results. -1 stands for all at once."""
+    for suspect, poison in itertools.product(suspects, (1, 2)) if trial.run.undefined else ():
+        variation = Variation(poison=poison, focus=suspect, most_work=2 * trial.run.work + 1000)
+        run = runner.run(step, trial.inputs, variation)
+        if run.trap or not are_identical(trial.run.values, run.values):
+            return suspect
+    return None
+
+
+def is_defined(runner: Runner, step: Step, trial: Trial) -> bool:
+    return not trial.run.trap and culprit(runner, step, trial) is None
+
+
+def _is_clean(run: Run) -> bool:
+    """A pass may make something of a race or of poison that is harmless as it stands."""
+    return not run.overlap and all(site.cause != "poison" for site in run.undefined.values())
+
+
+def _race(run: Run) -> Trap | None:
+    if run.trap:
+        return run.trap if run.trap.cause == "race" else None
+    return run.overlap
+
+
+def screen(runner: Runner, step: Step) -> Screened:
+    parameters, kept, failed = runner.parameters, list[Trial](), list[Trial]()
+
+    def attempt(candidates: Iterable[Inputs], failed: list[Trial]) -> None:
+        for inputs in candidates:
+            patience = min(_PATIENCE, _patience(kept)) if failed or kept else _FIRST_PATIENCE
+            trial = Trial(inputs, runner.run(step, inputs, Variation(most_work=min(patience, runner.most_work))))
+            (kept if is_defined(runner, step, trial) else failed).append(trial)
+            size = sum(each.nbytes for trial in (*kept, *failed) for each in trial.inputs)
+            if _work(kept) > _ENOUGH_WORK or _work(failed) > 2 * _PATIENCE or size > _ENOUGH_BYTES:
+                return
+
+    attempt(inventing.usual(parameters), failed)
+    with contextlib.suppress(TooLarge):
+        if not failed and _work(kept) <= _ENOUGH_WORK:
+            attempt(inventing.uneven(parameters), [])
+        elif not kept and not any(run.trap and run.trap.cause in ("endless", "limit") for _, run in failed):
+            attempt(inventing.unusual(parameters), [])
+    racing = [trial for trial in (*failed, *kept) if _race(trial.run)]
+    # A set can miss a race by chance, as when each thread adds 0.
+    if 2 * len(racing) > len(kept) + len(failed) and not _depends_on_inputs([(i, _race(run)) for i, run in racing]):
+        return Screened(racing, [trial for trial in failed if not _race(trial.run)])
+    if clean := [trial for trial in kept if _is_clean(trial.run)]:
+        tame = [trial for trial in clean if not any(map(_is_extreme, trial.run.values.values()))]
+        return Screened(tame or clean, [*failed, *(trial for trial in kept if not _is_clean(trial.run))])
+    if kept:
+        overlaps = [(inputs, run.overlap) for inputs, run in kept if run.overlap]
+        return Screened(kept, failed, doubtful=bool(overlaps) and _depends_on_inputs(overlaps))
+    trap = failed[0].run.trap
+    is_spared = trap and not runner.run(step, inventing.tiny(parameters), Variation(most_work=_PATIENCE)).trap
+    has_guessed_sizes = any(each.guessed_length for each in parameters)
+    is_guess = trap and trap.cause in ("memory", "precondition") and has_guessed_sizes
+    doubtful = is_spared or is_guess or _depends_on_inputs([(inputs, run.trap) for inputs, run in failed])
+    return Screened(failed[:1], doubtful=bool(doubtful))
+
+
+def _patience(kept: Sequence[Trial]) -> int:
+    """A huge number may be a loop's bound, and a run that goes on and on then checks nothing more."""
+    return _LEAST_PATIENCE + 64 * max(trial.run.work for trial in kept) if kept else _PATIENCE
+
+
+def _work(trials: Sequence[Trial]) -> int:
+    return sum(trial.run.work for trial in trials)
+
+
+def _is_extreme(values: NDArray[Any]) -> bool:
+    """Where floats overflow or underflow, a harmless change of order gives quite other results."""
+    if values.dtype.kind != "f":
+        return False
+    return bool((np.isinf(values) | ((values != 0) & (np.abs(values) < np.finfo(values.dtype).tiny))).any())
+
+
+def _depends_on_inputs(failed: Sequence[tuple[Inputs, Trap | None]]) -> bool:
+    """Whether inputs that nobody tried might have worked. An index that follows its size past the end says not."""
+    by_shapes: dict[object, set[tuple[int, int]]] = {}
+    for inputs, trap in failed:
+        by_shapes.setdefault(tuple(each.shape for each in inputs), set()).add(trap.details if trap else (0, 0))
+    if len({trap and (trap.cause, trap.row) for _, trap in failed}) > 1 or max(map(len, by_shapes.values())) > 1:
+        return True
+    indices, sizes = ({details[side] for (details,) in by_shapes.values()} for side in (0, 1))
+    is_race = any(trap and trap.cause == "race" for _, trap in failed)
+    return not is_race and (len(indices) > 1) != (len(sizes) > 1) and min(indices) >= 0

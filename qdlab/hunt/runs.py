@@ -1,0 +1,70 @@
+"""Run a reproducer, and say what came of it."""
+
+from dataclasses import replace
+from typing import Final
+
+from qdlab import compilers
+from qdlab.checks import verdict
+from qdlab.compilers.reproducer import Reproducer
+from qdlab.execute.protocol import Executor, Validate
+from qdlab.observer import Download, Observer, Progress
+from qdlab.run.cuda import device
+from qdlab.trace import Kernel, Trace
+
+COMPILERS_FAULTS: Final = ("miscompiled", "backend", "imprecise")
+
+
+class _Watcher(Observer):
+    """Of all that a run says, only a download is slow enough to pass on."""
+
+    def __init__(self, progress: Progress) -> None:
+        self.failed = False
+        self._progress = progress
+
+    def progress(self, text: str) -> None:
+        if isinstance(text, Download):
+            self._progress(text)
+
+    def steps(self, trace: Trace) -> None:
+        self.failed = trace.failure is not None
+
+
+def run(
+    reproducer: Reproducer,
+    progress: Progress,
+    *,
+    quick: bool = False,
+    must_end: bool = False,
+    then: Validate | None = None,
+) -> Trace:
+    """If it `must_end` and does not, it is not checked. Raises KeyboardInterrupt, which is not put in the trace.
+
+    `then` gets each kernel once it is judged, while its launches can still be read.
+    """
+    watcher = _Watcher(progress)
+
+    def validate(kernel: Kernel, executor: Executor) -> None:
+        if not (must_end and watcher.failed):
+            verdict.judge_kernel(kernel, executor, quick=quick)
+        if then:
+            then(kernel, executor)
+
+    options = reproducer.options
+    if options.arch == "auto" and reproducer.is_python and device.here() is None:
+        options = replace(options, arch="cpu")  # the same results, with no second run for the PTX
+    trace = compilers.explore(reproducer.program, options, watcher, validate)
+    if trace.failure and trace.failure.kind == "interrupt":
+        raise KeyboardInterrupt
+    verdict.judge_program(trace, checked=True)
+    return trace
+
+
+def accusation(trace: Trace) -> str:
+    """The verdict, with the pass if there is one."""
+    return f"{trace.verdict} by `{trace.guilty.name}`" if trace.guilty else trace.verdict
+
+
+def flaky(one: Trace, other: Trace) -> str | None:
+    if accusation(one) == accusation(other):
+        return None
+    return f"The verdict is flaky: one run gave {accusation(one)}, and another {accusation(other)}."

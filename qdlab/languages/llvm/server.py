@@ -1,0 +1,61 @@
+"""Parse and print LLVM IR. This runs in a child process."""
+
+import contextlib
+import functools
+import importlib
+import re
+from collections.abc import Generator
+from typing import Any
+
+from qdlab.languages.llvm.process import Refused
+from qdlab.run.cuda import ptx
+
+
+@functools.cache
+def bindings() -> Any:
+    llvm: Any = importlib.import_module("llvmlite.binding")
+    llvm.initialize_all_targets()
+    llvm.initialize_all_asmprinters()
+    return llvm
+
+
+@functools.cache
+def target(triple: str) -> Any:
+    try:
+        found = bindings().Target.from_triple(triple)
+    except RuntimeError:
+        found = bindings().Target.from_default_triple()
+    return found.create_target_machine(cpu=f"sm_{ptx.DEFAULT_SM}" if triple.startswith("nvptx") else "")
+
+
+@contextlib.contextmanager
+def refusing() -> Generator[None]:
+    """Turn llvmlite's errors into `Refused`."""
+    try:
+        yield
+    except (RuntimeError, UnicodeError) as error:
+        raise Refused(str(error)) from None
+
+
+def opened(text: str, name: str) -> Any:
+    with refusing():
+        module = bindings().parse_assembly(text, bindings().create_context())
+    module.name = name
+    return module
+
+
+def printed(module: Any) -> str:
+    with refusing():
+        return str(module).replace('source_filename = "<string>"\n', "")
+
+
+def parse(text: str, name: str) -> str:
+    """Without a data layout, passes would place an `i64` field where no 64-bit target does."""
+    if not re.search(r'^\s*target\s+datalayout\s*=\s*"[^"]', text, re.MULTILINE):
+        triple = re.search(r'^\s*target\s+triple\s*=\s*"([^"]*)"', text, re.MULTILINE)
+        layout = target(triple[1] if triple else "").target_data
+        text = f'target datalayout = "{layout}" ' + re.sub(r'target\s+datalayout\s*=\s*""', "", text)
+    module = opened(text.replace(", inrange i32 ", ", i32 "), name)  # a hint in the vtables of clang 18 and older
+    with refusing():
+        module.verify()
+    return printed(module)

@@ -1,0 +1,107 @@
+"""Lower one step to an LLVM module with one public function, which runs the entry on the machine's words."""
+
+from typing import Final
+
+from qdlab.languages.mlir.bindings import Operation, passmanager
+from qdlab.languages.mlir.lower import (
+    affine,
+    arithmetic,
+    asynchrony,
+    externals,
+    functions,
+    gpu,
+    linalg,
+    llvm,
+    loops,
+    memrefs,
+    nvvm,
+    tensors,
+    transfers,
+    vectors,
+)
+from qdlab.languages.mlir.lower.reading import attribute
+from qdlab.languages.mlir.lower.translator import Translator, body_of, flat
+from qdlab.languages.mlir.messages import Lowered, Mode
+from qdlab.languages.mlir.types import Unsupported
+from qdlab.run.cpu import control, layout
+from qdlab.run.cpu.builder import Builder, bits_of
+
+_TOPICS: Final = (
+    arithmetic,
+    loops,
+    affine,
+    memrefs,
+    tensors,
+    linalg,
+    vectors,
+    transfers,
+    functions,
+    externals,
+    llvm,
+    gpu,
+    nvvm,
+    asynchrony,
+)
+_MEANINGS: Final = {name: meaning for topic in _TOPICS for name, meaning in topic.MEANINGS.items()}
+_BORROWED: Final = {
+    "tosa.": "func.func(tosa-to-linalg-named,tosa-to-linalg,tosa-to-scf,tosa-to-arith,tosa-to-tensor)",
+    "complex.": "convert-complex-to-standard",
+}
+"""Dialects that get their meaning from MLIR's own conversions."""
+
+
+def lower(module: Operation, text: str, entry: str, name: str, mode: Mode) -> Lowered:
+    """Raises Unsupported, with the step's line as its second argument."""
+    for dialect, pipeline in _BORROWED.items():
+        if f" {dialect}" in text:
+            passmanager.PassManager.parse(f"builtin.module({pipeline})").run(module)
+    t = Translator(module, _MEANINGS, mode)
+    try:
+        return _lower(t, find_function(module, entry), name)
+    except Unsupported as error:
+        raise Unsupported(error.args[0], t.line) from None
+
+
+def find_function(module: Operation, entry: str) -> Operation:
+    inner: list[Operation] = []
+    for op in body_of(module).operations:
+        name = attribute(op, "sym_name")
+        if op.name in ("func.func", "llvm.func") and name.value == entry and functions.is_defined(op):
+            return op.operation
+        if op.name == "builtin.module":
+            inner.append(op)
+    for op in inner:
+        try:
+            return find_function(op, entry)
+        except Unsupported:
+            continue
+    raise Unsupported(f"a module that has no function `@{entry}`")
+
+
+def _lower(t: Translator, function: Operation, name: str) -> Lowered:
+    t.op = function
+    parameters, results = functions.parameter_types(function), functions.result_types(function)
+    kinds = [kind for each in (*parameters, *results) for kind in each.lanes]
+    if len(kinds) > layout.MOST_WORDS or any(bits_of(kind) > 64 for kind in kinds):
+        raise Unsupported("an entry function with arguments or results this wide")
+    t.code = main = Builder(name, ["i64"], t.declarations)
+    main.do("call void @prologue()")
+    words = control.words(main)
+    kinds = [kind for each in parameters for kind in each.lanes]
+    arguments = [main.load("i64", words + 8 * at).from_bits(kind) for at, kind in enumerate(kinds)]
+    for at, lane in enumerate(flat(functions.invoke(t, functions.name_of(t, function), arguments, results))):
+        main.store(lane.word(), words + 8 * at)
+    while t.pending:
+        functions.define(t, t.pending.pop())
+    buffer = f"@results = internal global [{t.widest_result} x i128] zeroinitializer"
+    text = "\n".join([main.text(linkage=""), *t.definitions, t.prologue.text(), buffer, *t.declarations.values()])
+    return Lowered(name, text, t.sites.listed, parameters, results, _unobserved(function), t.handovers)
+
+
+def _unobserved(function: Operation) -> frozenset[int]:
+    def lent(users: list[Operation]) -> bool:
+        writable = any(op.name == "bufferization.to_tensor" and attribute(op, "writable") is not None for op in users)
+        return writable and all(op.name != "bufferization.materialize_in_destination" for op in users)
+
+    arguments = enumerate(body_of(function).arguments)
+    return frozenset(at for at, value in arguments if lent([use.owner for use in value.uses]))

@@ -1,0 +1,71 @@
+"""The steps of an MLIR module, and of what is generated from it."""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Final
+
+from qdlab.ir.model import Listing, Location
+from qdlab.languages import steps
+from qdlab.languages.llvm import reader as llvm_reader
+from qdlab.languages.mlir import process, source
+from qdlab.languages.mlir.reader import Reader
+from qdlab.trace import Stage, Step
+
+LANGUAGE: Final = "mlir"
+
+
+class Steps(steps.Steps):
+    def __init__(self, file: str) -> None:
+        super().__init__(file)
+        self.located_text = ""
+        """The latest MLIR step as it was printed."""
+        self._reader = Reader()
+
+    def add(self, text: str, stage: Stage, phase: str, name: str) -> Step:
+        if text == self.located_text:
+            return self.follow(self.steps[-1].parts[0], stage, phase, name)
+        self.located_text = text
+        draft, lines = self._reader.read(text)
+        if not self.steps:
+            return self.begin(
+                draft, {row: line for row, line in enumerate(lines) if line}, stage, phase, name, LANGUAGE
+            )
+        listing = self._identities.following(self.steps[-1].parts[0], draft, renumbered=True)
+        # MLIR's own locations are better than the guesses that come with an identity.
+        ops = [
+            op._replace(where=Location(self.file, line)) if line and not (op.where and op.where.line == line) else op
+            for op, line in zip(listing.ops, lines, strict=True)
+        ]
+        return self.follow(Listing(ops, listing.names), stage, phase, name)
+
+    def add_remarks(self, remarks: Mapping[int, str], phase: str, name: str) -> Step:
+        """The latest step again, with a comment on each of these lines."""
+        (before,) = self.steps[-1].parts
+        ops = [
+            op._replace(form=replace(op.form, text=f"{op.form.text}  // {remarks[row]}")) if row in remarks else op
+            for row, op in enumerate(before.ops, 1)
+        ]
+        return self.follow(Listing(ops, before.names), "lowering", phase, name)
+
+    def add_llvm(self, text: str, with_lines: str) -> Step:
+        """`with_lines` is the same LLVM IR with debug information."""
+        numbers = dict(re.findall(r"^!(\d+) = (?:distinct )?!DI\w+\(.*?\bline: (\d+)", with_lines, re.MULTILINE))
+        marks = [re.search(r"!dbg !(\d+)", line) for line in with_lines.split("\n") if _is_code(line)]
+        rows = [row for row, line in enumerate(text.split("\n")) if _is_code(line)]
+        lines = {row: int(numbers.get(mark[1], 0)) for row, mark in zip(rows, marks, strict=False) if mark}
+        return self.begin(llvm_reader.read(text), lines, "lowering", "llvm", "mlir-to-llvmir", "llvm")
+
+
+def read(file: str, texts: Sequence[tuple[str, str]], deadline: float) -> list[Step]:
+    """From the name and the text of each step. Raises Refused."""
+    made = Steps(file)
+    with process.borrow(deadline) as child:
+        for name, text in texts:
+            printed = child.call(process.SERVER + "reprint", source.without_locations(text))
+            made.add(printed.text, "simplify", "simplify", name)
+    return made.steps
+
+
+def _is_code(line: str) -> bool:
+    return line.startswith(("  ", "define "))

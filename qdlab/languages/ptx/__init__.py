@@ -1,0 +1,1 @@
+"""PTX and SASS."""

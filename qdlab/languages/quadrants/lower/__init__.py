@@ -1,0 +1,1 @@
+"""The meaning of each statement, as LLVM IR that checks itself."""

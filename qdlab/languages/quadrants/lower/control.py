@@ -1,0 +1,224 @@
+"""What branches, loops and offloaded tasks mean. A parallel loop runs one iteration at a time, in a chosen order."""
+
+import re
+from collections.abc import Generator, Iterable
+from contextlib import contextmanager
+from typing import Final, NamedTuple
+
+from qdlab.errors import CannotRun
+from qdlab.ir.model import NOWHERE, USE, Op, Role
+from qdlab.languages.quadrants.lower import pointers, runtime, storage, trees
+from qdlab.languages.quadrants.lower.arithmetic import bits_of, convert, index_of
+from qdlab.languages.quadrants.lower.datatypes import I32, I64, U1, Type
+from qdlab.languages.quadrants.lower.function import Function, Loop, Meaning, Number, Tensor
+from qdlab.languages.quadrants.reader import parts_of
+
+
+class Unsupported(CannotRun):
+    """Names the statement. The executor adds its text and its line."""
+
+    def __init__(self, op: Op, reason: CannotRun) -> None:
+        super().__init__(reason)
+        self.op: Final = op
+        self.kind: Final = type(reason)
+
+
+class Indices(NamedTuple):
+    """The value of a loop: its indices, by axis."""
+
+    along: dict[int, str]
+
+
+def lower(f: Function, op: Op) -> None:
+    meaning = f.meanings.get(op.form.kind)
+    f.op = op.id if f.site is None else f.site
+    try:
+        if meaning is None:
+            raise CannotRun("qdlab does not execute it")
+        if op.form.role & Role.DANGLING and op.form.kind not in ("while control", "continue", "decorate"):
+            raise CannotRun("it uses a value that nothing defines")
+        if f.mode.observes:
+            _observe(f, op, [f.values.get(operand) for operand in op.operands])
+        f.values[op.id] = meaning(f, op, parts_of(op.form)[1])
+        if f.mode.observes:
+            _observe(f, op, [f.values[op.id]])
+    except Unsupported:
+        raise
+    except CannotRun as reason:
+        raise Unsupported(op, reason) from None
+
+
+def _observe(f: Function, op: Op, values: Iterable[object]) -> None:
+    if not op.form.role & Role.CONSTANT:
+        key = f.setting.observed.setdefault(op.id, len(f.setting.observed))
+        for lane in (lane for value in values if isinstance(value, Tensor) for lane in value.lanes):
+            f.do(f"call void @qd.observe(i64 {key}, i64 {bits_of(f, lane)})")
+
+
+def block(f: Function, parent: Op) -> None:
+    statements = [op for op in f.children.get(parent.id, ()) if not op.form.role & (Role.DECOR | Role.SECTION)]
+    for op in statements:
+        lower(f, op)
+    for op in statements:
+        del f.values[op.id]
+
+
+def _sections(f: Function, parent: Op, kinds: Iterable[str]) -> None:
+    for op in f.children.get(parent.id, ()):
+        if op.form.role & Role.SECTION and op.form.kind in kinds:
+            block(f, op)
+
+
+def _if(f: Function, op: Op, _: str) -> None:
+    otherwise, end = f.fresh(), f.fresh()
+    f.leave_unless(convert(f, f.scalar(op, 0), U1).text, otherwise)
+    block(f, op)
+    f.jump(end)
+    f.start(otherwise)
+    _sections(f, op, ["else"])
+    f.start(end)
+
+
+@contextmanager
+def repeating(f: Function, op: int) -> Generator[Loop]:
+    """A loop that goes on until its body leaves it."""
+    loop = Loop(op, f.fresh(), f.fresh())
+    f.start(loop.again)
+    yield loop
+    f.jump(loop.again)
+    f.start(loop.out)
+
+
+def tick(f: Function, loop: Loop) -> None:
+    f.do(f"call void @qd.tick(i64 {loop.op if f.site is None else f.site})")
+
+
+@contextmanager
+def _counting(f: Function, op: Op, count: str, *, ticks: bool = True) -> Generator[tuple[Loop, str]]:
+    counter = f.variable("i64")
+    f.do(f"store i64 0, ptr {counter}")
+    with repeating(f, op.id) as loop:
+        turn = f.let(f"load i64, ptr {counter}")
+        f.leave_unless(f.let(f"icmp slt i64 {turn}, {count}"), loop.out)
+        if ticks:
+            tick(f, loop)
+        f.do(f"store i64 {f.add(turn, 1)}, ptr {counter}")
+        yield loop, turn
+
+
+def _body(f: Function, op: Op, loop: Loop, indices: dict[int, str]) -> None:
+    f.values[op.id] = Indices(indices)
+    f.loops.append(loop)
+    block(f, op)
+    f.loops.pop()
+
+
+@contextmanager
+def _parallel(f: Function, op: Op, count: str) -> Generator[tuple[Loop, str]]:
+    mark, is_serial = f.let("call i64 @quadrants.heap_mark()"), op.id in f.serial_loops
+    if not is_serial:
+        f.do(f"call void @qd.fork(i64 {op.id})")
+    with _counting(f, op, count, ticks=is_serial) as (loop, turn):
+        f.do(f"call void @quadrants.heap_release(i64 {mark})")
+        if not is_serial:
+            turn = f.let(f"call i64 @quadrants.iteration(i64 {op.id}, i64 {turn}, i64 {count})")
+        yield loop, turn
+    if not is_serial:
+        f.do(f"call void @quadrants.join(i64 {op.id})")
+
+
+def _range(f: Function, op: Op, begin: str, end: str, *, backwards: bool = False) -> None:
+    count = f.let(f"call i64 @llvm.smax.i64(i64 {f.let(f'sub i64 {end}, {begin}')}, i64 0)")
+    parallel = op.parent == NOWHERE and op.id not in f.serial_loops
+    with (_parallel if parallel else _counting)(f, op, count) as (loop, turn):
+        # A task does not print `reversed`, and in a parallel loop it means nothing.
+        index = f.add(f.let(f"sub i64 {end}, {turn}"), -1) if backwards and not parallel else f.add(begin, turn)
+        _body(f, op, loop, {0: index})
+
+
+def _for(f: Function, op: Op, text: str) -> None:
+    begin, end = (convert(f, convert(f, f.scalar(op, at), I32), I64).text for at in (0, 1))
+    _range(f, op, begin, end, backwards=text.startswith("reversed"))
+
+
+def _struct_for(f: Function, op: Op, text: str) -> None:
+    node = named = trees.node_named(f, text)
+    if node.id in f.setting.by_words:
+        node = f.setting.trees.nodes[node.parent]
+        if node.kind != "dense" or not f.setting.trees.is_sparse(node):
+            raise CannotRun("it is bit-vectorized, and not over a dense node in a sparse one")
+    count, sparse = f.setting.trees.total(node), f.setting.trees.is_sparse(node)
+    if sparse:
+        if count > runtime.LIST_SIZE:
+            raise CannotRun("its layout has too many cells")
+        with _counting(f, op, str(count)) as (_, turn):
+            pointers.write(f, Number(U1, trees.is_listed(f, node, turn)), f.at(f.add(turn, runtime.LIST)))
+    with _parallel(f, op, str(count)) as (loop, turn):
+        if sparse:
+            f.leave_unless(pointers.read(f, U1, f.at(f.add(turn, runtime.LIST))).text, loop.again)
+        indices = trees.coordinates(f, node, turn)
+        if named != node:
+            indices = {a: f.multiply(indices.get(a, "0"), count) for a, count in f.setting.trees.shape(named).items()}
+        _body(f, op, loop, indices)
+
+
+def _while(f: Function, op: Op, _: str) -> None:
+    with repeating(f, op.id) as loop:
+        tick(f, loop)
+        _body(f, op, loop, {})
+
+
+def _continue(f: Function, op: Op, _: str) -> None:
+    """The code generator goes by the scope only if that is a task."""
+    named = [loop for loop in f.loops if loop.op in op.operands and f.ops[loop.op].form.role & Role.TASK]
+    f.jump((named or f.loops)[-1].again)
+
+
+def _bound(f: Function, task: Op, text: str) -> str:
+    if USE in text:  # an array's extent, which is defined inside the task
+        definition = f.ops[task.operands[-1]]
+        if definition.operands:
+            raise CannotRun("its bound is computed inside it")
+        lower(f, definition)
+        return index_of(f, task, -1)
+    if offset := re.fullmatch(r"tmp\(offset=(\d+)B\)", text):
+        return convert(f, pointers.load(f, storage.temporary(f, int(offset[1]), Type(I32))).lanes[0], I64).text
+    return str(int(text))
+
+
+def _task(f: Function, op: Op, text: str) -> None:
+    """One thread runs the whole task, so the thread-local prologue and epilogue run once."""
+    sections = {child.form.kind for child in f.children.get(op.id, ()) if child.form.role & Role.SECTION}
+    if "bls prologue" in sections:
+        raise CannotRun("it keeps fields in the shared memory of a block of GPU threads (`qd.block_local`)")
+    if "mesh_for" in text or sections - {"tls prologue", "tls epilogue"}:
+        raise CannotRun("qdlab does not execute it")
+    _sections(f, op, ["tls prologue"])
+    if bounds := re.match(r"offloaded range_for\((.*?), (.*?)\) grid_dim", text):
+        _range(f, op, _bound(f, op, bounds[1]), _bound(f, op, bounds[2]))
+    elif text.startswith("offloaded struct_for"):
+        _struct_for(f, op, text)
+    else:
+        block(f, op)
+    _sections(f, op, ["tls epilogue"])
+
+
+def _loop_index(f: Function, op: Op, text: str) -> Tensor:
+    return Tensor((convert(f, Number(I64, f.operand(op, 0, Indices).along[int(text.split(" index ")[1])]), I32),))
+
+
+def _assert(f: Function, op: Op, _: str) -> None:
+    f.fail_if(f.let(f"xor {convert(f, f.scalar(op, 0), U1)}, true"), runtime.Trap.ASSERTION)
+
+
+MEANINGS: Final[dict[str, Meaning]] = {
+    "if": _if,
+    "for": _for,
+    "struct for": _struct_for,
+    "while": _while,
+    "while control": lambda f, op, _: f.leave_unless(convert(f, f.scalar(op, -1), U1).text, f.loops[-1].out),
+    "continue": _continue,
+    "loop": _loop_index,
+    "assert": _assert,
+    "offloaded": _task,
+}

@@ -1,0 +1,117 @@
+"""The machine's child process: it compiles LLVM IR for this CPU, and runs it."""
+
+import contextlib
+import ctypes
+import functools
+import hashlib
+import importlib
+import mmap
+import os
+import re
+from typing import Any, Final
+
+from qdlab import cache
+from qdlab.errors import CannotRun
+from qdlab.run.cpu import control, runtime
+
+_EXPORTED: Final = re.compile(r"^define (?!internal)[^@]*@([\w.]+)", re.MULTILINE)
+
+
+class _Jit:
+    def __init__(self) -> None:
+        self._llvm: Any = importlib.import_module("llvmlite.binding")
+        self._llvm.initialize_native_target()
+        self._llvm.initialize_native_asmprinter()
+        self._features = self._llvm.get_host_cpu_features().flatten()
+        self._libraries: dict[str, Any] = {}
+        self.memory: Any = None
+        address = self.library(runtime.library()).get_function_address(control.run.name)
+        self.run = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_void_p)(address)
+        self.engine: Any = None
+        self.renew()
+
+    def _target(self, level: int) -> Any:
+        # LLVM's quick instruction selector gives up on every call in the large code model, which is the JIT's default.
+        return self._llvm.Target.from_default_triple().create_target_machine(
+            features=self._features, opt=level, reloc="pic", codemodel="small"
+        )
+
+    def renew(self) -> None:
+        """A context must outlive the engine that owns its modules."""
+        if self.engine is not None:
+            self.engine.close()
+        self.context, self.memory = self._llvm.create_context(), None
+        self.engine = self._new_engine()
+
+    def _new_engine(self) -> Any:
+        return self._llvm.create_mcjit_compiler(self._llvm.parse_assembly(""), self._target(0))
+
+    def parse(self, text: str, layout: object, context: object = None) -> Any:
+        module = self._llvm.parse_assembly(f'target datalayout = "{layout}"\n{text}', context)
+        module.verify()
+        return module
+
+    def _optimised(self, text: str, level: int) -> bytes:
+        """An object file. Making the runtime's takes longer than checking a small kernel, so it is cached."""
+        llvm, target = self._llvm, self._target(level)
+        key = repr((text, level, llvm.llvm_version_info, llvm.get_process_triple(), self._features))
+        file = cache.folder() / "machine" / f"{hashlib.sha256(key.encode()).hexdigest()[:32]}.o"
+        with contextlib.suppress(OSError):
+            return file.read_bytes()
+        module = self.parse(text, target.target_data)
+        if level:
+            builder = llvm.create_pass_builder(target, llvm.create_pipeline_tuning_options(speed_level=level))
+            builder.getModulePassManager().run(module, builder)
+        made: bytes = target.emit_object(module)
+        with contextlib.suppress(OSError):
+            file.parent.mkdir(parents=True, exist_ok=True)
+            with open(draft := file.with_suffix(f".{os.getpid()}"), "wb") as stream:
+                stream.write(made)
+                stream.flush()
+                os.fsync(stream)
+            draft.replace(file)
+        return made
+
+    def library(self, text: str, level: int = 1) -> Any:
+        if text not in self._libraries:
+            engine = self._libraries[text] = self._new_engine()
+            engine.add_object_file(self._llvm.ObjectFileRef.from_data(self._optimised(text, level)))
+            engine.finalize_object()
+            for name in _EXPORTED.findall(text):
+                self._llvm.add_symbol(name, engine.get_function_address(name))
+        return self._libraries[text]
+
+
+jit = functools.cache(_Jit)
+
+
+def attach(file: int, size: int) -> int:
+    jit().memory = ctypes.c_char.from_buffer(mmap.mmap(file, size))
+    return ctypes.addressof(jit().memory)
+
+
+def library(text: str) -> None:
+    jit().library(text)
+
+
+def load(texts: list[str]) -> None:
+    engine = jit().engine
+    if any(map(runtime.NEEDS_HELPERS.search, texts)):
+        jit().library(runtime.helpers(), 0)
+    try:
+        modules = [jit().parse(text, engine.target_data, jit().context) for text in texts]
+    except RuntimeError as error:
+        said = str(error).partition("error: ")[2] or str(error)
+        raise CannotRun(f"LLVM cannot compile it for this CPU ({said.strip().splitlines()[0][:200]})") from None
+    for module in modules:
+        engine.add_module(module)
+    engine.finalize_object()
+
+
+def run(entry: str) -> None:
+    """With no entry, go on from a pause."""
+    jit().run(ctypes.byref(jit().memory), jit().engine.get_function_address(entry) if entry else None)
+
+
+def forget() -> None:
+    jit().renew()

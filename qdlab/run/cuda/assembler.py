@@ -1,0 +1,97 @@
+"""Run NVIDIA's `ptxas` and `nvdisasm`, which need no GPU."""
+
+import functools
+import os
+import re
+import shutil
+import subprocess
+import tempfile
+from pathlib import Path
+from typing import Final, NamedTuple
+
+from qdlab.run.cuda import ptx_text
+
+INSTALL: Final = "pip install 'qdlab[ptx]'"
+_LONGEST: Final = 120
+_USAGE: Final = re.compile(
+    r"Function properties for (\S+)\s+(\d+) bytes stack frame, (\d+) bytes spill stores, (\d+) bytes spill loads\s+"
+    r"ptxas info\s*: Used (\d+) registers(?:.*?(\d+) bytes smem)?"
+)
+
+
+class AssemblerError(Exception):
+    """The message names the tool, and has its first complaint."""
+
+
+class Usage(NamedTuple):
+    """In bytes, but for the registers."""
+
+    stack: int
+    spill_stores: int
+    spill_loads: int
+    registers: int
+    shared: int
+
+
+class Assembled(NamedTuple):
+    cubin: bytes
+    usage: dict[str, Usage]
+
+
+def is_switched_off(tool: str) -> bool:
+    return os.environ.get(f"QDLAB_{tool.upper()}") == ""
+
+
+def find(tool: str) -> str | None:
+    """`QDLAB_PTXAS` or `QDLAB_NVDISASM`, else NVIDIA's wheel, else a CUDA toolkit on the PATH."""
+    chosen = os.environ.get(f"QDLAB_{tool.upper()}")
+    if chosen is None:
+        from cuda import pathfinder
+
+        found = pathfinder.find_nvidia_binary_utility(tool) or shutil.which(tool)
+    else:
+        found = chosen and shutil.which(chosen)
+    return os.path.abspath(found) if found else None
+
+
+def _run(name: str, command: list[str], folder: str) -> subprocess.CompletedProcess[str]:
+    try:
+        done = subprocess.run(
+            command, cwd=folder, stdin=subprocess.DEVNULL, capture_output=True, errors="replace", timeout=_LONGEST
+        )
+    except subprocess.TimeoutExpired:
+        raise AssemblerError(f"`{name}` was stopped after {_LONGEST} s") from None
+    except OSError as error:
+        raise AssemblerError(f"`{name}` could not be started ({error.strerror})") from None
+    if done.returncode:
+        lines = [line for line in done.stderr.splitlines() if re.search("error|fatal", line)]
+        said = " ".join(lines[0].removeprefix(name).split())[:300] if lines else f"exit status {done.returncode}"
+        raise AssemblerError(f"`{name}` refuses it ({said})")
+    return done
+
+
+@functools.lru_cache(maxsize=32)
+def assemble(ptxas: str, ptx: str, target: str) -> Assembled:
+    entries = ptx_text.entries(ptx)
+    with tempfile.TemporaryDirectory(prefix="qdlab-") as folder:
+        Path(folder, "module.ptx").write_text(ptx, "utf-8")
+        keep_functions = [] if entries else ["--compile-only"]
+        said = _run("ptxas", [ptxas, "-v", f"-arch={target}", *keep_functions, "module.ptx", "-o", "cubin"], folder)
+        usage = {
+            name: Usage(*(int(figure or 0) for figure in figures))
+            for name, *figures in _USAGE.findall(said.stderr + said.stdout)
+        }
+        return Assembled(Path(folder, "cubin").read_bytes(), {name: usage[name] for name in entries if name in usage})
+
+
+@functools.lru_cache(maxsize=32)
+def disassemble(nvdisasm: str, cubin: bytes) -> str:
+    """The code alone, without the ELF directives around it or the padding after it."""
+    with tempfile.TemporaryDirectory(prefix="qdlab-") as folder:
+        Path(folder, "cubin").write_bytes(cubin)
+        text = _run("nvdisasm", [nvdisasm, "--print-code", "cubin"], folder).stdout
+    text = re.sub(r"^(\.L\w+):\n.*\bBRA `\(\1\);\n(?:.*\bNOP;\n)*", "", text, flags=re.MULTILINE)
+    text = re.sub(r"^(?:[ \t]+\.(?!target).*|\.text\..*|//-.*|[ \t]*)\n", "", text, flags=re.MULTILINE)
+    text = re.sub(r"^\.L\w+:\n(?![ .])", "", text, flags=re.MULTILINE)  # it only marks where a function ends
+    text = re.sub(r"^ +(/\*\w+\*/) +(@\S+)? *", lambda at: f"  {at[1]} {at[2] or '':>5} ", text, flags=re.MULTILINE)
+    return re.sub(r"^(?=[^\s.])", "\n", re.sub(r"\s*\.target\s+", ".target ", text, count=1), flags=re.MULTILINE)

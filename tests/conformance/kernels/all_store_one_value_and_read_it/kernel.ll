@@ -1,0 +1,10 @@
+target triple = "nvptx64-nvidia-cuda"
+
+define ptx_kernel void @k(ptr %out, ptr %data) {
+  %i = call i32 @llvm.nvvm.read.ptx.sreg.tid.x()
+  store i32 7, ptr %data
+  %v = load volatile i32, ptr %data
+  %out.i = getelementptr i32, ptr %out, i32 %i
+  store i32 %v, ptr %out.i
+  ret void
+}

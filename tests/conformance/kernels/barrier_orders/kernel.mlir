@@ -1,0 +1,18 @@
+func.func @k(%out: memref<64xi32>, %data: memref<64xi32>) {
+  %one = arith.constant 1 : index
+  %blocks = arith.constant 1 : index
+  %threads = arith.constant 64 : index
+  gpu.launch blocks(%bx, %by, %bz) in (%gx = %blocks, %gy = %one, %gz = %one)
+             threads(%i, %ty, %tz) in (%sx = %threads, %sy = %one, %sz = %one)
+             workgroup(%tile : memref<64xi32, #gpu.address_space<workgroup>>) {
+    %c63 = arith.constant 63 : index
+    %own = memref.load %data[%i] : memref<64xi32>
+    memref.store %own, %tile[%i] : memref<64xi32, #gpu.address_space<workgroup>>
+    gpu.barrier
+    %mirror = arith.subi %c63, %i : index
+    %v = memref.load %tile[%mirror] : memref<64xi32, #gpu.address_space<workgroup>>
+    memref.store %v, %out[%i] : memref<64xi32>
+    gpu.terminator
+  }
+  return
+}

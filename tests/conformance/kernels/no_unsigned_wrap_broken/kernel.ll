@@ -1,0 +1,4 @@
+define i32 @k(i32 %a, i32 %b) {
+  %r = sub nuw i32 %a, %b
+  ret i32 %r
+}

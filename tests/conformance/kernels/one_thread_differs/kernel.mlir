@@ -1,0 +1,17 @@
+func.func @k(%out: memref<64xi32>, %data: memref<64xi32>) {
+  %one = arith.constant 1 : index
+  %blocks = arith.constant 1 : index
+  %threads = arith.constant 64 : index
+  gpu.launch blocks(%bx, %by, %bz) in (%gx = %blocks, %gy = %one, %gz = %one)
+             threads(%i, %ty, %tz) in (%sx = %threads, %sy = %one, %sz = %one) {
+    %c0 = arith.constant 0 : index
+    %c5 = arith.constant 5 : index
+    %n1 = arith.constant 1 : i32
+    %n2 = arith.constant 2 : i32
+    %odd = arith.cmpi eq, %i, %c5 : index
+    %v = arith.select %odd, %n2, %n1 : i32
+    memref.store %v, %out[%c0] : memref<64xi32>
+    gpu.terminator
+  }
+  return
+}

@@ -1,0 +1,4 @@
+func.func @k(%a: i32, %b: i32) -> i32 {
+  %r = arith.remsi %a, %b : i32
+  return %r : i32
+}

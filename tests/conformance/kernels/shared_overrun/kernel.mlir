@@ -1,0 +1,16 @@
+func.func @k(%out: memref<64xi32>, %data: memref<64xi32>) {
+  %one = arith.constant 1 : index
+  %blocks = arith.constant 1 : index
+  %threads = arith.constant 64 : index
+  gpu.launch blocks(%bx, %by, %bz) in (%gx = %blocks, %gy = %one, %gz = %one)
+             threads(%i, %ty, %tz) in (%sx = %threads, %sy = %one, %sz = %one)
+             workgroup(%tile : memref<64xi32, #gpu.address_space<workgroup>>) {
+    %c1 = arith.constant 1 : index
+    %own = memref.load %data[%i] : memref<64xi32>
+    %next = arith.addi %i, %c1 : index
+    memref.store %own, %tile[%next] : memref<64xi32, #gpu.address_space<workgroup>>
+    memref.store %own, %out[%i] : memref<64xi32>
+    gpu.terminator
+  }
+  return
+}

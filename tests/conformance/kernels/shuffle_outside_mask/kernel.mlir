@@ -1,0 +1,16 @@
+func.func @k(%out: memref<64xi32>, %data: memref<64xi32>) {
+  %one = arith.constant 1 : index
+  %blocks = arith.constant 1 : index
+  %threads = arith.constant 32 : index
+  gpu.launch blocks(%bx, %by, %bz) in (%gx = %blocks, %gy = %one, %gz = %one)
+             threads(%i, %ty, %tz) in (%sx = %threads, %sy = %one, %sz = %one) {
+    %n1 = arith.constant 1 : i32
+    %n31 = arith.constant 31 : i32
+    %n65535 = arith.constant 65535 : i32
+    %own = memref.load %data[%i] : memref<64xi32>
+    %v = nvvm.shfl.sync bfly %n65535, %own, %n1, %n31 : i32 -> i32
+    memref.store %v, %out[%i] : memref<64xi32>
+    gpu.terminator
+  }
+  return
+}

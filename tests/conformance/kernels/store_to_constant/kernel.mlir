@@ -1,0 +1,9 @@
+memref.global "private" constant @table : memref<1xi32> = dense<1>
+
+func.func @k(%a: i32, %b: i32) -> i32 {
+  %c0 = arith.constant 0 : index
+  %cell = memref.get_global @table : memref<1xi32>
+  memref.store %a, %cell[%c0] : memref<1xi32>
+  %r = memref.load %cell[%c0] : memref<1xi32>
+  return %r : i32
+}
