@@ -1,6 +1,6 @@
 """Step a kernel through a real compiler, and name the pass that broke it.
 
-    %load_ext qdlab                      the magics: `%%qdkernel`, `%%qdmlir` and `%%qdllvm`
+    %load_ext qdlab                      the magics: `%%qdkernel`, `%%qdmlir`, `%%qdllvm` and `%%qdptx`
     trace = qdlab.explore("kernel.py")   the same from Python
     qdlab.last(), qdlab.results(trace), qdlab.widget(trace)
     qdlab.kernel(trace, name)            an MLIR or LLVM kernel, as a callable on CuPy arrays

@@ -45,7 +45,10 @@ def _parser() -> Parser:
         epilog="Exit status: 0 agrees or unchecked, 1 a fault, 2 a wrong call, 3 undecided.",
     )
     parser.add_argument(
-        "file", nargs="?", metavar="FILE", help="a program (.py), MLIR (.mlir), LLVM IR (.ll) or a trace (.qdtrace)"
+        "file",
+        nargs="?",
+        metavar="FILE",
+        help="a program (.py), MLIR (.mlir), LLVM IR (.ll), PTX (.ptx) or a trace (.qdtrace)",
     )
     parser.add_argument("-m", dest="module", metavar="MODULE", help="run a module, as python -m does")
     parser.add_argument("--diff", metavar="STEP", help="show a step's diff and source lines; A:B compares two steps")

@@ -70,7 +70,7 @@ def _remedies(gpu: device.Gpu | None) -> dict[str, str]:
         "libcuda.so": device.LINK_DRIVER,
         "cupy": runner.install_command(gpu and gpu.driver),
         **dict.fromkeys(("ptxas", "nvdisasm", "libdevice"), assembler.INSTALL),
-        "c_compiler": "for Quadrants' PTX with no GPU, on Debian or Ubuntu: sudo apt install gcc",
+        "c_compiler": "for the virtual GPU, on Debian or Ubuntu: sudo apt install gcc",
         "cached_releases": "each is fetched on first use: qdlab FILE --quadrants VERSION",
     }
 

@@ -34,6 +34,7 @@ def register(shell: Any) -> None:
     shell.register_magic_function(magics.qdkernel, "cell", "qdkernel")
     shell.register_magic_function(magics.qdmlir, "cell", "qdmlir")
     shell.register_magic_function(magics.qdllvm, "cell", "qdllvm")
+    shell.register_magic_function(magics.qdptx, "cell", "qdptx")
     shell.display_formatter.mimebundle_formatter.for_type_by_name("qdlab.trace", "Trace", _bundle)
     if sys.platform != "win32":
         for compiler in compilers.BY_SUFFIX.values():
@@ -104,6 +105,18 @@ class _Magics:
         from qdlab.compilers.adapter import Program
 
         _explore(Program("<cell>", f"; %%qdllvm\n{cell}", suffix=".ll", variables=self._shell.user_ns), options)
+
+    def qdptx(self, line: str, cell: str) -> None:
+        """Run the kernels of a PTX module, on a GPU or on the virtual one, and check them for races and other faults.
+
+        For the options, run `%%qdptx --help` over any line of code. The trace is `qdlab.last()`.
+        """
+        if (options := self._options("%%qdptx", line)) is None:
+            return
+
+        from qdlab.compilers.adapter import Program
+
+        _explore(Program("<cell>", f"// %%qdptx\n{cell}", suffix=".ptx", variables=self._shell.user_ns), options)
 
     def _options(self, magic: str, line: str) -> Options | None:
         """None after `--help`."""

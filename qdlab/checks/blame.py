@@ -88,7 +88,9 @@ class Blame:
             if given := self.executor.made_up(launch):
                 outcome += f" The made-up arguments were {given}."
         if is_codegen:
-            action = "lets the code generator rearrange float arithmetic"
+            action = (
+                "lets the code generator rearrange float arithmetic" if verdict == "imprecise" else "made wrong PTX"
+            )
         else:
             action = self._gather_evidence(step, launch, differences[0].name if differences else None, fault)
         kernel.workaround = self.workaround(reference, step, verdict)

@@ -1,5 +1,6 @@
 """Judge one kernel: compare its first step, its last step and the real run, and find the step at which they part."""
 
+import bisect
 from typing import Final
 
 from qdlab.checks import gradients, static, wording
@@ -85,11 +86,14 @@ class Validator:
             raise CannotRun(blind_spot)
         if info.unfinished:
             return Ruling("undecided", info.unfinished)
-        runs = (
-            "The first step, the last step and the real run" if self._compared_with_real else "The first and last steps"
-        )
+        if self._steps[0].language == "ptx":
+            said = "The PTX has no fault" + (", and the GPU gives its results" if self._compared_with_real else "")
+        elif self._compared_with_real:
+            said = "The first step, the last step and the real run give the same results"
+        else:
+            said = "The first and last steps give the same results"
         inputs = "launches" if info.has_real_run else "sets of inputs"
-        said = f"{runs} give the same results" + (f" on {count} {inputs}." if count > 1 else ".")
+        said += f" on {count} {inputs}." if count > 1 else "."
         self._kernel.reservations = [*self._blame.reservations, *self._executor.gaps()]
         return Ruling("agrees", wording.sentences(said, *self._kernel.reservations))
 
@@ -217,6 +221,10 @@ class Validator:
 
     def _against_real(self, reference: Reference, found: Deviation) -> None:
         blame, launch, overlap = self._blame, reference.launch, reference.outcome.overlap
+        emulated = [self._kernel.steps[number] for number in self._info.emulated]
+        for step in emulated:
+            step.executed = True
+            step.check = step.check if found.wrong else "same"
         if not found.wrong:
             self._compared_with_real = True
             if found.visible and not self._is_sensitive:
@@ -238,12 +246,28 @@ class Validator:
             raise CannotRun(f"the GPU's results differ{leave.reason}")
         if self._info.fast_math_passes and self._is_relaxed_in_code_generation(reference, found):
             return
+        if step := self._wrong_ptx(reference, emulated):
+            raise blame.step("miscompiled", reference, step, found.wrong)
         self._kernel.mismatch = wording.mismatch(found.wrong[0], launch)
         self._kernel.workaround = blame.workaround(reference, self._steps[-1], "backend")
         seen = wording.contrast(self._kernel.mismatch, "executed", "in the real run")
         said = "The last executed step is right and the real run is not, so the fault lies in code generation or later."
+        if self._executor.has_run_ptx(launch):
+            said = "The PTX is right and the GPU's results are not, so the fault lies in `ptxas` or the driver."
         given = self._executor.made_up(launch)
         raise Ruling("backend", wording.sentences(said, seen, f"The made-up arguments were {given}." if given else ""))
+
+    def _wrong_ptx(self, reference: Reference, emulated: list[Step]) -> Step | None:
+        """The LLVM IR before these steps is not executed, so it must first be shown to be right."""
+
+        def is_right_without(steps: list[Step]) -> bool:
+            values = self._executor.without_back_end(reference.launch, steps)
+            return values is not None and not reference.of_real(values).wrong
+
+        if not emulated or not is_right_without(emulated):
+            return None
+        needed = bisect.bisect_left(range(1, len(emulated)), True, key=lambda count: is_right_without(emulated[:count]))
+        return emulated[needed]
 
     def _is_relaxed_in_code_generation(self, reference: Reference, found: Deviation) -> bool:
         strict = self._executor.without_fast_math(None, reference.launch)

@@ -21,7 +21,7 @@ class Compiler(NamedTuple):
     name: str
     capture: str
     """The module that has its `explore`."""
-    workers: str
+    workers: str | None
     """The module that has its `warm`. It loads quickly."""
     flags: tuple[Flag, ...]
     fence: str
@@ -41,15 +41,23 @@ class Compiler(NamedTuple):
 
     def warm(self) -> None:
         """Have the compiler starting up, without waiting for it."""
-        importlib.import_module(self.workers).warm()
+        if self.workers:
+            importlib.import_module(self.workers).warm()
 
 
 FOLD_LEVELS: Final = ("none", "literals", "casts", "all")
-_FOR_MODULES: Final = (
-    Flag("passes", "'a,b,c'", "this pipeline in place of the default"),
+_FOR_ENTRIES: Final = (
     Flag("entry", "NAME", "the function to run (default: main, else the public one)"),
     Flag("args", "a,x,y", "its arguments: variables, numbers, lists or .npy files", "any"),
+)
+_FOR_MODULES: Final = (
+    Flag("passes", "'a,b,c'", "this pipeline in place of the default"),
+    *_FOR_ENTRIES,
     Flag("out", "r,s", "the notebook variables that receive its results"),
+)
+_FOR_KERNELS: Final = (
+    Flag("grid", "X,Y,Z", "the blocks to launch, if the entry is a kernel", "any"),
+    Flag("block", "X,Y,Z", "the threads in each of them", "any"),
 )
 BY_SUFFIX: Final = {
     ".py": Compiler(
@@ -84,11 +92,17 @@ BY_SUFFIX: Final = {
         flags=(
             *_FOR_MODULES,
             Flag("fold_globals", "", "which host globals reach device code (all)", choices=FOLD_LEVELS),
-            Flag("grid", "X,Y,Z", "the blocks to launch, if the entry is a kernel", "any"),
-            Flag("block", "X,Y,Z", "the threads in each of them", "any"),
+            *_FOR_KERNELS,
             Flag("ptx", "FILE", "check the globals against the PTX that another compiler made", "path"),
         ),
         fence="llvm",
+    ),
+    ".ptx": Compiler(
+        name="PTX",
+        capture="qdlab.compilers.ptx.capture",
+        workers=None,
+        flags=(*_FOR_ENTRIES, *_FOR_KERNELS, Flag("shared", "BYTES", "each block's dynamic shared memory", "any")),
+        fence="ptx",
     ),
 }
 _GPU_KERNEL_COMPILER: Final = BY_SUFFIX[".ll"]._replace(front_end="qdlab.compilers.gpu_kernel.program")
@@ -96,6 +110,7 @@ SUFFIXES: Final = tuple(BY_SUFFIX)
 _STARTS_AS_MLIR: Final = re.compile(
     r'(?:\s|#.*\n)*+(?://|[%!][\w.]+ *=|module\s*(?:[{@]|attributes\b)|"\w+\.[\w.]+"\(|\w+\.[\w.]+ +(?:\w+ +)?[@"{])'
 )
+_STARTS_AS_PTX: Final = re.compile(r"(?:\s|//.*\n|/\*[\s\S]*?\*/)*+\.version\s")
 _STARTS_AS_LLVM: Final = re.compile(
     r'\s*(?:;|(?:define|declare) .*@|target (?:triple|datalayout)\b|source_filename = ".*"\s+(?:target|define|declare)'
     r'|@[-\w.$"]+ = |%[-\w.$":]+ = type\b)'
@@ -148,4 +163,5 @@ def explore(
 
 def suffix_for(source: str) -> str:
     """Tell the language of source that comes with no file name. None of these beginnings is Python."""
-    return ".ll" if _STARTS_AS_LLVM.match(source) else ".mlir" if _STARTS_AS_MLIR.match(source) else ".py"
+    beginnings = {".ptx": _STARTS_AS_PTX, ".ll": _STARTS_AS_LLVM, ".mlir": _STARTS_AS_MLIR}
+    return next((suffix for suffix, beginning in beginnings.items() if beginning.match(source)), ".py")

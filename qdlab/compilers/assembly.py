@@ -23,6 +23,11 @@ class _Machine(NamedTuple):
     note: str = ""
 
 
+def target_for(ptx: str, sm: int | None) -> str | None:
+    target, least = ptx_text.target(ptx), sm or SMS[0]
+    return f"sm_{least}" if target and least > ptx_text.capability(target) and target[-1].isdecimal() else target
+
+
 class Assembly(Observer):
     """Stands between an adapter and its observer, so that the tools work while the steps are shown and checked."""
 
@@ -63,11 +68,9 @@ class Assembly(Observer):
                     _add_sass(kernel, step, made)
 
     def _assemble(self, ptx: str) -> _Machine | None:
-        target = ptx_text.target(ptx)
+        target = target_for(ptx, self._sm)
         if target is None or assembler.is_switched_off("ptxas"):
             return None
-        if (least := self._sm or SMS[0]) > ptx_text.capability(target) and target[-1].isdecimal():
-            target = f"sm_{least}"
         if (ptxas := assembler.find("ptxas")) is None:
             return _Machine(target, {}, note=f"Registers, spills and SASS need `ptxas`; run: {assembler.INSTALL}")
         usage: dict[str, Usage] = {}

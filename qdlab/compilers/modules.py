@@ -1,9 +1,10 @@
 """What the compilers of modules share: they make all their steps first, and then each kernel is run and judged."""
 
+import contextlib
 import math
 import time
-from collections.abc import Callable
 
+from qdlab.compilers import placement
 from qdlab.compilers.adapter import Program
 from qdlab.compilers.placement import Placement
 from qdlab.errors import QdlabError, own_bug
@@ -11,11 +12,11 @@ from qdlab.execute import results
 from qdlab.execute.exchange import Exchange
 from qdlab.execute.module import ModuleExecutor
 from qdlab.execute.protocol import Validate
+from qdlab.languages.llvm import process
 from qdlab.observer import Observer
 from qdlab.options import Options
+from qdlab.run.child import Died
 from qdlab.run.cpu import machine
-from qdlab.run.cuda.runner import Session
-from qdlab.run.launch import Device
 from qdlab.trace import Failure, Kernel, Trace
 
 
@@ -65,18 +66,16 @@ class Capture:
         limit = f"at the limit of {self.options.timeout:g} s (--timeout)"
         return Failure("timeout", f"{compiler} was stopped {limit}, while {self.doing}")
 
-    def execute(
-        self, kernel: Kernel, executor: ModuleExecutor, through: Callable[[Session], Device] = lambda session: session
-    ) -> None:
+    def execute(self, kernel: Kernel, executor: ModuleExecutor) -> None:
         """Settle what to run, and make the real runs where there is a GPU."""
         given, checked = self.options.args, not self.options.no_check
         executor.prepare(given, checked=checked)
         if executor.is_too_large:
             refusal = Failure("no-launch", f"`{kernel.label}` is refused: {executor.info.obstacle}")
             self.trace.failure = self.trace.failure or refusal
-        elif not self.placement.on_gpu(kernel, lambda gpu: executor.run_on(gpu, through(gpu), given, checked=checked)):
+        elif not self.placement.on_gpu(kernel, lambda gpu: executor.run_on(gpu, given, checked=checked)):
             self.placement.on_cpu(emulating=executor.has_launched())
-            for name, launch in executor.emulator.firsts.items() if executor.emulator else ():
+            for name, launch in executor.generated.firsts.items():
                 function = kernel.function(name)
                 function.threads, function.dynamic_shared = math.prod(launch.block), launch.shared
         if failure := self.placement.failures.get(kernel.label):
@@ -85,6 +84,12 @@ class Capture:
             self.say(f"`{kernel.label}` was not run: {executor.info.obstacle}.")
         if executor.is_made_up:
             self.say("The arguments are made up from the entry function's types; --args gives real ones.")
+
+    def ptx_of(self, llvm: str) -> str | None:
+        """Of device code that has been edited."""
+        with process.borrow(self.deadline) as child, contextlib.suppress(Died, TimeoutError):
+            return placement.make_ptx(child, llvm, self.options)[0]
+        return None
 
     def record(self, kernel: Kernel, executor: ModuleExecutor) -> None:
         if output := results.record(kernel, executor, self.options, self.say):

@@ -3,15 +3,13 @@
 import math
 import time
 from collections.abc import Callable
-from typing import Final
 
 from qdlab.errors import CannotRun
 from qdlab.options import SMS, Options
 from qdlab.run.child import Child
 from qdlab.run.cuda import cuda_errors, device, ptx, ptx_text, runner
+from qdlab.run.cuda.device import EMULATED
 from qdlab.trace import Failure, Kernel, Trace
-
-EMULATED: Final = "cpu (emulating the GPU grid)"
 
 
 def sm_for(options: Options) -> int:

@@ -35,7 +35,9 @@ def read(given: object, exchange: Exchange, function: str, parameters: Sequence[
         raise QdlabError(f"--args gives {len(named)}, but {signature} takes {len(parameters)}.")
     pairs = zip(named, parameters, strict=True)
     inputs = [_fitted(label, exchange.on_host(value), each) for (label, value), each in pairs]
-    mutable = [(named[at][0], inputs[at]) for at, each in enumerate(parameters) if each.is_mutable]
+    mutable = [
+        (named[at][0], inputs[at]) for at, each in enumerate(parameters) if each.is_mutable or each.may_be_buffer
+    ]
     for at, (name, values) in enumerate(mutable):
         for other_name, other in mutable[:at]:
             if not same_view(values, other) and np.shares_memory(values, other):
@@ -80,6 +82,10 @@ def _fitted(label: str, value: object, parameter: Parameter) -> NDArray[Any]:
         if isinstance(value, np.ndarray):
             raise refuse(f"has dtype {values.dtype}")
         raise refuse("is out of range" if isinstance(value, int) else f"is of type {type(value).__name__}")
+    if parameter.may_be_buffer and values.ndim:
+        return values
+    if parameter.may_be_number and not values.ndim and values.dtype.kind in "iu":
+        return values.astype(np.int64)
     if problem := _misshapen(values, parameter):
         raise refuse(problem)
     is_array = hasattr(value, "dtype") and (values.ndim > 0 or parameter.is_buffer)

@@ -20,7 +20,7 @@ def of_trap(runner: Runner, step: Step, trap: Trap) -> Fault:
 
 def trap_at(site: Site) -> Trap:
     """For a site that gave an undefined value."""
-    return Trap(site.cause, site.text or "reads memory{at} that was never written", site.row)
+    return Trap(site.cause, site.text, site.row)
 
 
 def of_undefined(runner: Runner, step: Step, site: Site) -> Fault:

@@ -95,6 +95,15 @@ def uneven(parameters: Sequence[Parameter]) -> Iterator[Inputs]:
         yield _set(parameters, 11, of_a_product, "small")
 
 
+def at_the_edges(parameters: Sequence[Parameter]) -> Iterator[Inputs]:
+    """For when the usual sets compute poison: every integer scalar is -1, then 1, then 0."""
+    are_scalars = [each.shape == () and not each.inner and each.dtype.kind in "iu" for each in parameters]
+    for seed, edge in enumerate((-1, 1, 0) if any(are_scalars) else (), 20):
+        drawn = _set(parameters, seed, lambda _, __: _sizes(parameters)[0], "small")
+        edges = (values.decode(np.array(edge).astype("u8"), each.kind, each.dtype) for each in parameters)
+        yield [own if is_scalar else other for is_scalar, own, other in zip(are_scalars, edges, drawn, strict=True)]
+
+
 def tiny(parameters: Sequence[Parameter]) -> Inputs:
     """Too small to check a pass with, but it may show that an error is down to the sizes."""
     return _set(parameters, 0, lambda _, __: 2, "one")

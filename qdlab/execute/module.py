@@ -4,21 +4,21 @@ import contextlib
 import itertools
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Final
 
 from qdlab.errors import CannotRun, OutOfTime, TooLarge
 from qdlab.execute import arguments, faults, protocol, screening
 from qdlab.execute.exchange import Exchange
+from qdlab.execute.generated import Generated, printed
 from qdlab.execute.protocol import Executor, Fault, KernelInfo, Leave, Outcome
 from qdlab.execute.screening import Trial
 from qdlab.ir.model import Listing
-from qdlab.languages import NAMES
-from qdlab.languages.llvm import emulator
-from qdlab.languages.runner import CalledOtherwise, Edit, Run, Runner, Weakening
+from qdlab.languages.llvm import promises
+from qdlab.languages.runner import CalledOtherwise, Edit, Editor, Run, Runner, Weakening
 from qdlab.run.cpu.variation import Variation, patience
 from qdlab.run.cuda.runner import Session
-from qdlab.run.launch import Device
-from qdlab.run.values import Inputs, Printed, Values, are_identical
+from qdlab.run.values import Inputs, Values, are_identical
 from qdlab.trace import Step
 
 Recompile = Callable[[Edit, Step], tuple[Step, Step] | None]
@@ -41,15 +41,14 @@ class ModuleExecutor(Executor):
         self.is_made_up = self.is_too_large = False
         self.on_gpu: dict[int, Run] = {}
         """The real runs."""
-        self.emulator: emulator.Emulator | None = None
+        self.generated = Generated(runner, self.host, steps[self.host.number + 1 :])
         self._gaps: list[str] = []
         self._device_printed = False
         self._plain: dict[tuple[Listing, int], Run] = {}
 
     def close(self) -> None:
         self.runner.close()
-        if self.emulator:
-            self.emulator.close()
+        self.generated.close()
 
     # Settling what to run
 
@@ -101,10 +100,10 @@ class ModuleExecutor(Executor):
         self._plain = {(self.first.parts[0], launch): trial.run for launch, trial in enumerate(trials, 1)}
 
     def _why_undefined(self, trial: Trial) -> str:
-        run = trial.run
+        run, again = trial.run, partial(self.runner.run, self.first, trial.inputs)
         if run.trap:
             action = faults.worded(self.runner, self.first, run.trap)
-        elif fault := self._poison_that_shows(self.first, trial) or self._computed_poison(run):
+        elif fault := self._poison_that_shows(self.first, run, again) or self._computed_poison(run):
             action = fault.message
         else:
             action = faults.worded(self.runner, self.first, run.overlap) if run.overlap else "is undefined"
@@ -115,19 +114,16 @@ class ModuleExecutor(Executor):
     def _choose_steps(self, *, checked: bool) -> None:
         every = self.steps[self.first.number : self.host.number + 1]
         steps = list(every) if self.info.invalid else self._executable(every)
-        generated = self.steps[self.host.number + 1 :]
+        generated = self.generated
         if len(steps) < len(every) and any(map(self.runner.is_on_device, every[1 : len(steps) + 1])):
             reason, self.info.early_end = self.info.early_end, None  # that is no reason to withhold a verdict
             self._gaps.append(f"The device steps, from `{every[len(steps)].name}` on, were not executed: {reason}.")
-        elif generated and generated[0].language == "llvm" and len(steps) == len(every):
-            if checked and self.runner.is_on_device(self.host):
-                if reason := self._emulate(generated[0]):
-                    self._gaps.append(f"The LLVM IR was not executed: {reason}.")
-                else:
-                    steps.append(generated[0])
-            else:
-                self._gaps.append("The LLVM IR was not executed.")
-        self.info.steps = [step.number for step in steps]
+        elif checked and len(steps) == len(every) and generated.steps:
+            sets = enumerate(self.sets, 1)
+            generated.choose({launch: Trial(inputs, self.plain_run(self.host, launch)) for launch, inputs in sets})
+            self.info.early_end = generated.obstacle
+            self.runner.meets_libdevice = any(step.language == "ptx" for step in generated.executed)
+        self.info.steps = [step.number for step in (*steps, *generated.executed)]
 
     def _executable(self, steps: Sequence[Step]) -> list[Step]:
         """Without those at the end that cannot run, so that a fault before them is still found."""
@@ -151,31 +147,9 @@ class ModuleExecutor(Executor):
             return reason
         return None
 
-    def _emulate(self, step: Step) -> str | None:
-        """Run the kernels' LLVM IR under the last step's host code, on every set. Gives why that cannot be done."""
-        usual = self.plain_run(self.host, 1)
-        if not emulator.is_affordable(len(self.sets) * usual.launches, len(self.sets) * usual.work):
-            return emulator.TOO_LONG
-        self.emulator = emulator.Emulator(step, self.runner.deadline)
-        try:
-            for launch, inputs in enumerate(self.sets, 1):
-                parent = self.plain_run(self.host, launch)
-                # A device says nothing of undefined values or of races, and would seem to undo such a fault.
-                if parent.overlap or not screening.is_defined(self.runner, self.host, Trial(inputs, parent)):
-                    return "the step before it is undefined"
-                run = self.runner.run(self.host, inputs, Variation(), device=self.emulator)
-                if run.trap:
-                    return "the host code does not run to its end with it"
-                if not are_identical(_printed(run.values), _printed(parent.values)):
-                    return "it prints its arguments at other widths"
-                self._plain[step.parts[0], launch] = replace(run, undefined={})
-        except CannotRun as reason:
-            return str(reason)
-        return None
-
-    def run_on(self, session: Session, device: Device, given: object, *, checked: bool) -> None:
-        """The real runs, through `device`. Kernels that qdlab cannot execute may still run there."""
-        runner = self.runner
+    def run_on(self, session: Session, given: object, *, checked: bool) -> None:
+        """The real runs. Kernels that qdlab cannot execute may still run there."""
+        runner, device = self.runner, self.generated.through(session)
         if not self.sets:
             runner.bind(self.host, hands_over=True)
             if given is None and runner.parameters:
@@ -193,7 +167,7 @@ class ModuleExecutor(Executor):
             runs[launch].seconds = session.seconds - before
         if session.firsts:
             self.on_gpu, self._device_printed = runs, session.has_printed
-            self.info.has_real_run = runner.has_real_run = True
+            self.info.has_real_run = runner.meets_libdevice = True
 
     # Running
 
@@ -205,7 +179,19 @@ class ModuleExecutor(Executor):
         first, spare = self.plain_run(self.first, launch), self.runner.spare_work
         return min(first.work, spare) if first.trap and first.trap.cause == "endless" else patience(first.work) + spare
 
+    def _standing_for(self, step: Step, launch: int) -> Step:
+        """On a set of inputs that the generated steps are not run on, their host's step."""
+        return self.host if step.number > self.host.number and not self.generated.covers(launch) else step
+
+    def _varied_run(self, step: Step, launch: int, variation: Variation) -> Run:
+        step, variation = self._standing_for(step, launch), replace(variation, most_work=self._most_work(launch))
+        if step.number > self.host.number:
+            return self.generated.run(step, launch, variation)
+        return self.runner.run(step, self.sets[launch - 1], variation)
+
     def plain_run(self, step: Step, launch: int) -> Run:
+        if (step := self._standing_for(step, launch)).number > self.host.number:
+            return self.generated.run(step, launch)
         if (key := (step.parts[0], launch)) not in self._plain:
             most_work = None if step.parts == self.first.parts else self._most_work(launch)
             self._plain[key] = self.runner.run(step, self.sets[launch - 1], Variation(most_work=most_work))
@@ -214,11 +200,8 @@ class ModuleExecutor(Executor):
     def run(self, step: Step, launch: int, variation: Variation) -> Outcome:
         if self.is_invalid(step):
             return Outcome({}, self.info.invalid)
-        runner = self.runner
-        if variation.is_plain:
-            run = self.plain_run(step, launch)
-        else:
-            run = runner.run(step, self.sets[launch - 1], replace(variation, most_work=self._most_work(launch)))
+        runner, step = self.runner, self._standing_for(step, launch)
+        run = self.plain_run(step, launch) if variation.is_plain else self._varied_run(step, launch, variation)
         if run.trap and run.trap.cause == "limit" and variation.is_plain:
             raise CannotRun(faults.worded(runner, step, run.trap))
         if run.trap:
@@ -245,18 +228,19 @@ class ModuleExecutor(Executor):
     def real(self, launch: int) -> Values | None:
         """A GPU's threads print in any order."""
         run = self.on_gpu[launch]
-        left_out = _printed(run.values | self.plain_run(self.first, launch).values) if self._device_printed else {}
+        left_out = printed(run.values | self.plain_run(self.first, launch).values) if self._device_printed else {}
         return None if run.trap else {name: each for name, each in run.values.items() if name not in left_out}
 
     # Facts for the checks
 
     def gaps(self) -> Sequence[str]:
-        if self.steps[-1].language == "ptx" and not self.on_gpu:
-            return [*self._gaps, f"The {NAMES['ptx']} was not executed."]
-        return self._gaps
+        return [*self._gaps, *self.generated.gaps]
 
     def blind_spot(self) -> str | None:
         return self.runner.blind_spot(self.plain_run(self.first, 1))
+
+    def has_run_ptx(self, launch: int) -> bool:
+        return self._standing_for(self.steps[self.info.steps[-1]], launch).language == "ptx"
 
     def made_up(self, launch: int) -> str | None:
         return arguments.described(self.runner.parameters, self.sets[launch - 1]) if self.is_made_up else None
@@ -264,12 +248,12 @@ class ModuleExecutor(Executor):
     def explain(self, step: Step, launch: int, fault: Fault) -> Fault:
         if fault.kind != "undefined" or (run := self.plain_run(step, launch)).trap:
             return fault
-        return self._poison_that_shows(step, Trial(self.sets[launch - 1], run)) or fault
+        return self._poison_that_shows(step, run, partial(self._varied_run, step, launch)) or fault
 
-    def _poison_that_shows(self, step: Step, trial: Trial) -> Fault | None:
+    def _poison_that_shows(self, step: Step, run: Run, again: Callable[[Variation], Run]) -> Fault | None:
         """Many undefined values are harmless. Find the one that is not."""
-        found = screening.culprit(self.runner, step, trial, list(trial.run.undefined)[:_MOST_SUSPECTS])
-        return None if found is None else faults.of_undefined(self.runner, step, trial.run.undefined[found])
+        found = screening.culprit(run, again, list(run.undefined)[:_MOST_SUSPECTS])
+        return None if found is None else faults.of_undefined(self.runner, step, run.undefined[found])
 
     def _computed_poison(self, run: Run) -> Fault | None:
         traps = (faults.trap_at(site) for site in run.undefined.values() if site.cause == "poison")
@@ -291,42 +275,46 @@ class ModuleExecutor(Executor):
     def _rerun(self, edit: Edit, step: Step, launch: int) -> tuple[Run, Run] | None:
         """The first step and that one, for the edited program."""
         with contextlib.suppress(CannotRun):
+            if step.language == "ptx" and (remade := self.generated.run_remade(edit, launch)):
+                return self.plain_run(self.first, launch), remade
             if step.language == self.first.language and (steps := self.recompile(edit, step)):
                 variation = Variation(most_work=self._most_work(launch))
                 first, last = (self.runner.run(each, self.sets[launch - 1], variation) for each in steps)
                 return first, last
         return None
 
+    def _editor(self, step: Step | None) -> Editor:
+        """PTX is made of LLVM IR, whatever the program's language."""
+        return promises if step and step.language == "ptx" else self.runner
+
     def without_fast_math(self, step: Step | None, launch: int) -> Values | None:
-        runs = step and self._rerun(self.runner.without_fast_math, step, launch)
+        runs = step and self._rerun(self._editor(step).without_fast_math, step, launch)
         return runs[1].values if runs and not runs[1].trap else None
 
     def leave_to_differ(self, step: Step | None, launch: int) -> Leave | None:
-        runner, plain = self.runner, self.plain_run(self.first, launch)
+        runner, editor, plain = self.runner, self._editor(step), self.plain_run(self.first, launch)
         if step and step.name in self.exact_passes:
             return None
 
         def is_right(runs: tuple[Run, Run] | None) -> bool:
+            if runs and step and step.language == "ptx":  # its floats need not be the first step's to the last bit
+                return not runs[1].trap and not are_identical(runs[1].values, self.plain_run(step, launch).values)
             if runs is None or not are_identical(runs[1].values, plain.values):
                 return False
             return not runs[1].trap and not self._computed_poison(runs[1])
 
         if fault := self._computed_poison(plain):
-            runs = step and self._rerun(runner.without_poison_flags, step, launch)
+            runs = step and self._rerun(editor.without_poison_flags, step, launch)
             if runs is None or is_right(runs) or self._computed_poison(runs[0]):
                 return Leave(f", but the program as written {fault.message}", fault)
         if reason := runner.leave_to_differ(step, self.sets[launch - 1], plain):
             return Leave(reason)
-        fast_math = Weakening(runner.without_fast_math, ", which the fast-math flags in the IR may allow")
+        fast_math = Weakening(editor.without_fast_math, ", which the fast-math flags in the IR may allow")
         if step is None:
             if self.host.number not in self.info.steps:
                 return Leave(", and the last steps before the PTX were not executed")
             return Leave(fast_math.reason) if runner.has_fast_math else None
-        weakenings = [*runner.weakenings, fast_math] if runner.has_fast_math else runner.weakenings
+        weakenings = [*editor.weakenings, fast_math] if runner.has_fast_math else editor.weakenings
         return next(
             (Leave(each.reason) for each in weakenings if is_right(self._rerun(each.apply, step, launch))), None
         )
-
-
-def _printed(values: Values) -> Values:
-    return {name: each for name, each in values.items() if isinstance(name, Printed)}

@@ -89,6 +89,8 @@ class KernelInfo:
     noun: str = "kernel"
     has_real_run: bool = False
     """False if the steps are all that ran. `Executor.real` is then never called."""
+    emulated: Sequence[int] = ()
+    """The PTX steps, if the real run was theirs on the virtual GPU."""
     fast_math_passes: frozenset[str] = frozenset()
     """Those that may change its float results. Empty if it is strict."""
     finite_math: bool = False
@@ -149,6 +151,10 @@ class Executor:
         """Why runs that agree show nothing."""
         return None
 
+    def has_run_ptx(self, launch: int) -> bool:
+        """Whether the last step that was executed on this launch is the PTX."""
+        return False
+
     def made_up(self, launch: int) -> str | None:
         """The arguments in a few words, if qdlab made them up."""
         return None
@@ -171,6 +177,10 @@ class Executor:
 
     def replay(self, launch: int, option: str) -> Values | None:
         """Compile for real with one option changed, and launch on the same inputs. None if that is not possible."""
+        return None
+
+    def without_back_end(self, launch: int, steps: Sequence[Step]) -> Values | None:
+        """The real run's results, had these `emulated` steps been made of their LLVM IR with no optimisation."""
         return None
 
     def without_fast_math(self, step: Step | None, launch: int) -> Values | None:

@@ -2,7 +2,8 @@
 
 import contextlib
 import itertools
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 from typing import Any, Final, NamedTuple
 
 import numpy as np
@@ -37,23 +38,28 @@ class Screened(NamedTuple):
     """Whether a failure may be down to the inputs."""
 
 
-def culprit(runner: Runner, step: Step, trial: Trial, suspects: Iterable[int] = (-1,)) -> int | None:
+def culprit(plain: Run, again: Callable[[Variation], Run], suspects: Iterable[int] = (-1,)) -> int | None:
     """The first of these sites whose undefined values change the results. -1 stands for all at once."""
-    for suspect, poison in itertools.product(suspects, (1, 2)) if trial.run.undefined else ():
-        variation = Variation(poison=poison, focus=suspect, most_work=2 * trial.run.work + 1000)
-        run = runner.run(step, trial.inputs, variation)
-        if run.trap or not are_identical(trial.run.values, run.values):
+    for suspect, poison in itertools.product(suspects, (1, 2)) if plain.undefined else ():
+        run = again(Variation(poison=poison, focus=suspect, most_work=2 * plain.work + 1000))
+        if run.trap or not are_identical(plain.values, run.values):
             return suspect
     return None
 
 
 def is_defined(runner: Runner, step: Step, trial: Trial) -> bool:
-    return not trial.run.trap and culprit(runner, step, trial) is None
+    return not trial.run.trap and culprit(trial.run, partial(runner.run, step, trial.inputs)) is None
 
 
 def _is_clean(run: Run) -> bool:
     """A pass may make something of a race or of poison that is harmless as it stands."""
     return not run.overlap and all(site.cause != "poison" for site in run.undefined.values())
+
+
+def _is_idle(runner: Runner, trial: Trial) -> bool:
+    """Whether it leaves its arguments as they were, and gives nothing else."""
+    given = {each.name: values for each, values in zip(runner.parameters, trial.inputs, strict=True)}
+    return are_identical(trial.run.values, {name: given[name] for name in given.keys() & trial.run.values})
 
 
 def _race(run: Run) -> Trap | None:
@@ -80,6 +86,10 @@ def screen(runner: Runner, step: Step) -> Screened:
             attempt(inventing.uneven(parameters), [])
         elif not kept and not any(run.trap and run.trap.cause in ("endless", "limit") for _, run in failed):
             attempt(inventing.unusual(parameters), [])
+        if failed and all(not run.trap and not run.overlap and not _is_clean(run) for _, run in failed):
+            attempt(inventing.at_the_edges(parameters), [])
+    if failed and all(_is_idle(runner, trial) for trial in kept):
+        kept = []
     racing = [trial for trial in (*failed, *kept) if _race(trial.run)]
     # A set can miss a race by chance, as when each thread adds 0.
     if 2 * len(racing) > len(kept) + len(failed) and not _depends_on_inputs([(i, _race(run)) for i, run in racing]):

@@ -1,6 +1,5 @@
 """Run a reproducer, and say what came of it."""
 
-from dataclasses import replace
 from typing import Final
 
 from qdlab import compilers
@@ -8,7 +7,6 @@ from qdlab.checks import verdict
 from qdlab.compilers.reproducer import Reproducer
 from qdlab.execute.protocol import Executor, Validate
 from qdlab.observer import Download, Observer, Progress
-from qdlab.run.cuda import device
 from qdlab.trace import Kernel, Trace
 
 COMPILERS_FAULTS: Final = ("miscompiled", "backend", "imprecise")
@@ -50,8 +48,6 @@ def run(
             then(kernel, executor)
 
     options = reproducer.options
-    if options.arch == "auto" and reproducer.is_python and device.here() is None:
-        options = replace(options, arch="cpu")  # the same results, with no second run for the PTX
     trace = compilers.explore(reproducer.program, options, watcher, validate)
     if trace.failure and trace.failure.kind == "interrupt":
         raise KeyboardInterrupt

@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field
-from typing import Any, Final, NamedTuple
+from typing import Any, Final, NamedTuple, Protocol
 
 import numpy as np
 
@@ -25,6 +25,13 @@ UNWRITTEN_RESULT: Final = 0
 """Stands for a site, where memory that was never written is among the results."""
 entry_names: Final = (f"step{number}" for number in itertools.count())
 """Every module on a machine needs a name of its own for its entry."""
+GUESSED_LAUNCH: Final = (2, 1, 1), (32, 1, 1)
+"""A grid and a block."""
+
+
+def guessed_length(threads: int) -> int:
+    """How many elements to make up for a bare pointer."""
+    return max(1 << 10, min(4 * threads, 1 << 22))
 
 
 @dataclass(frozen=True)
@@ -47,6 +54,9 @@ class Parameter:
     guessed_length: int = 0
     """For a bare pointer, how many elements to make up."""
     holds_pointers: bool = False
+    may_be_buffer: bool = False
+    may_be_number: bool = False
+    """These two are for where the language does not say, and `is_buffer` is a guess."""
 
 
 class CalledOtherwise(CannotRun):
@@ -91,6 +101,17 @@ class Weakening(NamedTuple):
     """To follow `the pass changes the results`."""
 
 
+class Editor(Protocol):
+    """Takes promises out of a language's text."""
+
+    @property
+    def weakenings(self) -> Sequence[Weakening]: ...
+
+    def without_fast_math(self, text: str) -> str: ...
+
+    def without_poison_flags(self, text: str) -> str: ...
+
+
 class Runner:
     """Runs one function in any step of a module. It holds a machine from its first run until it is closed."""
 
@@ -112,7 +133,8 @@ class Runner:
         self.written, self.function, self.main, self.deadline = written, function, main, deadline
         self.parameters: list[Parameter] = []
         self.results: list[str] = []
-        self.has_real_run = False
+        self.meets_libdevice = False
+        """Whether its results are compared with those of a GPU's math library."""
         self._held = ExitStack()
         self._machine: Machine | None = None
 
@@ -143,7 +165,11 @@ class Runner:
     def place(self, step: Step, row: int) -> str:
         """As in ` at line 4`, or nothing."""
         ops = step.parts[0].ops
-        return at_line(ops[row].where, self.main) if 0 <= row < len(ops) else ""
+        if not 0 <= row < len(ops):
+            return ""
+        return at_line(ops[row].where, self.main) or (
+            f" at line {row + 1} of the PTX" if step.language == "ptx" else ""
+        )
 
     def default_inputs(self) -> Inputs | None:
         """For an entry that needs none to be made up."""
@@ -198,7 +224,7 @@ class Runner:
         run = Run(work=fuel - held[Word.FUEL], printed=held.printed(), launches=held[Word.LAUNCHES])
         run.trap = traps.stopped(memory, code.sites, run.work)
         run.overlap = traps.race(memory, code.sites)
-        run.undefined = {number: code.sites[number] for number in held.undefined_sites()}
+        run.undefined = {each.site: traps.undefined(code.sites[each.site], each) for each in held.undefined()}
         run.values = output.compared(run.printed)
         run.digests = held.take_digests(observed_rows)
         return run, memory

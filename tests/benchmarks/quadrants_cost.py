@@ -20,7 +20,6 @@ import psutil
 from jupyter_client.manager import start_new_kernel
 
 import qdlab
-from qdlab.views.widget import VIEW_MIME_TYPE
 
 sys.path.append(str(Path(__file__).parents[1]))
 import known
@@ -40,6 +39,21 @@ def scatter():
             qd.atomic_add(grid[cell + qd.Vector([i, j])], qd.abs((1 - i - rest[0]) * (1 - j - rest[1])))
 scatter()
 """
+THREADS = """
+import quadrants as qd
+qd.init(qd.cuda)
+x = qd.ndarray(qd.i32, {count})
+@qd.kernel
+def mirror(x: qd.types.ndarray()):
+    qd.loop_config(block_dim=128)
+    for i in range(x.shape[0]):
+        tile = qd.simt.block.SharedArray((128,), qd.i32)
+        tile[i % 128] = i
+        qd.simt.block.sync()
+        x[i] = tile[127 - i % 128]
+        qd.simt.block.sync()
+mirror(x)
+"""
 
 
 def plain(path):
@@ -58,23 +72,11 @@ def notebook():
         manager.shutdown_kernel()
 
 
-def cell(client, code, output_hook=lambda _: None):
+def cell(client, code):
     start = time.perf_counter()
-    reply = client.execute_interactive(code, output_hook=output_hook, allow_stdin=True)
+    reply = client.execute_interactive(code, output_hook=lambda _: None, allow_stdin=True)
     assert reply["content"]["status"] == "ok", reply["content"]
     return time.perf_counter() - start
-
-
-def steps_and_end(client, code):
-    """The seconds until a cell first shows its steps, and until it ends."""
-    start, shown = time.perf_counter(), []
-
-    def note(message):
-        if VIEW_MIME_TYPE in message["content"].get("data", ()):
-            shown.append(time.perf_counter() - start)
-
-    seconds = cell(client, code, note)
-    return shown[0], seconds
 
 
 @contextlib.contextmanager
@@ -100,30 +102,29 @@ def peak_memory(process):
 def program_cost(name, folder, repeats):
     source = (CASES / f"{name}.py").read_text()
     (path := folder / f"{name}.py").write_text(re.sub(r"qd\.(cuda|gpu)\b", "qd.cpu", source))
-    for options in ("--arch cpu --no-check", "--arch cpu"):
+    for options in ("--arch cpu --no-check", "--arch cpu", "--arch cuda --no-check", "--arch cuda"):
         with notebook() as (process, client):
             cell(client, "%load_ext qdlab")
             cell(client, "%%qdkernel\nimport quadrants as qd\n@qd.kernel\ndef warm():\n    pass\n")
+            cell(client, f"%%qdkernel {options}\n{source}")  # fills qdlab's caches
             pairs = [(plain(path), cell(client, f"%%qdkernel {options}\n{source}")) for _ in range(repeats)]
             cell(client, f"import qdlab; qdlab.save(qdlab.last(), {str(folder / 'saved.qdtrace')!r})")
             with peak_memory(process) as peak:
                 cell(client, f"%%qdkernel {options}\n{source}")
         base, ours = map(statistics.median, zip(*pairs, strict=True))
         size = (folder / "saved.qdtrace").stat().st_size
-        what = "steps only" if "--no-check" in options else "with verdict"
         sizes = f"{peak[0] / 1e6:.0f} MB, saved {size / 1e3:.0f} kB"
-        print(f"{name}, {what}: {ours / base:.2f}x ({ours:.2f} s / {base:.2f} s), {sizes}")
+        print(f"{name} {options}: {ours / base:.2f}x ({ours:.2f} s / {base:.2f} s), {sizes}")
 
 
-def ptx_cost(name, repeats):
-    source = (CASES / f"{name}.py").read_text()
-    with notebook() as (_, client):
-        cell(client, "%load_ext qdlab")
-        codes = [f"%%qdkernel {options}\n{source}" for options in ("--arch cpu", "--sm 80")]
-        rounds = [[each for code in codes for each in steps_and_end(client, code)] for _ in range(repeats + 1)]
-    steps, end, steps_with, end_with = map(statistics.median, zip(*rounds[1:], strict=True))
-    print(f"{name}, with PTX: {end_with / end:.2f}x the cell without ({end_with:.2f} s / {end:.2f} s)")
-    print(f"{name}, with PTX: steps on screen {steps_with / steps:.2f}x ({steps_with:.2f} s / {steps:.2f} s)")
+def growth(what, template, counts, **options):
+    def seconds(count):
+        trace = qdlab.explore(template.format(count=count), **options)
+        assert trace.verdict == "agrees", trace.message
+        return sum(trace.seconds.values()) if options else trace.seconds["check"]
+
+    few, many = (statistics.median(seconds(count) for _ in range(3)) for count in counts)
+    print(f"{what}: {many / few:.1f}x ({many:.2f} s / {few:.2f} s)")
 
 
 def main():
@@ -138,13 +139,9 @@ def main():
     with tempfile.TemporaryDirectory() as folder:
         if (CASES / "stale_loop_bound.py").exists():
             program_cost("stale_loop_bound", Path(folder), repeats)
-            ptx_cost("stale_loop_bound", repeats)
         program_cost("mpm3d", Path(folder), max(repeats // 2, 1))
-    few, many = (
-        statistics.median(qdlab.explore(PARTICLES.format(count=count)).seconds["check"] for _ in range(3))
-        for count in (200_000, 2_000_000)
-    )
-    print(f"checking ten times the particles: {many / few:.1f}x ({many:.2f} s / {few:.2f} s)")
+    growth("checking ten times the particles", PARTICLES, (200_000, 2_000_000))
+    growth("running and checking ten times the threads", THREADS, (1 << 18, 10 << 18), arch="cuda")
 
 
 if __name__ == "__main__":

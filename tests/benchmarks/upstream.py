@@ -1,7 +1,9 @@
-"""Run Quadrants' own tests under qdlab on the CPU, and report the verdicts.
+"""Run Quadrants' own tests under qdlab, and report the verdicts.
 
     python tests/benchmarks/upstream.py CHECKOUT RESULTS --quadrants 1.3.0 [--per-file 8] [--skip 8] [--only PATTERN]
 
+With `--arch cuda` they run on the virtual GPU, and a test that fails there has nothing to be run again on.
+`--whole PATTERN` takes every test of some files, whatever `--per-file` says.
 CHECKOUT is a clone of github.com/Genesis-Embodied-AI/quadrants at the release's tag. Each batch's result is kept
 in the folder RESULTS, so an interrupted run goes on where it stopped. A test that fails is run again without qdlab.
 Tests marked slow are left out, as in Quadrants' own runner. The suite needs pytest-xdist, pydantic, scipy and torch.
@@ -30,10 +32,12 @@ PYTEST += ["-o", "addopts=", "-o", "pythonpath=tests"]
 
 
 class Suite:
-    def __init__(self, checkout, release):
-        self.checkout, self.release = checkout, release
-        self.environment = os.environ | {"QD_WANTED_ARCHS": "cpu", "QD_OFFLINE_CACHE": "0"}
-        self.plain = self.environment | {"PYTHONPATH": releases.folder_for(release, print) or ""}
+    def __init__(self, checkout, release, arch):
+        self.checkout, self.arch = checkout, arch
+        self.environment = os.environ | {"QD_WANTED_ARCHS": arch, "QD_OFFLINE_CACHE": "0", "COLUMNS": "400"}
+        path = [releases.folder_for(release, print), os.environ.get("PYTHONPATH")]
+        self.plain = self.environment | {"PYTHONPATH": os.pathsep.join(filter(None, path))}
+        self.under_qdlab = ["-m", "qdlab", "-m", "pytest", "--quadrants", release, "--json", "--timeout", "400", "--"]
 
     def run(self, command, environment, timeout):
         return subprocess.run(
@@ -42,13 +46,10 @@ class Suite:
         )  # fmt: skip
 
     def collect(self):
-        listed = self.run(
-            ["-m", "pytest", *PYTEST, "--collect-only", "-m", "not slow", "--rootdir=.", "tests/python"],
-            self.plain,
-            900,
-        )
+        command = [*self.under_qdlab, *PYTEST, "--collect-only", "-m", "not slow", "--rootdir=.", "tests/python"]
+        listed = json.loads(self.run(command, self.environment, 900).stdout)["stdout"]
         tests = collections.defaultdict(list)
-        for line in listed.stdout.splitlines():
+        for line in listed.splitlines():
             if re.match(r"tests/\S+\.py::", line):
                 tests[line.partition("::")[0]].append(line)
         return tests
@@ -66,10 +67,9 @@ class Suite:
         return passed, skipped, done.stdout
 
     def judge(self, tests):
-        start = ["-m", "qdlab", "-m", "pytest", "--quadrants", self.release, "--json", "--timeout", "400", "--"]
-        passed, skipped, output = self.outcomes(start, tests, self.environment)
+        passed, skipped, output = self.outcomes(self.under_qdlab, tests, self.environment)
         failed = [test for test in tests if test not in passed | skipped]
-        broken = self.outcomes(["-m", "pytest"], failed, self.plain)[0] if failed else set()
+        broken = self.outcomes(["-m", "pytest"], failed, self.plain)[0] if failed and self.arch == "cpu" else failed
         if not (passed or skipped or broken):
             sys.exit(f"No test of this batch passes, even without qdlab:\n{output[:3000]}")
         summary = json.loads(output) if output.startswith("{") else {"kernels": [], "message": "qdlab itself failed"}
@@ -79,6 +79,7 @@ class Suite:
             "skipped": len(skipped),
             "broken": sorted(broken),
             "message": summary["message"],
+            "failures": re.findall(r"^(?:FAILED|ERROR) .*", summary.get("stdout", ""), re.MULTILINE),
             "kernels": summary["kernels"],
         }
 
@@ -118,10 +119,10 @@ def report(results):
     for file, kernel in launched:
         if kernel["verdict"] in ACCUSATIONS:
             print(f"{file} {kernel['name']}: {kernel['verdict']}: {kernel['message']}")
-    print("\nTests that pass only without qdlab:")
+    print("\nTests that fail, and are not known to fail without qdlab:")
     for result in results.values():
         if result["broken"]:
-            print(*result["broken"], f"  ({result['message'][:200]})", sep="\n")
+            print(*result["failures"] or result["broken"], f"  ({result['message'][:200]})", sep="\n")
 
 
 def main():
@@ -129,6 +130,8 @@ def main():
     parser.add_argument("checkout", type=Path)
     parser.add_argument("results", type=Path)
     parser.add_argument("--quadrants", required=True)
+    parser.add_argument("--arch", choices=("cpu", "cuda"), default="cpu")
+    parser.add_argument("--whole", default="^$", help="every test of the files whose path matches this")
     parser.add_argument("--per-file", type=int, help="a seeded sample of at most this many tests from each file")
     parser.add_argument("--skip", type=int, default=0, help="leave out the tests that this --per-file would take")
     parser.add_argument("--only", default="", help="only the files whose path matches this")
@@ -136,12 +139,16 @@ def main():
     parser.add_argument("--report", action="store_true", help="report what has been run, and run no more")
     options = parser.parse_args()
     options.results.mkdir(parents=True, exist_ok=True)
-    suite, index = Suite(options.checkout, options.quadrants), options.results / "tests.index"
+    suite, index = Suite(options.checkout, options.quadrants, options.arch), options.results / "tests.index"
     if not index.exists():
         index.write_text(json.dumps(suite.collect()))
     files = json.loads(index.read_text())
-    wanted = [tests for file, tests in files.items() if re.search(options.only, file)]
-    chosen = [test for tests in wanted for test in sample(tests, options.per_file, options.skip)]
+    chosen = [
+        test
+        for file, tests in files.items()
+        if re.search(options.only, file)
+        for test in (tests if re.search(options.whole, file) else sample(tests, options.per_file, options.skip))
+    ]
 
     def batch(start):
         tests = chosen[start : start + BATCH]

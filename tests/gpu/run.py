@@ -43,6 +43,7 @@ def main():
     parser.add_argument("--download", metavar="FOLDER", help="fetch the wheels to carry, and do nothing else")
     parser.add_argument("--python", default="3.12", help="the version to fetch them for (3.12)")
     parser.add_argument("--benchmark", action="store_true", help="then measure bandwidth and the cost of a call")
+    parser.add_argument("--record", action="store_true", help="keep the card's answer to each instruction, for CI")
     options, rest = parser.parse_known_args()
     if options.download:
         return download(options.download, options.python)
@@ -53,7 +54,7 @@ def main():
             if status := subprocess.call([sys.executable, *install]):
                 return status
         path = os.pathsep.join(filter(None, [str(ROOT), site, os.environ.get("PYTHONPATH")]))
-        settings = {"cwd": ROOT, "env": os.environ | {"PYTHONPATH": path}}
+        settings = {"cwd": ROOT, "env": os.environ | {"PYTHONPATH": path, "QDLAB_RECORD": "1" * options.record}}
         probe = "from qdlab.run.cuda import device; print(device.here() or 'No GPU was found: every test will skip.')"
         subprocess.call([sys.executable, "-c", probe], **settings)
         # The project's own options need plug-ins that may not be here.

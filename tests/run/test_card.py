@@ -124,7 +124,7 @@ def test_a_driver_that_quadrants_cannot_find_by_its_name_gets_one_story(driver, 
     (tmp_path / "k.py").write_text("import quadrants as qd\nqd.init(qd.cuda)\n@qd.kernel\ndef k():\n    pass\nk()\n")
     said = subprocess.run([sys.executable, "-m", "qdlab", tmp_path / "k.py", "--json"], capture_output=True).stdout
     notes = " ".join(json.loads(said)["notes"])
-    assert "Quadrants cannot use the card 0" in notes and "only `libcuda.so.1` is here" in notes
+    assert "its CUDA code was not checked" in notes and "only `libcuda.so.1` is here" in notes
     assert "which this machine lacks" not in notes
 
 

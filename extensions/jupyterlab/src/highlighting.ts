@@ -1,4 +1,4 @@
-// Highlights `%%qdmlir` and `%%qdllvm` cells, which JupyterLab takes for Python, with the viewer's own table.
+// Highlights `%%qdmlir`, `%%qdllvm` and `%%qdptx` cells, which JupyterLab takes for Python, with the viewer's own table.
 
 import { LanguageSupport, StreamLanguage } from "@codemirror/language";
 import { Compartment, EditorState, type Extension, Prec } from "@codemirror/state";
@@ -36,6 +36,7 @@ function language(name: string, comment: string): StreamLanguage<unknown> {
 const LANGUAGES = [
   { magic: "%%qdmlir", name: "MLIR", suffix: "mlir", language: language("mlir", "//") },
   { magic: "%%qdllvm", name: "LLVM IR", suffix: "ll", language: language("llvm", ";") },
+  { magic: "%%qdptx", name: "PTX", suffix: "ptx", language: language("ptx", "//") },
 ];
 const NO_OVERRIDE: Extension = [];
 

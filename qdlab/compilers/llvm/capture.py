@@ -28,7 +28,7 @@ from qdlab.languages.runner import Edit
 from qdlab.observer import Observer
 from qdlab.options import Options
 from qdlab.run.child import Child, Died
-from qdlab.run.cuda.runner import Session
+from qdlab.run.cuda import ptx_text
 from qdlab.run.launch import Device, Launch, Result, Shape
 from qdlab.trace import Failure, Kernel, Step, Trace
 
@@ -67,7 +67,7 @@ def _foreign_ptx(options: Options) -> Ptx | None:
         raise QdlabError(f"Cannot read {path}: {error.strerror}.") from None
     if not re.search(r"\.entry\s", text):
         raise QdlabError(f"{path.name} is not PTX with a kernel: it has no `.entry`.")
-    return Ptx(path.name, re.sub(r'(\.file\s+\d+\s+")/[^"]*/', r"\1", text), is_foreign=True)
+    return Ptx(path.name, ptx_text.without_folders(text), is_foreign=True)
 
 
 class _Capture(Capture):
@@ -206,7 +206,8 @@ class _Capture(Capture):
         with contextlib.closing(ModuleExecutor(kernel.steps, runner, self.exchange)) as executor:
             executor.info.invalid, executor.recompile = self._invalid, self._recompile
             executor.exact_passes = frozenset({passes.FOLD, "offload"})
-            self.execute(kernel, executor, self._through)
+            executor.generated.through, executor.generated.remake = self._through, self._remake
+            self.execute(kernel, executor)
             self._plan(kernel, entry, _shapes(executor, runner))
             if validate:
                 self._validate(validate, kernel, executor, entry, _stale(executor) if self._split else None)
@@ -228,7 +229,10 @@ class _Capture(Capture):
             )
         validate(kernel, executor)
 
-    def _through(self, session: Session) -> Device:
+    def _remake(self, edit: Edit) -> str | None:
+        return self._split and self.ptx_of(offload.with_ptx_names(edit(modules_of(self._split)[1].text)))
+
+    def _through(self, inner: Device) -> Device:
         """A launch, under the names that the PTX has."""
         assert self._split
         module = modules_of(self._split)[1]
@@ -240,7 +244,7 @@ class _Capture(Capture):
             ]
             kernel = syntax.bare(names.get(launch.kernel, launch.kernel))
             shared = launch_plan.dynamic_shared(module, launch.kernel)
-            return session(launch._replace(kernel=kernel, shared=shared, buffers=buffers))
+            return inner(launch._replace(kernel=kernel, shared=shared, buffers=buffers))
 
         return device
 

@@ -255,6 +255,7 @@ class _Capture(Capture):
             executor = ModuleExecutor(kernel.steps, runner, self.exchange)
         executor.info.invalid, executor.info.refusal = module.invalid, refusal
         executor.recompile = partial(self._recompile, module)
+        executor.generated.remake = lambda edit: self.ptx_of(edit(spelling.for_llvm_22(kernel.steps[-2].text)))
         with closing(executor):
             self.execute(kernel, executor)
             if validate:

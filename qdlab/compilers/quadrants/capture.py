@@ -5,26 +5,24 @@ import signal
 import time
 from collections import deque
 from contextlib import closing
-from functools import partial
 from typing import Any, Final, Literal
 
 from qdlab.compilers.adapter import Program
 from qdlab.compilers.quadrants import messages, overrides, releases, whereabouts, workers
-from qdlab.compilers.quadrants.cuda import branch
-from qdlab.compilers.quadrants.cuda.compile_only_run import CompileOnlyRun
-from qdlab.compilers.quadrants.execute.executor import KernelExecutor, Replayer
+from qdlab.compilers.quadrants.destination import Destination, NeedsCpu
+from qdlab.compilers.quadrants.execute.executor import KernelExecutor
 from qdlab.compilers.quadrants.execute.memory import Recorded, keep_launches
 from qdlab.compilers.quadrants.recording import Record, Recording, label_for
 from qdlab.compilers.quadrants.sources import Sources
 from qdlab.compilers.quadrants.streams import Stream
 from qdlab.errors import QdlabError, own_bug
-from qdlab.execute.protocol import Executor, KernelInfo, Validate
+from qdlab.execute.protocol import Validate
 from qdlab.ir.model import Location
 from qdlab.languages.quadrants.kernel import Compiling
 from qdlab.observer import Observer
 from qdlab.options import Options
 from qdlab.run.cpu import machine
-from qdlab.run.cuda import device, ptx
+from qdlab.run.cuda import device
 from qdlab.trace import Failure, Trace
 
 _POLL: Final = 0.005
@@ -42,16 +40,15 @@ def explore(program: Program, options: Options, observer: Observer, validate: Va
     if validate:
         machine.warm()
     observer.progress("Starting Quadrants")
-    with closing(workers.Worker(release, stdin=program.reads_stdin)) as worker:
-        return _Capture(program, options, observer, validate, worker, release).run()
 
+    def run(destination: Destination) -> Trace:
+        with closing(workers.Worker(release, stdin=program.reads_stdin)) as worker:
+            return _Capture(program, options, observer, validate, worker, release, destination).run()
 
-def _ran_on_cpu(started: messages.Started) -> str:
-    gpu = device.here() if started.lacks_cuda else None
-    if gpu is None:
-        return f"The program asked for {started.lacks}, which this machine lacks, so it ran on the CPU."
-    said = f"Quadrants cannot use the {gpu.name}, so the program ran on the CPU."
-    return f"{said} {device.LINK_DRIVER}." if not gpu.has_plain_name else said
+    try:
+        return run(Destination(options))
+    except NeedsCpu as need:
+        return run(Destination(options, need))
 
 
 class _Capture:
@@ -63,9 +60,10 @@ class _Capture:
         validate: Validate | None,
         worker: workers.Worker,
         release: str | None,
+        destination: Destination,
     ) -> None:
         self._program, self._options, self._observer = program, options, observer
-        self._validate, self._worker, self._release = validate, worker, release
+        self._validate, self._worker, self._destination = validate, worker, destination
         self._started = time.monotonic()
         self._deadline = self._started + options.timeout
         version = worker.version + (releases.LOCAL if releases.is_local(options.get("quadrants")) else "")
@@ -79,12 +77,12 @@ class _Capture:
             environment=dict(os.environ),
             search_path=workers.search_path(release),
             kernel=options.kernel,
-            arch=options.arch,
+            arch=destination.arch,
             init=options.get("init") or "",
             home=os.path.dirname(os.path.realpath(program.path)) if program.path else program.home or os.getcwd(),
             budget=int(options.budget * (1 << 20)) if validate else 0,
             delivery=program.notebook.deliver(program.source or "") if program.notebook else None,
-            shows_cuda=options.sm is not None or options.print == "ptx",
+            virtual_sm=destination.virtual_sm,
             profiles=version not in releases.TESTED,
         )
         texts = dict(self._request.delivery.texts if self._request.delivery else {})
@@ -94,8 +92,8 @@ class _Capture:
         self._trace = Trace("quadrants", version, main, self._sources.texts, [], "cpu", caveat=releases.caveat(version))
         self._trace.seconds = {"capture": 0.0, "check": 0.0}
         self._streams: dict[Literal["stdout", "stderr"], Stream] = {
-            "stdout": Stream(worker.folder / "stdout"),
-            "stderr": Stream(worker.folder / "stderr"),
+            "stdout": Stream(worker.folder / "stdout", destination.shown("stdout")),
+            "stderr": Stream(worker.folder / "stderr", destination.shown("stderr")),
         }
         self._recordings: list[Recording] = []
         self._unread: deque[Recording] = deque()
@@ -103,47 +101,27 @@ class _Capture:
         self._record: Record | None = None
         self._ended = False
         self._kept_bytes = _KEPT_BYTES
-        self._cuda_run: CompileOnlyRun | None = None
-        self._for_cuda: list[Recording] = []
-        self._lacks_cuda = self._asked_for_cuda = False
         self._reported = self._started
 
     def run(self) -> Trace:
         try:
             self._worker.channel.send(self._request)
             self._follow()
-            self._add_cuda_steps()
         except KeyboardInterrupt:
             self._trace.failure = Failure("interrupt", f"Interrupted{self._doing()}", self._stop())
             self._close_output()
-        except QdlabError:
+        except (QdlabError, NeedsCpu):
             raise
         except Exception as error:  # the user keeps the output and the steps that there are
             self._trace.failure = Failure("crash", own_bug(error, "reading the compiler's output"))
             self._close_output()
-        finally:
-            if self._cuda_run:
-                self._cuda_run.close()
         self._trace.seconds["capture"] = time.monotonic() - self._started - self._trace.seconds["check"]
         return self._trace
-
-    def _add_cuda_steps(self) -> None:
-        if self._cuda_run:
-            self._observer.progress(f"Compiling for sm_{self._cuda_run.sm}")
-            deadline = max(self._deadline, time.monotonic() + _LONGEST_CHECK_OF_ENDLESS)
-            check = self._validate and partial(self._check, deadline=deadline, ask=None)
-            unrun = branch.add(self._trace, self._for_cuda, self._cuda_run, check, deadline, asked=self._asked_for_cuda)
-            for kernel in unrun:
-                if self._validate:
-                    self._validate(kernel, Executor(KernelInfo(obstacle="it was compiled for CUDA, and did not run")))
 
     def _follow(self) -> None:
         """Steps are read while the compiler is still at work, on the other core."""
         while True:
             busy = self._read_step()
-            if self._cuda_run:
-                self._cuda_run.listen()
-                busy = busy or self._cuda_run.read_step()
             try:
                 message = self._worker.channel.recv() if self._worker.channel.poll(0 if busy else _POLL) else None
                 dead = message is None and self._worker.exit_status() is not None and not self._worker.channel.poll()
@@ -184,27 +162,24 @@ class _Capture:
         if note not in self._trace.notes:
             self._trace.notes.append(note)
 
-    def _started_on(self, started: messages.Started) -> None:
-        self._trace.ran_on, wanted_sm = started.ran_on, self._options.sm
-        if started.lacks:
-            self._note(_ran_on_cpu(started))
-        if started.sm and wanted_sm not in (None, started.sm):
-            self._note(f"--sm {wanted_sm} has no effect: Quadrants makes PTX for its GPU, which is sm_{started.sm}.")
-        self._lacks_cuda = started.lacks_cuda
-        self._asked_for_cuda |= started.lacks_cuda and started.lacks is not None
-        if started.lacks_cuda and self._cuda_run is None:
-            folder, sm = str(self._worker.folder), wanted_sm or ptx.DEFAULT_SM
-            self._cuda_run = CompileOnlyRun(self._request, self._release, folder, sm, self._sources, self._trace.main)
+    def _heed_lack(self, *, has_failed: bool) -> None:
+        """A program that fails for want of something that the virtual GPU lacks is run again, on the CPU."""
+        lack = self._worker.reported(messages.UNEMULATED)
+        if lack and has_failed:
+            raise NeedsCpu(lack, {name: stream.text for name, stream in self._streams.items()})
+        if lack:
+            self._note(f"The program met an error that a real GPU would not give it: on the virtual one, {lack}.")
 
     def _handle(self, message: object) -> None:
         trace = self._trace
         match message:
             case messages.Started():
-                self._started_on(message)
+                trace.ran_on = message.ran_on
+                for note in self._destination.notes_on(message):
+                    self._note(note)
             case Compiling():
                 recording = Recording(message, self._sources, label_for(message.name, trace.kernels), trace.main)
-                if self._lacks_cuda:
-                    self._for_cuda.append(recording)
+                recording.is_virtual, recording.gap = trace.ran_on == device.EMULATED, self._destination.gap
                 self._recordings.append(recording)
                 self._unread.append(recording)
                 trace.kernels.append(recording.kernel)
@@ -230,6 +205,7 @@ class _Capture:
                 self._deadline = self._started + trace.seconds["check"] + self._options.timeout
             case messages.Ended():
                 self._close_output()
+                self._heed_lack(has_failed=message.stopped is not None and not message.stopped.is_exit)
                 if message.main_path:
                     trace.main = self._sources.include(message.main_path)
                 if message.returns and self._program.notebook:
@@ -309,6 +285,7 @@ class _Capture:
         status = None if timed_out else self._worker.exit_status(wait=10)
         where = self._stop()
         self._close_output()
+        self._heed_lack(has_failed=not timed_out)
         self._read_all()
         last = self._recordings[-1] if self._recordings else None
         said = "\n".join(last.dumps.warnings) if last and not last.compiled else ""
@@ -343,13 +320,13 @@ class _Capture:
         recorded = Recorded(self._worker.folder)
         for recording in pending:
             first = next(iter(recording.records.values()), None)
-            if recording.modules and first and first.after:
+            if recording.modules and not recording.is_virtual and first and first.after:
                 patience = 10 + 10 * first.after.seconds
                 if seconds := self._ask(messages.Time(first.before), patience):
                     recording.kernel.function("all tasks").seconds = seconds
         for recording in pending:
             self._observer.progress(f"Checking `{recording.kernel.label}`")
-            self._check(recording, start + longest, self._ask)
+            self._check(recording, start + longest)
             self._kept_bytes -= keep_launches(recording, recorded, self._kept_bytes)
         spent = time.monotonic() - start
         self._trace.seconds["check"] += spent
@@ -368,12 +345,10 @@ class _Capture:
             if recording.mismatch and self._validate is None:
                 self._note(f"Take care: {recording.mismatch}.")
 
-    def _check(self, recording: Recording, deadline: float, ask: Replayer | None) -> None:
-        """With nobody to `ask`, these steps have no real run."""
+    def _check(self, recording: Recording, deadline: float) -> None:
         assert self._validate is not None
         recorded = Recorded(self._worker.folder)
-        with closing(KernelExecutor(recording, recorded, ask or (lambda _what, _longest: None), deadline)) as executor:
-            executor.info.has_real_run = ask is not None
+        with closing(KernelExecutor(recording, recorded, self._ask, deadline)) as executor:
             if not recording.compiled and not self._worker.reported(messages.BROKEN):
                 executor.info.obstacle = executor.info.refusal = "It did not compile."
             self._validate(recording.kernel, executor)

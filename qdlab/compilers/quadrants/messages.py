@@ -14,18 +14,10 @@ LACKING: Final = "lacking"
 """In the run's folder: a sentence that names a hook which the release lacks."""
 BROKEN: Final = "broken"
 """In the run's folder: a sentence about an exception that qdlab's own code raised in the program."""
+UNEMULATED: Final = "unemulated"
+"""In the run's folder: what the program needed, and the virtual GPU lacks."""
 MEMORY: Final = "memory"
 """In the run's folder: the recorded bytes, which a `Span` points into."""
-
-
-@dataclass
-class CompileOnly:
-    """Makes a run compile for CUDA and launch nothing."""
-
-    driver: str
-    sm: int
-    answers: str
-    """The folder of the run on the CPU, whose results the program is given in place of its own."""
 
 
 @dataclass
@@ -47,9 +39,8 @@ class Request:
     budget: int
     """Bytes for recorded launches; 0 if nothing will be checked."""
     delivery: Delivery | None
-    shows_cuda: bool = False
-    """Whether to compile for CUDA as well, whatever the program asks for."""
-    compile_only: CompileOnly | None = None
+    virtual_sm: int | None = None
+    """The compute capability of the virtual GPU, if the program may use that."""
     profiles: bool = False
     """Whether to use the compiler's profiler, which clears what it has gathered for the program."""
 
@@ -131,6 +122,8 @@ class Replay:
     launch: Launching
     option: str
     """A keyword argument of `qd.init`, as source."""
+    unoptimised: tuple[str, ...] = ()
+    """On the virtual GPU, the entries whose modules get other PTX, made of their LLVM IR with no optimisation."""
 
 
 @dataclass
@@ -148,9 +141,11 @@ class Started:
     lacks: str | None = None
     """What the program asked to run on, if Quadrants does not find that."""
     lacks_cuda: bool = False
-    """Whether the CUDA steps are wanted, and this run does not make them."""
+    """Whether that includes CUDA."""
     sm: int | None = None
     """The compute capability of the GPU that it runs on."""
+    obstacle: str | None = None
+    """Why there is no virtual GPU."""
 
 
 @dataclass
@@ -159,6 +154,8 @@ class Stopped:
     message: str
     position: tuple[str, int] | None = None
     details: str = ""
+    is_exit: bool = False
+    """Whether the program chose to end."""
 
 
 @dataclass

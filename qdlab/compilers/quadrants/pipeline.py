@@ -112,11 +112,12 @@ class Dumps:
         while not (self.finished or self._find(f"_{end}.ll")):
             yield None
         undumped: list[str] = []
+        is_over = self._find(f"_{end}.ll") is not None
         for phase in phases:
             if not self._passes.is_on("advanced_optimization"):
                 undumped += [*phase.before, *self._passes.plain_simplify]
-            elif not (yield from self._simplify(stage, phase)):
-                if not self._find(f"_{end}.ll"):
+            elif not (yield from self._simplify(stage, phase, is_over=is_over)):
+                if not is_over:
                     return False
                 self._depart(f"the dumps of `{phase.name}` are not whole")
         stage, name = ("offload", "offload") if then else (stage, phases[-1].name)
@@ -139,7 +140,7 @@ class Dumps:
             if (found := _SUB_PASS.search(file)) and file[: found.start()] == self._name
         )
 
-    def _simplify(self, stage: Stage, phase: Phase, task: int | None = None) -> _Snapshots:
+    def _simplify(self, stage: Stage, phase: Phase, task: int | None = None, *, is_over: bool = True) -> _Snapshots:
         """The dumps of the earliest `full_simplify` call that is left. False if they stop short of its end."""
         dumps = self._sub_pass_dumps()
         dumps = [dump for dump in dumps if dump.call == dumps[0].call]
@@ -160,8 +161,8 @@ class Dumps:
             number, name = next(expected)
             self.running = name
             if number == 1:
-                # The loop ends with the first iteration that changes nothing.
-                if dump is dumps[-1] and text == iteration_began:
+                # The loop ends with the first iteration that reports no change, and a few changes are not reported.
+                if dump is dumps[-1] and (text == iteration_began or (is_over and dump.number)):
                     return True
                 iteration_began = text
         return False

@@ -41,6 +41,10 @@ class Recording:
         """How this Quadrants differs from those that qdlab can follow. If it does, nothing is checked."""
         self.modules: list[str] = []
         """For CUDA, what its first launch loaded."""
+        self.is_virtual = False
+        """Whether it ran on the virtual GPU."""
+        self.gap: str | None = None
+        """A sentence, if it was meant for CUDA and ran on the CPU."""
         self._packer = Packer()
         self._waiting: list[tuple[Listing, Listing | None]] = []
         self._seen = self._lines = 0

@@ -8,6 +8,7 @@ from qdlab.compilers.quadrants import python_edits as edits
 from qdlab.compilers.quadrants import standalone
 from qdlab.compilers.reproducer import Reproducer
 from qdlab.compilers.shrinker import Shrinker
+from qdlab.run.cuda.device import EMULATED
 from qdlab.trace import Kernel, Trace
 
 
@@ -17,10 +18,10 @@ def _kernel(trace: Trace) -> Kernel:
 
 def shrink(shrinker: Shrinker) -> None:
     reproducer = shrinker.reproducer
-    arch = shrinker.trace.ran_on.partition(" ")[0]
-    if not shrinker.attempt(
-        standalone.with_options(reproducer.source, reproducer.options.get("init") or "", arch), init=None
-    ):
+    ran_on, init = shrinker.trace.ran_on, reproducer.options.get("init") or ""
+    # A fault that the CPU shows too is quicker to reduce there, and its report needs no GPU.
+    arches = ("cpu", "cuda") if ran_on == EMULATED else (ran_on.partition(" ")[0],)
+    if not any(shrinker.attempt(standalone.with_options(reproducer.source, init, arch), init=None) for arch in arches):
         return
     shrinker.keeps_result = _showing(shrinker, shrinker.reproducer) is not None
     name = _kernel(shrinker.trace).name

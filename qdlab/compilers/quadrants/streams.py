@@ -9,8 +9,9 @@ _MOST_OUTPUT: Final = 4 << 20
 
 
 class Stream:
-    def __init__(self, path: os.PathLike[str]) -> None:
-        self.text = ""
+    def __init__(self, path: os.PathLike[str], shown: str = "") -> None:
+        """As far as it repeats what was `shown` of an earlier run, `more` leaves it out."""
+        self.text, self._shown = "", shown
         self._path = path
         self._offset = 0
         self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
@@ -26,7 +27,9 @@ class Stream:
         if len(self.text) + len(more) >= _MOST_OUTPUT:
             more += "\n[qdlab: the rest of the output is left out]\n"
         self.text += more
-        return more
+        repeated = len(os.path.commonprefix([more, self._shown]))  # noqa: RUF071
+        self._shown = self._shown[repeated:] if repeated == len(more) else ""
+        return more[repeated:]
 
     def skip(self) -> None:
         self._offset = os.path.getsize(self._path)

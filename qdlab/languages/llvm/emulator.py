@@ -1,39 +1,29 @@
-"""A `Device` that runs another compiler's launches from its LLVM IR, on a machine of its own."""
+"""Run launches from the LLVM IR that another compiler generated."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import cached_property
-from typing import Final
 
 from qdlab.errors import CannotRun, OutOfTime
+from qdlab.languages import emulator
 from qdlab.languages.llvm import harness, process, spelling, syntax
 from qdlab.languages.llvm.launches import Launches
 from qdlab.languages.llvm.module import Module
 from qdlab.languages.llvm.writer import ENTRY_ARGUMENTS, Image, Mode
-from qdlab.languages.runner import Code, Runner
+from qdlab.languages.runner import Code, Run
 from qdlab.run.child import Died
 from qdlab.run.cpu import layout, traps
 from qdlab.run.cpu.memory import Memory
 from qdlab.run.cpu.variation import Variation
-from qdlab.run.launch import Launch, Region, Result
+from qdlab.run.launch import Launch
 from qdlab.trace import Step
 
-TOO_LONG: Final = "its launches would take too long to emulate"
-_BUDGET: Final = 30_000_000
-_LAUNCH: Final = 50_000
-"""Costs in loop iterations: of all launches together, and of each."""
 
+class Emulator(emulator.Emulator):
+    """It gives results, and no faults: a lowering to LLVM IR may rely on what a GPU lets pass."""
 
-def is_affordable(launches: int, work: int) -> bool:
-    """An estimate beforehand, from another run of the same program, so that little is started in vain."""
-    return launches * _LAUNCH + work < _BUDGET
-
-
-class Emulator(Runner):
     def __init__(self, step: Step, deadline: float) -> None:
-        super().__init__(step, "", "", deadline)
-        self.firsts: dict[str, Launch] = {}
-        """Each kernel's first launch, without its memory."""
-        self._left = _BUDGET
+        super().__init__(step, deadline)
         self._images: dict[str, Image] = {}
 
     @cached_property
@@ -46,8 +36,7 @@ class Emulator(Runner):
         except (process.Refused, Died) as error:
             raise CannotRun(f"LLVM 22 cannot read it ({process.reason(error)})") from None
 
-    def __call__(self, launch: Launch) -> Result:
-        self.firsts.setdefault(launch.kernel, launch._replace(parameters=[], buffers=[]))
+    def perform(self, launch: Launch, variation: Variation) -> tuple[Run, Memory, Sequence[int]]:
         module = self._module
         kernel = next((name for name in module.kernels if syntax.bare(name) == launch.kernel), None)
         if kernel is None:
@@ -68,21 +57,14 @@ class Emulator(Runner):
             memory.words[ENTRY_ARGUMENTS:][: len(words)] = words
             return launches
 
-        self._left -= _LAUNCH
         code = Code(image.entry, image.modules, image.sites.listed)
-        variation = Variation(watches_races=False, most_work=max(self._left, 0))  # a device reports none
-        run, memory = self.execute(code, variation, start, repeatable=False)
-        self._left -= run.work
-        if run.trap:
+        run, memory = self.execute(
+            code, Variation(watches_races=False, most_work=variation.most_work), start, repeatable=False
+        )
+        if run.trap and run.trap.cause != "endless":
             said = traps.placed(run.trap.text, "", "")
-            raise CannotRun({"endless": TOO_LONG, "limit": said}.get(run.trap.cause, f"it {said}"))
-        sizes = [len(each.data) for each in launch.buffers]
-        buffers = [memory.data(number).tobytes() for number in numbers]
-        regions = [
-            Region.found(data, pointers, sizes) if each.links else Region(data)
-            for data, each in zip(buffers, launch.buffers, strict=True)
-        ]
-        return Result(regions, records=run.printed.tobytes())
+            raise CannotRun(said if run.trap.cause == "limit" else f"it {said}")
+        return replace(run, undefined={}), memory, numbers
 
 
 def _words(module: Module, kind: str, data: bytes) -> list[int]:

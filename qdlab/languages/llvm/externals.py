@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable
 from typing import Final
 
-from qdlab.languages.llvm import arithmetic, library, memory
+from qdlab.languages.llvm import arithmetic, assembly, library, memory, syntax
 from qdlab.languages.llvm.layout import is_word
 from qdlab.languages.llvm.syntax import Instruction, Operand
 from qdlab.languages.llvm.writer import ENTRY_RESULTS, Writer
@@ -36,9 +36,14 @@ def call(w: Writer, each: Instruction) -> None:
     elif name := library.native_name(each):
         w.extra[f"declare {each.type} {name}({', '.join(one.type for one in each.operands)})"] = None
         _pure(w, each, name)
+    elif spelling := assembly.instruction_for(each.callee):
+        assembly.intrinsic(w, each, spelling)
+    elif syntax.ASSEMBLY.search(each.text):
+        assembly.inline_assembly(w, each)
     else:
-        what = f"the external function `{each.callee}`" if each.callee else "inline assembly"
-        w.stop(each, "limit", f"the program calls {what}{{at}}, whose meaning is not known")
+        w.stop(
+            each, "limit", f"the program calls the external function `{each.callee}`{{at}}, whose meaning is not known"
+        )
 
 
 def _pure(w: Writer, each: Instruction, name: str) -> None:

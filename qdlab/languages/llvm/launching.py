@@ -4,7 +4,7 @@ from qdlab.languages.llvm import syntax
 from qdlab.languages.llvm.module import LAUNCH, Function
 from qdlab.languages.llvm.syntax import Instruction, Operand
 from qdlab.languages.llvm.writer import LAUNCH_ARGUMENTS, Writer
-from qdlab.run.cpu import control, threads
+from qdlab.run.cpu import control, scheduler
 from qdlab.run.cpu.layout import MOST_THREADS, Stop
 
 
@@ -51,7 +51,7 @@ def launch(w: Writer, line: int, kernel: Function, values: list[Operand]) -> Non
     w.out, site = outer, w.site(line, "limit", kernel.name)
     w.image.launches[site] = kernel.name
     w.call(control.pause, site)
-    w.call(threads.launch, site, Operand("ptr", thread), *map(w.get_word, range(LAUNCH_ARGUMENTS)))
+    w.call(scheduler.launch, site, Operand("ptr", thread), *map(w.get_word, range(LAUNCH_ARGUMENTS)))
     w.call(control.pause, 0)
 
 

@@ -1,7 +1,7 @@
 """A function's parameters. A struct or a vector is a parameter for each of its scalars."""
 
 from collections import Counter
-from typing import Any, Final
+from typing import Any
 
 import numpy as np
 
@@ -9,11 +9,8 @@ from qdlab.languages.llvm import syntax
 from qdlab.languages.llvm.layout import is_word, lanes, machine_kind
 from qdlab.languages.llvm.module import Function, Module
 from qdlab.languages.llvm.pointers import Pointers
-from qdlab.languages.runner import Parameter
+from qdlab.languages.runner import Parameter, guessed_length
 from qdlab.run import values
-
-_ELEMENTS: Final = 1024
-_MOST_ELEMENTS: Final = 1 << 22
 
 
 def label(name: str) -> str:
@@ -39,7 +36,7 @@ def of(module: Module, function: Function, threads: int = 1) -> list[Parameter]:
         for path, _, scalar in module.layout.leaves(kind):
             full = ".".join([label(name), *map(str, path)])
             if scalar == "ptr":
-                found.append(_pointer(full, accessed, max(_ELEMENTS, min(4 * threads, _MOST_ELEMENTS), least)))
+                found.append(_pointer(full, accessed, max(guessed_length(threads), least)))
             else:
                 found.append(Parameter(full, scalar, machine_kind(scalar), values.dtype_of(machine_kind(scalar))))
     return found

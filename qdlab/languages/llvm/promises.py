@@ -4,6 +4,7 @@ import re
 from typing import Final
 
 from qdlab.languages.llvm import syntax
+from qdlab.languages.runner import Weakening
 
 _STRING: Final = r'("[^"]*")'
 _UNCHECKED: Final = re.compile(
@@ -24,6 +25,14 @@ def _without(pattern: re.Pattern[str], text: str) -> str:
 def without_unchecked(text: str) -> str:
     """Those that the machine does not check. An attribute group must not end up empty."""
     return _without(_UNCHECKED, re.sub(r"^(attributes #\d+ = \{)", r"\1 nounwind", text, flags=re.MULTILINE))
+
+
+weakenings: Final = (
+    Weakening(
+        without_unchecked,
+        " only because of a promise in the IR, such as `noalias`, `inbounds` or `!tbaa`, which the program may break",
+    ),
+)
 
 
 def without_poison_flags(text: str) -> str:

@@ -16,7 +16,7 @@ from qdlab.languages.llvm.launches import Launches, Snapshot
 from qdlab.languages.llvm.layout import machine_kind
 from qdlab.languages.llvm.module import Function
 from qdlab.languages.llvm.writer import ENTRY_ARGUMENTS, ENTRY_RESULTS, Image, Mode
-from qdlab.languages.runner import CalledOtherwise, Code, Run, Weakening
+from qdlab.languages.runner import GUESSED_LAUNCH, CalledOtherwise, Code, Run
 from qdlab.run import values
 from qdlab.run.cpu import layout
 from qdlab.run.cpu.memory import Bytes, Memory
@@ -27,18 +27,14 @@ from qdlab.trace import Step
 
 _ODD_LAYOUT: Final = re.compile(r'^target datalayout = "(?:E|.*\bp0?:(?!64)|(?!.*i64:64))', re.MULTILINE)
 _OPEN_ZERO: Final = re.compile(r"@(?:llvm\.m(?:in|ax)num|(?:llvm\.vector\.reduce\.)?fm(?:in|ax))| (?:nsz|fast) ")
-_GUESSED_LAUNCH: Final = (2, 1, 1), (32, 1, 1)
 _ONE: Final = (1, 1, 1)
-_RELIES: Final = (
-    " only because of a promise in the IR, such as `noalias`, `inbounds` or `!tbaa`, which the program may break"
-)
 
 
 class Runner(runner.Runner):
     most_work = 50_000_000
     spare_work = 1_000_000
     reorders = False
-    weakenings = (Weakening(promises.without_unchecked, _RELIES),)
+    weakenings = promises.weakenings
 
     def __init__(
         self, written: Step, entry: str, main: str, deadline: float, launch: tuple[Shape, Shape] | None = None
@@ -50,7 +46,7 @@ class Runner(runner.Runner):
         self._start_up = harness.start_up(module, entry)
         is_indexed = self._function.is_kernel and any(".sreg." in name for name in module.closure([entry]))
         self.guesses_launch = is_indexed and launch is None
-        self.launch = _GUESSED_LAUNCH if self.guesses_launch else launch or (_ONE, _ONE)
+        self.launch = GUESSED_LAUNCH if self.guesses_launch else launch or (_ONE, _ONE)
         self._flushes = promises.FLUSHES.search(module.text) is not None
         self.has_fast_math = self._flushes or promises.FAST_MATH.search(module.text) is not None
         self.zero_sign_is_open = _OPEN_ZERO.search(module.text) is not None

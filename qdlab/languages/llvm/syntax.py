@@ -27,6 +27,8 @@ _ASIDE: Final = re.compile(
 _MARKS: Final = re.compile(r'"[^"]*"|[()\[\]{}<>, ]')
 _NESTED: Final = re.compile(r'["(\[{<]')
 _HEAD: Final = re.compile(rf"(?:(%{NAME}) = )?(?:(?:no|must)?tail )?(\w+) ?(.*)")
+ASSEMBLY: Final = re.compile(r' asm (?:\w+ )*"([^"]*)", "([^"]*)"\((.*)\)')
+"""Its template, its constraints and its arguments."""
 _LABEL: Final = re.compile(rf"label (%{NAME})")
 _ORDERING: Final = re.compile(r"(?: (?:unordered|monotonic|acquire|release|acq_rel|seq_cst))+$")
 
@@ -116,6 +118,7 @@ def instruction(line: int, printed: str) -> Instruction:
         return made._replace(flags=tuple(flags[:-1]), type=flags[-1], operands=others)
     if opcode in ("call", "invoke"):
         callee, arguments = next((parts for word in words[start:] if (parts := call_parts(word))[0]), call_parts(""))
+        arguments = split(assembly[3]) if (assembly := ASSEMBLY.search(text)) else arguments
         labels = tuple(_LABEL.findall(rest)) if opcode == "invoke" else ()
         return made._replace(opcode="call", operands=tuple(map(operand, arguments)), callee=callee, labels=labels)
     if opcode in BINARY or opcode in ("icmp", "fcmp"):

@@ -117,7 +117,7 @@ class Runner(runner.Runner):
     ) -> Run:
         mode = self._mode(step, hands_over=device is not None)._replace(observes=observes)
         if variation.jitter:
-            mode = mode._replace(jitter=True, loose_library=self.has_real_run, flushes=self._flushes)
+            mode = mode._replace(jitter=True, loose_library=self.meets_libdevice, flushes=self._flushes)
         lowered, calls = self.lowered(step, mode), list[Call]()
 
         def start(memory: Memory) -> Callable[[int], None] | None:

@@ -57,6 +57,13 @@ class Checkpoint(NamedTuple):
     """The argument that it yields on, or -1."""
 
 
+class Grid(NamedTuple):
+    """How a parallel loop is launched on a GPU, unless it says otherwise."""
+
+    most_blocks: int
+    threads: int
+
+
 @dataclass
 class Compiling:
     kernel: int
@@ -85,3 +92,4 @@ class Compiling:
     invented: bool
     callees: dict[str, Callee] = field(default_factory=dict[str, Callee])
     checkpoints: Sequence[Checkpoint] = ()
+    grid: Grid = Grid(0, 0)  # noqa: RUF009

@@ -242,6 +242,14 @@ class Builder:
         whole = lane if lane.is_float else lane.resized(f"i{8 * bytes_of(lane.kind)}", signed=False)
         self.do(f"store {whole}, {self.pointer(address)}, align 1")
 
+    def memset(self, address: Lane, byte: Int, size: Int) -> None:
+        byte = self.constant(0, "i8").like(byte)
+        self.call("void", "llvm.memset.p0.i64", self.pointer(address), byte, size, self.constant(0, "i1"))
+
+    def memmove(self, target: Lane, source: Lane, size: Int) -> None:
+        ends = self.pointer(target), self.pointer(source)
+        self.call("void", "llvm.memmove.p0.p0.i64", *ends, size, self.constant(0, "i1"))
+
     def slot(self, kind: str) -> str:
         self._slots.append((name := f"%s{next(self._numbers)}", kind))
         return name

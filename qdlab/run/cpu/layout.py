@@ -60,10 +60,13 @@ class Word(IntEnum):
     # Threads.
     KERNEL = auto()
     THREAD = auto()  # its number in its block, or -1 on the host
+    BLOCK = auto()
     BLOCK_SIZE = auto()
     STACKS = auto()
     VOTES = auto()
     SKIPPER = auto()
+    POLLS = auto()
+    IS_UNEVEN = auto()  # whether the block has met a named barrier or a spin
 
 
 class Stop(IntEnum):
@@ -79,6 +82,7 @@ class Stop(IntEnum):
     DIVERGENT_BARRIER = auto()  # the details of these three are a thread that waits elsewhere, and its site
     SKIPPED_BARRIER = auto()
     DEADLOCK = auto()
+    STUCK_BARRIER = auto()
     OUTSIDE_MASK = auto()
     ENDLESS = auto()
     RECURSION = auto()
@@ -185,7 +189,13 @@ DATA_LIMIT: Final = MEMORY_LIMIT // 2
 MOST_CALLS: Final = 100_000
 MOST_FORKS: Final = 384
 MOST_THREADS: Final = 1024
+MOST_COPIES: Final = 1024
+"""That one thread has in flight."""
 MOST_SITES: Final = 1 << 24
+IN_FLIGHT: Final = MOST_SITES
+"""Added to the site of an undefined value that was read from the target of an asynchronous copy."""
+THREAD_SHIFT, BLOCK_SHIFT = 25, 36
+"""Above that, the list of such sites has the thread plus one, and the block."""
 MOST_WORDS: Final = 1 << 15
 MOST_PRINTED: Final = 1 << 22
 LAST_TIME: Final = (1 << 31) - 64
@@ -209,10 +219,14 @@ RELEASES: Final = LANE_CLOCKS + 8 * WARP * WARP
 """By a hash of an atomic's address, when it last released."""
 REGISTERS: Final = RELEASES + 8 * RELEASES_COUNT
 """The x, y and z of the thread, the block's size, the block and the grid's size."""
+ARRIVALS: Final = REGISTERS + _PAGE // 2
+"""At each named barrier, of threads that did not wait."""
 FRAMES: Final = REGISTERS + _PAGE
 """All that lies before these is cleared for each run."""
 SCRATCH: Final = FRAMES + 4 * _PAGE
-THREAD_TABLE: Final = SCRATCH + 2 * _PAGE
+WARP_SCRATCH: Final = SCRATCH + 2 * _PAGE
+COPIES: Final = WARP_SCRATCH + 4 * _PAGE
+THREAD_TABLE: Final = COPIES + 16 * MOST_COPIES * MOST_THREADS
 CONTEXTS: Final = THREAD_TABLE + 128 * MOST_THREADS
 WORDS: Final = CONTEXTS + CONTEXT * (MOST_THREADS + 8)
 """The entry's arguments and results, and what a pause hands over."""
@@ -224,7 +238,7 @@ HOST_STACK: Final = OUTPUT + 16 * MOST_PRINTED
 HEAP: Final = HOST_STACK + (256 << 20)
 """A language that keeps its own addressing has all the memory from here on."""
 MARKS: Final = HEAP + HEAP_SIZE
-"""For each byte of the heap, 1 once it has been written."""
+"""For each byte of the heap, 1 once it has been written, and 2 while an asynchronous copy is on its way there."""
 PREVIOUS: Final = MARKS + HEAP_SIZE
 ROWS: Final = PREVIOUS + HEAP_SIZE
 THREAD_STACKS: Final = ROWS + 8 * len(Field) * MOST_OBJECTS

@@ -17,6 +17,7 @@ from qdlab.errors import CannotRun, OutOfTime
 from qdlab.run.child import Child, Died, Pool
 from qdlab.run.cpu import layout
 from qdlab.run.cpu.layout import Stop, Word
+from qdlab.run.cpu.sites import Origin
 from qdlab.run.cpu.variation import Variation
 
 POISON: Final = (0, 0x5A5A5A5A5A5A5A5A, ~0x5A5A5A5A5A5A5A5A)
@@ -93,7 +94,7 @@ class Machine(Child):
 
     def reset(self, variation: Variation, fuel: int, *, previous: int = layout.PREVIOUS - layout.HEAP) -> None:
         """Begin a run. `previous` is the distance from a byte to the room for its previous value."""
-        undefined = self.words(layout.UNDEFINED_SITES, self[Word.UNDEFINED_COUNT])
+        undefined = self.words(layout.UNDEFINED_SITES, self[Word.UNDEFINED_COUNT]) % layout.MOST_SITES
         self.block[layout.UNDEFINED_FLAGS + undefined] = 0
         kept = {word: self[word] for word in (Word.BASE, Word.HEAP_DIRTY)}
         self.block[: layout.FRAMES] = 0
@@ -124,9 +125,9 @@ class Machine(Child):
         """A `Record` and its bits in each row."""
         return self.words(layout.OUTPUT, 2 * self[Word.PRINTED]).reshape(-1, 2).copy()
 
-    def undefined_sites(self) -> list[int]:
-        """Those that gave an undefined value, in the order that they first did."""
-        return self.words(layout.UNDEFINED_SITES, self[Word.UNDEFINED_COUNT]).tolist()
+    def undefined(self) -> list[Origin]:
+        """The first undefined value of each site, in the order that they came."""
+        return list(map(Origin.of, self.words(layout.UNDEFINED_SITES, self[Word.UNDEFINED_COUNT]).tolist()))
 
     def take_digests(self, count: int) -> list[tuple[int, int]]:
         """For each key of `observe`, how many values it saw and a hash of them."""

@@ -6,8 +6,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from qdlab.errors import TooLarge
-from qdlab.run.cpu import gathering, layout
-from qdlab.run.cpu.layout import Field, Kind, Record, Word
+from qdlab.run.cpu import gathering, layout, output
+from qdlab.run.cpu.layout import Field, Kind, Word
 from qdlab.run.cpu.machine import Machine
 from qdlab.run.launch import Device, Launch
 
@@ -103,6 +103,5 @@ class Memory:
         for number, region in zip(buffers, result.buffers, strict=True):
             self.data(number)[:] = np.frombuffer(region.placed(pointers), np.uint8)
             self.marks(number)[:] = 1  # a device does not say what it left unwritten
-        characters = np.frombuffer(result.printed, np.uint8).astype(np.int64)
-        self._print(np.stack([np.full(len(characters), Record.TEXT), characters], axis=1))
+        self._print(output.of_text(result.printed))
         self._print(np.frombuffer(result.records, np.int64).reshape(-1, 2))

@@ -19,10 +19,12 @@ def poison(c: Body, site: Lane, is_undefined: Lane) -> Lane:
     """Note an undefined value, and give the bits to flip in it. Results that depend on them are undefined too."""
     with c.when(~is_undefined):
         c.ret(c.constant(0))
+    origin = site | (c[Word.THREAD] + 1) << layout.THREAD_SHIFT | c[Word.BLOCK] << layout.BLOCK_SHIFT
+    site &= layout.MOST_SITES - 1
     flag = c.at(layout.UNDEFINED_FLAGS) + site
     with c.when(c.load("i8", flag).equals(0)):
         c.store(c.constant(1, "i8"), flag)
-        c.put(c.at(layout.UNDEFINED_SITES) + c[Word.UNDEFINED_COUNT] * 8, site)
+        c.put(c.at(layout.UNDEFINED_SITES) + c[Word.UNDEFINED_COUNT] * 8, origin)
         c[Word.UNDEFINED_COUNT] += 1
     return ((c[Word.FOCUS] < 0) | c[Word.FOCUS].equals(site)).select(c[Word.POISON], 0)
 
@@ -95,25 +97,35 @@ def _scaled(c: Body, value: Lane, exponent: Lane) -> Lane:
     return c.call("double", "ldexp", value, exponent.resized("i32"))
 
 
+def finite_value(c: Body, bits: Lane, precision: Lane, lowest: Lane) -> Lane:
+    """Of a small float with no sign. `lowest` is the exponent of its least normal number."""
+    one = c.constant(1) << precision
+    exponent, fraction = bits >> precision, bits & (one - 1)
+    whole = exponent.equals(0).select(fraction, fraction | one).cast("sitofp", "double")
+    return _scaled(c, whole, exponent.smax(1) + lowest - precision - 1)
+
+
+def finite_bits(c: Body, value: Lane, precision: Lane, lowest: Lane) -> Lane:
+    """The reverse, to the nearest and ties to even, as if the exponent had no upper limit."""
+    exponent = ((value.as_bits() >> 52 & 0x7FF) - 1023).smax(lowest)
+    whole = c.call("double", "rint", _scaled(c, c.call("double", "llvm.fabs.f64", value), precision - exponent))
+    return ((exponent - lowest) << precision) + c.call("i32", "llvm.fptosi.sat.i32.f64", whole).resized("i64")
+
+
 @routine("i64 i64 -> float")
 def widen(c: Body, bits: Lane, precision: Lane) -> Lane:
     """Decode a 16-bit float that has `precision` bits of fraction."""
-    one, top = c.constant(1) << precision, c.constant(0x7FFF) >> precision
-    exponent, fraction = (bits & 0x7FFF) >> precision, bits & (one - 1)
-    whole = exponent.equals(0).select(fraction, fraction | one).cast("sitofp", "double")
-    finite = _scaled(c, whole, exponent.smax(1) - (top >> 1) - precision).cast("fptrunc", "float").word()
-    special = fraction << (c.constant(23) - precision) | 0x7F800000
-    return (exponent.equals(top).select(special, finite) | (bits & 0x8000) << 16).from_bits("float")
+    top, size = c.constant(0x7FFF) >> precision, bits & 0x7FFF
+    finite = finite_value(c, size, precision, c.constant(1) - (top >> 1)).cast("fptrunc", "float").word()
+    special = size << (c.constant(23) - precision) | 0x7F800000
+    return ((size >> precision).equals(top).select(special, finite) | (bits & 0x8000) << 16).from_bits("float")
 
 
 @routine("double i64 -> i64")
 def narrow(c: Body, value: Lane, precision: Lane) -> Lane:
     """Round to the nearest such float, ties to even."""
-    top, bits = c.constant(0x7FFF) >> precision, value.as_bits()
-    infinity, lowest = top << precision, c.constant(1) - (top >> 1)
-    exponent = ((bits >> 52 & 0x7FF) - 1023).smax(lowest)
-    whole = c.call("double", "rint", _scaled(c, c.call("double", "llvm.fabs.f64", value), precision - exponent))
-    rounded = ((exponent - lowest) << precision) + c.call("i64", "llvm.fptosi.sat.i64.f64", whole)
-    finite = (exponent > top >> 1).select(infinity, rounded.smin(infinity))
+    top = c.constant(0x7FFF) >> precision
+    infinity = top << precision
+    finite = finite_bits(c, value, precision, c.constant(1) - (top >> 1)).smin(infinity)
     not_a_number = infinity | c.constant(1) << (precision - 1)
-    return value.test("uno", value).select(not_a_number, finite) | (bits >> 48 & 0x8000)
+    return value.test("uno", value).select(not_a_number, finite) | (value.as_bits() >> 48 & 0x8000)

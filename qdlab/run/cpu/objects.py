@@ -12,6 +12,7 @@ from qdlab.run.cpu.routine import Body, has, routine
 NEVER: Final = 1 << 62
 """The time of birth of an object that no two threads can race on."""
 WRITTEN: Final = 0x0101010101010101
+IN_FLIGHT: Final = 2 * WRITTEN
 
 
 class Row:
@@ -159,6 +160,10 @@ def leave(c: Body, frame: Lane, caller: Lane) -> None:
     _pop_down_to(c, Word.STACK_TOP, frame)
 
 
+def free_stack(c: Body) -> None:
+    _pop_down_to(c, Word.STACK_TOP, 0)
+
+
 def forget_contents(c: Body, row: Row) -> None:
     c.memset(row[Field.DATA] + layout.HEAP_SIZE, 0, row[Field.SIZE])
 
@@ -176,6 +181,12 @@ def set_in_scope(c: Body, pointer: Lane, is_in_scope: Lane) -> None:
 def free_shared(c: Body) -> None:
     """The newest object in shared memory."""
     _pop_down_to(c, Word.SHARED_TOP, Row(c, c[Word.SHARED_TOP])[Field.BELOW])
+
+
+@routine("-> i64")
+def sole_shared(c: Body) -> Lane:
+    """The number of the object in shared memory, or 0 unless there is just one."""
+    return Row(c, c[Word.SHARED_TOP])[Field.BELOW].equals(0).select(c[Word.SHARED_TOP], 0)
 
 
 @routine("i64 i64 i64 i64")
@@ -254,7 +265,7 @@ def note_read(row: Row) -> None:
     row[Field.WAS_READ] |= row[Field.WRITER].equals(0).word()
 
 
-def _checked(c: Body, site: Lane, pointer: Lane, size: Lane, *, writes: bool) -> tuple[Row, Lane]:
+def checked(c: Body, site: Lane, pointer: Lane, size: Lane, *, writes: bool) -> tuple[Row, Lane]:
     """The object, and the real address."""
     row, offset = Row(c, number_of(c, pointer)), offset_of(pointer)
     is_allowed = row[Field.KIND] >= (Kind.STATIC if writes else Kind.OUT_OF_SCOPE)
@@ -276,19 +287,20 @@ def load(c: Body, site: Lane, pointer: Lane, size: Lane, manner: Lane) -> Lane:
         row = Row(c, number_of(c, pointer))
         with c.when((row[Field.KIND] > Kind.DEAD) & ~_fits(row, offset_of(pointer), size)):
             c.ret(numbers.poison(c, site, 1) & _low_bytes(c, size))
-    row, address = _checked(c, site, pointer, size, writes=False)
+    row, address = checked(c, site, pointer, size, writes=False)
     require_aligned(c, site, pointer, (manner >> layout.ALIGNMENT_SHIFT) + 1)
     bits = c.variable(c.get(address) & _low_bytes(c, size))
     with c.when(is_watched(c, row)):
         bits.set(_watched_load(c, site, pointer, size, manner))
     unwritten = (c.get(address + layout.HEAP_SIZE) ^ WRITTEN) & _low_bytes(c, size)
     with c.when(~unwritten.equals(0)):
-        c.ret(bits.get() ^ (numbers.poison(c, site, 1) & unwritten * 0xFF))
+        origin = site | has(unwritten, IN_FLIGHT).select(layout.IN_FLIGHT, 0)
+        c.ret(bits.get() ^ (numbers.poison(c, origin, 1) & (unwritten & WRITTEN) * 0xFF))
     return bits.get()
 
 
-def _store_marked(c: Body, site: Lane, pointer: Lane, size: Lane, manner: Int, bits: Lane, marks: Int) -> None:
-    row, address = _checked(c, site, pointer, size, writes=True)
+def store_marked(c: Body, site: Lane, pointer: Lane, size: Lane, manner: Int, bits: Lane, marks: Int) -> None:
+    row, address = checked(c, site, pointer, size, writes=True)
     mask, marks_address = _low_bytes(c, size), address + layout.HEAP_SIZE
     changed_bits, changed_marks = (c.get(address) ^ bits) & mask, (c.get(marks_address) ^ marks) & mask
     with c.when(is_watched(c, row)):
@@ -301,7 +313,7 @@ def _store_marked(c: Body, site: Lane, pointer: Lane, size: Lane, manner: Int, b
 @routine("i64 i64 i64 i64 i64", "noinline")
 def store(c: Body, site: Lane, pointer: Lane, size: Lane, manner: Lane, bits: Lane) -> None:
     with c.when(~has(manner, Manner.DISABLED)):
-        _store_marked(c, site, pointer, size, manner, bits, WRITTEN)
+        store_marked(c, site, pointer, size, manner, bits, WRITTEN)
         require_aligned(c, site, pointer, (manner >> layout.ALIGNMENT_SHIFT) + 1)
 
 
@@ -322,13 +334,13 @@ def _by_words(c: Body, size: Lane, act: Callable[[Lane, Lane], object], backward
 @routine("i64 i64 i64 i64 i64")
 def load_bytes(c: Body, site: Lane, pointer: Lane, size: Lane, manner: Lane, address: Lane) -> None:
     """To a real address, which has room for whole words."""
-    _checked(c, site, pointer, size, writes=False)
+    checked(c, site, pointer, size, writes=False)
     _by_words(c, size, lambda at, width: c.put(address + at, load(c, site, pointer + at, width, manner)))
 
 
 @routine("i64 i64 i64 i64 i64")
 def store_bytes(c: Body, site: Lane, pointer: Lane, size: Lane, manner: Lane, address: Lane) -> None:
-    _checked(c, site, pointer, size, writes=True)
+    checked(c, site, pointer, size, writes=True)
     _by_words(c, size, lambda at, width: store(c, site, pointer + at, width, manner, c.get(address + at)))
 
 
@@ -337,8 +349,8 @@ def copy(c: Body, site: Lane, target: Lane, source: Lane, size: Lane) -> None:
     """Copying what was never written leaves it so, and is no use of it."""
     with c.when(size.equals(0)):
         c.ret()
-    origin, read = _checked(c, site, source, size, writes=False)
-    destination, written = _checked(c, site, target, size, writes=True)
+    origin, read = checked(c, site, source, size, writes=False)
+    destination, written = checked(c, site, target, size, writes=True)
     with c.when(~(is_watched(c, origin) | is_watched(c, destination))):
         c.memmove(written, read, size)
         c.memmove(written + layout.HEAP_SIZE, read + layout.HEAP_SIZE, size)
@@ -348,7 +360,7 @@ def copy(c: Body, site: Lane, target: Lane, source: Lane, size: Lane) -> None:
         bits = c.variable(c.get(read + at))
         with c.when(is_watched(c, origin)):
             bits.set(_watched_load(c, site, source + at, width, Manner.PLAIN))
-        _store_marked(c, site, target + at, width, Manner.PLAIN, bits.get(), c.get(read + at + layout.HEAP_SIZE))
+        store_marked(c, site, target + at, width, Manner.PLAIN, bits.get(), c.get(read + at + layout.HEAP_SIZE))
 
     _by_words(c, size, move, backwards=source < target)
 
@@ -357,7 +369,7 @@ def copy(c: Body, site: Lane, target: Lane, source: Lane, size: Lane) -> None:
 def fill(c: Body, site: Lane, target: Lane, byte: Lane, size: Lane) -> None:
     with c.when(size.equals(0)):
         c.ret()
-    row, address = _checked(c, site, target, size, writes=True)
+    row, address = checked(c, site, target, size, writes=True)
     with c.when(~is_watched(c, row)):
         c.memset(address, byte.resized("i8"), size)
         c.memset(address + layout.HEAP_SIZE, 1, size)

@@ -23,6 +23,11 @@ def _decoded(record: int, bits: NDArray[Any]) -> NDArray[Any]:
     return values.decode(bits.view(np.uint64), kind, values.dtype_of(kind, unsigned=record == Record.UNSIGNED))
 
 
+def of_text(text: bytes) -> Records:
+    characters = np.frombuffer(text, np.uint8).astype(np.int64)
+    return np.stack([np.full(len(characters), Record.TEXT), characters], axis=1)
+
+
 def compared(records: Records) -> Values:
     kinds, bits = records[:, 0] % HIDDEN, records[:, 1]
     found: Values = {}

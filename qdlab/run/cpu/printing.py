@@ -36,24 +36,34 @@ def _among(character: Lane, letters: str) -> Lane:
     return found
 
 
+@routine("i64 i64 i64 i1 -> i64", "noinline")
+def _read(c: Body, site: Lane, pointer: Lane, size: Lane, is_raw: Lane) -> Lane:
+    with c.when(~is_raw):
+        c.ret(objects.load(c, site, pointer, size, Manner.PLAIN))
+    word = c.at(layout.WARP_SCRATCH - 8)
+    c.put(word, 0)
+    c.memmove(word, pointer, size)
+    return c.get(word)
+
+
 class _Printf:
     """One call. Each conversion is copied, without its length, and handed to the C library."""
 
-    def __init__(self, c: Body, site: Lane, template: Lane, arguments: Lane, least_size: Lane) -> None:
-        self._c, self._site, self._least_size = c, site, least_size
+    def __init__(self, c: Body, site: Lane, template: Lane, arguments: Lane, least_size: Lane, is_raw: Lane) -> None:
+        self._c, self._site, self._least_size, self._is_raw = c, site, least_size, is_raw
         self._next, self._argument, self._end = c.variable(template), c.variable(arguments), c.variable(0)
         self._conversion, self._text = c.at(layout.SCRATCH), c.at(layout.SCRATCH + 2 * _LONGEST_CONVERSION)
         self.count = c.variable(0)
 
     def character(self) -> Lane:
         self._next.set(self._next.get() + 1)
-        return objects.load(self._c, self._site, self._next.get() - 1, 1, Manner.PLAIN)
+        return _read(self._c, self._site, self._next.get() - 1, 1, self._is_raw)
 
     def _take(self, size: Int) -> Lane:
         room = self._least_size.smax(size)
         place = (self._argument.get() + room - 1) & (room * -1)
         self._argument.set(place + room)
-        return objects.load(self._c, self._site, place, size, Manner.PLAIN)
+        return _read(self._c, self._site, place, size, self._is_raw)
 
     def _append(self, character: Int) -> None:
         c, end = self._c, self._end.get()
@@ -118,15 +128,26 @@ class _Printf:
         with c.when(letter.equals(ord("s"))):
             string, end = self._take(8), c.label()
             with c.repeat((precision < 0).select(layout.MEMORY_LIMIT, precision)) as at:
-                c.jump_if(objects.load(c, site, string + at, 1, Manner.PLAIN).equals(0), end)
+                c.jump_if(_read(c, site, string + at, 1, self._is_raw).equals(0), end)
             c.start(end)
-            self._show(letter, objects.real_address(c, string), Record.TEXT)
+            self._show(letter, self._is_raw.select(string, objects.real_address(c, string)), Record.TEXT)
 
 
-@routine("i64 i64 i64 i64 -> i64", "optnone noinline")
+@routine("i64 i64 i64 i64 -> i64")
 def printf(c: Body, site: Lane, template: Lane, arguments: Lane, least_size: Lane) -> Lane:
     """The arguments lie in one object, as for CUDA's `vprintf`: each has `least_size` bytes or more, and is aligned."""
-    call = _Printf(c, site, template, arguments, least_size)
+    return _printf(c, site, template, arguments, least_size, 0)
+
+
+@routine("i64 i64 i64 -> i64")
+def raw_printf(c: Body, site: Lane, template: Lane, arguments: Lane) -> Lane:
+    """CUDA's, for code that has real addresses."""
+    return _printf(c, site, template, arguments, 4, 1)
+
+
+@routine("i64 i64 i64 i64 i1 -> i64", "optnone noinline")
+def _printf(c: Body, site: Lane, template: Lane, arguments: Lane, least_size: Lane, is_raw: Lane) -> Lane:
+    call = _Printf(c, site, template, arguments, least_size, is_raw)
     with c.forever() as done:
         character = call.character()
         c.jump_if(character.equals(0), done)

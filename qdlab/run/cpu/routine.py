@@ -27,14 +27,6 @@ class Body(Builder):
     def put(self, address: Lane, value: Int) -> None:
         self.store(address.like(value), address)
 
-    def memset(self, address: Lane, byte: Int, size: Int) -> None:
-        byte = self.constant(0, "i8").like(byte)
-        self.call("void", "llvm.memset.p0.i64", self.pointer(address), byte, size, self.constant(0, "i1"))
-
-    def memmove(self, target: Lane, source: Lane, size: Int) -> None:
-        ends = self.pointer(target), self.pointer(source)
-        self.call("void", "llvm.memmove.p0.p0.i64", *ends, size, self.constant(0, "i1"))
-
 
 def has(bits: Lane, flag: Int) -> Lane:
     return ~(bits & flag).equals(0)

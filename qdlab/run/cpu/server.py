@@ -1,12 +1,9 @@
 """The machine's child process: it compiles LLVM IR for this CPU, and runs it."""
 
-import contextlib
 import ctypes
 import functools
-import hashlib
 import importlib
 import mmap
-import os
 import re
 from typing import Any, Final
 
@@ -51,32 +48,32 @@ class _Jit:
         module.verify()
         return module
 
-    def _optimised(self, text: str, level: int) -> bytes:
-        """An object file. Making the runtime's takes longer than checking a small kernel, so it is cached."""
+    @property
+    def identity(self) -> object:
+        """What an object file depends on, besides its source."""
+        return self._llvm.llvm_version_info, self._llvm.get_process_triple(), self._features
+
+    def compiled(self, text: str, level: int) -> bytes:
+        """An object file."""
         llvm, target = self._llvm, self._target(level)
-        key = repr((text, level, llvm.llvm_version_info, llvm.get_process_triple(), self._features))
-        file = cache.folder() / "machine" / f"{hashlib.sha256(key.encode()).hexdigest()[:32]}.o"
-        with contextlib.suppress(OSError):
-            return file.read_bytes()
-        module = self.parse(text, target.target_data)
-        if level:
-            builder = llvm.create_pass_builder(target, llvm.create_pipeline_tuning_options(speed_level=level))
-            builder.getModulePassManager().run(module, builder)
-        made: bytes = target.emit_object(module)
-        with contextlib.suppress(OSError):
-            file.parent.mkdir(parents=True, exist_ok=True)
-            with open(draft := file.with_suffix(f".{os.getpid()}"), "wb") as stream:
-                stream.write(made)
-                stream.flush()
-                os.fsync(stream)
-            draft.replace(file)
-        return made
+        with llvm.create_context() as context, self.parse(text, target.target_data, context) as module:
+            if level:
+                builder = llvm.create_pass_builder(target, llvm.create_pipeline_tuning_options(speed_level=level))
+                builder.getModulePassManager().run(module, builder)
+            return target.emit_object(module)
+
+    def linked(self, compiled: bytes) -> Any:
+        """An engine of its own."""
+        engine = self._new_engine()
+        engine.add_object_file(self._llvm.ObjectFileRef.from_data(compiled))
+        engine.finalize_object()
+        return engine
 
     def library(self, text: str, level: int = 1) -> Any:
+        """Compiling the runtime takes longer than checking a small kernel, so it is cached."""
         if text not in self._libraries:
-            engine = self._libraries[text] = self._new_engine()
-            engine.add_object_file(self._llvm.ObjectFileRef.from_data(self._optimised(text, level)))
-            engine.finalize_object()
+            compiled = cache.kept("machine", (text, level, self.identity), lambda: self.compiled(text, level))
+            engine = self._libraries[text] = self.linked(compiled)
             for name in _EXPORTED.findall(text):
                 self._llvm.add_symbol(name, engine.get_function_address(name))
         return self._libraries[text]

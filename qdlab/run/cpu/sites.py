@@ -35,6 +35,21 @@ class Trap(NamedTuple):
     """Such as an index and a size."""
 
 
+class Origin(NamedTuple):
+    """Of an undefined value."""
+
+    site: int
+    is_in_flight: bool
+    thread: int
+    """-1 outside a kernel."""
+    block: int
+
+    @classmethod
+    def of(cls, word: int) -> "Origin":
+        block, rest = divmod(word, 1 << layout.BLOCK_SHIFT)
+        return cls(word % layout.MOST_SITES, bool(word & layout.IN_FLIGHT), (rest >> layout.THREAD_SHIFT) - 1, block)
+
+
 @dataclass
 class Sites:
     listed: list[Site] = field(default_factory=lambda: [Site(NOWHERE)])

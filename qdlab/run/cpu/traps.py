@@ -7,7 +7,7 @@ from qdlab.run.cpu import layout
 from qdlab.run.cpu.layout import Access, Field, Kind, Stop, Witness, Word
 from qdlab.run.cpu.machine import Machine
 from qdlab.run.cpu.memory import TOO_LARGE, Memory
-from qdlab.run.cpu.sites import NOWHERE, Cause, Site, Trap
+from qdlab.run.cpu.sites import NOWHERE, Cause, Origin, Site, Trap
 
 LIMITS: Final = {
     Stop.OUT_OF_MEMORY: f"{TOO_LARGE}, or more than {layout.MOST_OBJECTS // 2:,} allocations,{{at}}",
@@ -22,14 +22,16 @@ _FAULTS: Final[dict[Stop, tuple[Cause, str]]] = {
     Stop.OVERLAPPING_COPY: ("memory", "copies between ranges that overlap{at}, which `memcpy` forbids"),
     Stop.RECURSION: ("endless", f"recurses more than {layout.MOST_CALLS:,} calls deep{{at}}"),
     Stop.BLOCK_TOO_LARGE: ("precondition", "launches{at} blocks of {0} threads, and CUDA allows 1024"),
-    Stop.OUTSIDE_MASK: ("undefined", "has thread {0} run the warp operation{at}, whose mask leaves it out"),
-    Stop.SKIPPED_BARRIER: ("undefined", "has a divergent barrier{at}: thread {0} writes memory and ends without it"),
+    Stop.OUTSIDE_MASK: ("undefined", "has {thread} run the warp operation{at}, whose mask leaves it out"),
+    Stop.STUCK_BARRIER: ("undefined", "deadlocks: {thread} waits{at} for {1} threads, and fewer come"),
+    Stop.SKIPPED_BARRIER: ("undefined", "has a divergent barrier{at}: {thread} writes memory and ends without it"),
     Stop.DIVERGENT_BARRIER: (
         "undefined",
-        "has a divergent barrier: some threads wait{at}, and thread {0} waits at another{other}",
+        "has a divergent barrier: some threads wait{at}, and {thread} waits at another{other}",
     ),
-    Stop.DEADLOCK: ("undefined", "deadlocks: the warp operation{at} waits for thread {0}, which waits{other}"),
+    Stop.DEADLOCK: ("undefined", "deadlocks: the warp operation{at} waits for {thread}, which waits{other}"),
 }
+_TOO_EARLY: Final = "reads shared memory{at} before the `cp.async` that fills it is waited for"
 VERBS: Final = {
     Access.READ: "reads",
     Access.WRITE: "writes",
@@ -73,12 +75,24 @@ def placed(text: str, at: str, other: str) -> str:
     return text.replace("{at}", at).replace("{other}", other)
 
 
-def _names(earlier: Party, later: Party) -> tuple[str, str]:
+def _thread(thread: int, block: int) -> str:
+    return f"thread {thread} of block {block}"
+
+
+def _in_thread(text: str, thread: int, block: int) -> str:
+    return text if thread < 0 else text.replace("{at}", f"{{at}} ({_thread(thread, block)})", 1)
+
+
+def undefined(site: Site, origin: Origin) -> Site:
+    """The site, with all that is known of the undefined value that it gave."""
+    text = _TOO_EARLY if origin.is_in_flight else site.text or "reads memory{at} that was never written"
+    return site._replace(text=_in_thread(text, origin.thread, origin.block))
+
+
+def names(earlier: Party, later: Party) -> tuple[str, str]:
     pairs = list(zip(earlier.indices, later.indices, strict=False))
     if min(earlier.thread, later.thread) >= 0 and earlier.indices[:-2] == later.indices[:-2]:
-        if (earlier.indices[-2], later.indices[-2]) == (0, 0):
-            return f"thread {earlier.thread}", f"thread {later.thread}"
-        first, second = (f"thread {each.thread} of block {each.indices[-2]}" for each in (earlier, later))
+        first, second = (_thread(each.thread, each.indices[-2]) for each in (earlier, later))
         return first, second
     depth = next((at + 1 for at, (one, other) in enumerate(pairs) if one != other), len(pairs))
     first, second = (str(tuple(each.indices[:depth]) if depth > 1 else each.indices[0]) for each in (earlier, later))
@@ -102,7 +116,7 @@ def race(memory: Memory, sites: Sequence[Site]) -> Trap | None:
     if earlier is None:
         text = f"has a data race: it {VERBS[later.access]} {element}{{at}}, which another thread uses"
         return Trap("race", text, row, details=details)
-    first, second = _names(earlier, later)
+    first, second = names(earlier, later)
     return Trap("race", race_between(first, earlier, element, second, later), row, sites[earlier.site].row, details)
 
 
@@ -127,7 +141,26 @@ def _bad_access(memory: Memory, row: int, verb: str, pointer: int, count: int) -
     return Trap("memory", text, row, details=(offset, size))
 
 
+def reason_for(stop: Stop) -> tuple[Cause, str]:
+    """For one that needs no look at the memory."""
+    return ("limit", LIMITS[stop]) if stop in LIMITS else _FAULTS[stop]
+
+
 def stopped(memory: Memory, sites: Sequence[Site], work: int) -> Trap | None:
+    machine, trap = memory.machine, _stopped(memory, sites, work)
+    if trap is None or trap.cause in ("race", "limit"):
+        return trap
+    return trap._replace(text=with_thread(machine, trap.text))
+
+
+def with_thread(machine: Machine, text: str) -> str:
+    """Name the thread that a stop is about, if there is one."""
+    if "{thread}" in text:
+        return text.replace("{thread}", _thread(machine[Word.FIRST_DETAIL], machine[Word.BLOCK]))
+    return _in_thread(text, machine[Word.THREAD], machine[Word.BLOCK])
+
+
+def _stopped(memory: Memory, sites: Sequence[Site], work: int) -> Trap | None:
     machine = memory.machine
     stop, site = Stop(machine[Word.STOP]), sites[machine[Word.SITE]]
     first, second = machine[Word.FIRST_DETAIL], machine[Word.SECOND_DETAIL]

@@ -74,7 +74,7 @@ def _run(name: str, command: list[str], folder: str) -> subprocess.CompletedProc
 def assemble(ptxas: str, ptx: str, target: str) -> Assembled:
     entries = ptx_text.entries(ptx)
     with tempfile.TemporaryDirectory(prefix="qdlab-") as folder:
-        Path(folder, "module.ptx").write_text(ptx, "utf-8")
+        Path(folder, "module.ptx").write_text(ptx, "ascii", "replace")  # it refuses anything else, even in a comment
         keep_functions = [] if entries else ["--compile-only"]
         said = _run("ptxas", [ptxas, "-v", f"-arch={target}", *keep_functions, "module.ptx", "-o", "cubin"], folder)
         usage = {

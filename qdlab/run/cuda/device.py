@@ -14,6 +14,8 @@ LINK_DRIVER: Final = (
     "Quadrants loads the driver as `libcuda.so`, and only `libcuda.so.1` is here; "
     "link the one to the other in a folder on LD_LIBRARY_PATH"
 )
+EMULATED: Final = "cpu (emulating the GPU grid)"
+"""What `ran_on` says where threads ran with no GPU."""
 _SETTINGS: Final = ("CUDA_VISIBLE_DEVICES", "CUDA_DEVICE_ORDER", "LD_LIBRARY_PATH")
 _LONGEST_START: Final = 60
 

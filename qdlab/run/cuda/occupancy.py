@@ -28,6 +28,11 @@ def _rounded_up(amount: int, unit: int) -> int:
     return -(-amount // unit) * unit
 
 
+def most_shared(sm: int) -> int:
+    """The bytes that one block can opt in to."""
+    return (_LIMITS[sm].shared_kib - (sm >= 80)) << 10
+
+
 def of(sm: int, threads: int, registers: int, shared: int) -> float | None:
     """The share of the warp slots that blocks of this size can take. None for a GPU whose limits are not known.
 

@@ -31,12 +31,12 @@ def libdevice() -> Path | None:
 
 
 @functools.cache
-def _machine(sm: int) -> tuple[Any, Any]:
+def _machine(sm: int, level: int) -> tuple[Any, Any]:
     llvm: Any = importlib.import_module("llvmlite.binding")
     llvm.initialize_all_targets()
     llvm.initialize_all_asmprinters()
     features = f"+ptx{_VERSIONS.get(sm, 80)}"
-    return llvm, llvm.Target.from_triple(_TRIPLE).create_target_machine(cpu=f"sm_{sm}", features=features, opt=2)
+    return llvm, llvm.Target.from_triple(_TRIPLE).create_target_machine(cpu=f"sm_{sm}", features=features, opt=level)
 
 
 def _with_device_math(text: str) -> str:
@@ -49,8 +49,8 @@ def _with_device_math(text: str) -> str:
     return _MATH_NAME.sub(rename, text)
 
 
-def compile_module(text: str, sm: int = DEFAULT_SM) -> str:
-    llvm, machine = _machine(sm)
+def compile_module(text: str, sm: int = DEFAULT_SM, *, optimised: bool = True) -> str:
+    llvm, machine = _machine(sm, 2 * optimised)
     try:
         module = llvm.parse_assembly(_DYNAMIC_SHARED.sub(r"external \1", _with_device_math(text)))
     except RuntimeError as error:
@@ -66,7 +66,7 @@ def compile_module(text: str, sm: int = DEFAULT_SM) -> str:
         raise PtxError(f"it calls `{foreign[0]}`, which only the host has")
     if any(name.startswith("__nv_") for name in needed):
         _link_libdevice(llvm, module, own)
-    builder = llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options(speed_level=2))
+    builder = llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options(speed_level=2 * optimised))
     builder.getModulePassManager().run(module, builder)
     return machine.emit_assembly(module)
 

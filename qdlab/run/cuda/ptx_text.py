@@ -27,6 +27,11 @@ def entries(ptx: str) -> dict[str, Entry]:
     return found
 
 
+def without_folders(ptx: str) -> str:
+    """Of the files that its debug information names."""
+    return re.sub(r'(\.file\s+\d+\s+")/[^"\n]*/', r"\1", ptx)
+
+
 def target(ptx: str) -> str | None:
     """As in `sm_90a`."""
     found = re.search(r"^\s*\.target\s+(sm_\d{2,3}[af]?)\b", ptx, re.MULTILINE)

@@ -64,7 +64,7 @@ class Session:
         """On the device, over all launches so far."""
         self.has_printed = False
         self._child = child
-        self._ask("", "load", LAYER, ptx)
+        self._ask("", "load", LAYER, ptx.encode("ascii", "replace").decode())
 
     def __call__(self, launch: Launch) -> Result:
         result, measured = self._ask(launch.kernel, "launch", launch, launch.kernel not in self.firsts)

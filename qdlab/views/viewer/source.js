@@ -11,6 +11,7 @@ const HINT = "Source. Up and down light a line's operations.";
 
 function languageOf(file, trace) {
   if (file.endsWith(".ll") || (file === trace.main && trace.compiler.toLowerCase() === "llvm")) return "llvm";
+  if (file === trace.main && trace.compiler === "ptx") return "ptx";
   return file.endsWith(".mlir") || /^\s*(func\.func|module)\s.*\{/m.test(trace.sources[file]) ? "mlir" : "python";
 }
 

@@ -58,9 +58,9 @@ def test_a_kernel_that_is_never_launched_does_not_agree():
 @pytest.mark.parametrize(
     ("body", "verdict", "words"),
     [
-        (f"{INDEX}  x[i + 1] = 1", "user-error", "at line 6: element 8 of an allocation"),
+        (f"{INDEX}  x[i + 1] = 1", "user-error", "(thread 3 of block 1): element 8 of an allocation"),
         ("  x[0] = gpu.thread.x", "user-error", "data race"),
-        ("  x[0] += 1", "user-error", "thread 1 writes another value to it at line 5"),
+        ("  x[0] += 1", "user-error", "thread 1 of block 0 writes another value to it at line 5"),
         ("  x[0] = {1: 2}", "rejected", "(line 5)"),
         ("  x[0] = 1.5", "rejected", "(line 5)"),
         ("  x[0] = y", "rejected", "`y` is not defined (line 5)"),

@@ -63,13 +63,13 @@ def test_ptxas_accepts_the_end(programs, name, tmp_path):
     subprocess.run([ptxas, "-arch=sm_90", "k.ptx"], cwd=tmp_path, check=True)
 
 
-def test_execution_ends_at_the_llvm_ir_and_the_verdict_says_so(programs):
+def test_execution_ends_at_the_ptx(programs):
     trace = qdlab.explore(programs / "matmul.mlir", arch="cpu")
     steps = trace.kernel().steps
     assert list(dict.fromkeys(step.stage for step in steps)) == ["frontend", "simplify", "offload", "lowering"]
-    assert [step.name for step in steps if step.executed][-2:] == ["convert-gpu-to-nvvm", "mlir-to-llvmir"]
-    assert all(step.check == "same" for step in steps[:-1])
-    assert trace.message.endswith(" inputs. The PTX was not executed.")
+    assert [step.name for step in steps if step.executed][-3:] == ["convert-gpu-to-nvvm", "mlir-to-llvmir", "nvptx"]
+    assert all(step.check == "same" for step in steps)
+    assert trace.message.endswith(" inputs.")
     assert trace.ran_on == "cpu (emulating the GPU grid)"
     assert steps[-1].text.count(".entry") == 2
 

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import qdlab
-from qdlab.languages.llvm import emulator
+from qdlab.languages import emulator
 
 ROWS = np.arange(192, dtype=np.int32).reshape(3, 64) ** 2
 
@@ -132,6 +132,6 @@ def test_a_kernel_that_prints():
 
 
 def test_what_is_too_slow_to_emulate_is_named_and_no_doubt(programs, monkeypatch):
-    monkeypatch.setattr(emulator, "_BUDGET", 50_100)
+    monkeypatch.setattr(emulator, "BUDGET", 50_100)
     trace = qdlab.explore(programs / "block_sums.mlir", arch="cpu")
-    assert trace.verdict == "agrees" and "LLVM IR was not executed: its launches would take too long" in trace.message
+    assert trace.verdict == "agrees" and "the PTX were not executed: its launches would take too long" in trace.message

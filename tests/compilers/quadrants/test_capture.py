@@ -169,7 +169,7 @@ def test_a_dry_run_of_init_and_the_programs_environment_are_left_alone(monkeypat
 def test_asking_for_cuda_says_where_it_ran():
     trace = qdlab.explore(program(SCALE).replace("qd.cpu", "qd.cuda"), no_check=True)
     assert trace.stdout == "[2. 2. 2. 2.]\n"
-    assert trace.ran_on.startswith("cuda") or "so it ran on the CPU" in trace.notes[0]
+    assert trace.ran_on.startswith(("cuda", "cpu (emulating the GPU grid)"))
 
 
 def test_a_definition_alone_runs_on_made_up_arguments():
@@ -197,6 +197,18 @@ def test_only_one_kernel():
     assert [kernel.name for kernel in explore(two, kernel="other").kernels] == ["other"]
     with pytest.raises(qdlab.QdlabError, match="no kernel called 'scal'; it has scale, other"):
         explore(two, kernel="scal")
+
+
+def test_a_simplification_that_ends_on_a_change_which_it_does_not_report_is_whole():
+    trace = explore("""
+        qd.init(qd.cpu, debug=True)
+        a = qd.field(qd.i32, 10)
+        @qd.kernel
+        def never() -> qd.u1:
+            return False and qd.u1(a[-1])
+        never()
+    """)
+    assert trace.verdict == "agrees", trace.message
 
 
 def test_a_task_that_becomes_empty_loses_no_steps():

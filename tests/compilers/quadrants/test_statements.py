@@ -65,7 +65,7 @@ def test_denormals_may_be_flushed_and_normal_numbers_may_not():
     assert kernel.verdict == "miscompiled"
 
 
-def test_the_cuda_pipeline_is_executed_up_to_what_needs_a_block_of_threads():
+def test_the_cuda_pipeline_is_executed_with_thread_local_and_block_local_storage():
     trace = explore(
         """
         x, y, total, top = qd.field(qd.f32), qd.field(qd.f32), qd.field(qd.f32, ()), qd.field(qd.i32, ())
@@ -87,12 +87,8 @@ def test_the_cuda_pipeline_is_executed_up_to_what_needs_a_block_of_threads():
         """,
         sm=80,
     )
-    checks = {
-        kernel.name: {step.check for step in kernel.steps if "CUDA" in step.phase and step.language == "quadrants"}
-        for kernel in trace.kernels
-    }
-    assert checks["reduce"] == {"same"}
-    assert "cannot-run" in checks["smooth"] and "differs" not in checks["smooth"]
+    typed = [step for kernel in trace.kernels for step in kernel.steps if step.stage != "frontend"]
+    assert {step.check for step in typed if step.language == "quadrants"} == {"same"}
     assert (trace.verdict, [kernel.findings for kernel in trace.kernels]) == ("agrees", [[], []])
 
 

@@ -61,8 +61,8 @@ class Arena:
         if end - runtime.SHADOWED > self._span or not is_usable:
             self._span = max(self._span, end - runtime.SHADOWED)
             planes = 1 + runtime.SHADOW_BYTES + runtime.TANGENT_BYTES
-            machine.reserve(layout.HEAP + runtime.SHADOWED + self._span * planes)
-            self._bytes = machine.block[layout.HEAP :]
+            machine.reserve(self._setting.arena_start + runtime.SHADOWED + self._span * planes)
+            self._bytes = machine.block[self._setting.arena_start :]
             self._words = self._bytes[: runtime.HEAP].view(np.int64)
         self.began = machine[Word.CLOCK]
         self._fuel = _ALL_FUEL if variation.most_work is None else variation.most_work

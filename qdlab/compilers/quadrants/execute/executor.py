@@ -22,17 +22,19 @@ from qdlab.execute import protocol
 from qdlab.execute.protocol import Executor, Fault, KernelInfo, Outcome
 from qdlab.ir.model import NOWHERE, Role
 from qdlab.languages.quadrants.layout import Trees
-from qdlab.languages.quadrants.lower import lowering, runtime
+from qdlab.languages.quadrants.lower import launching, lowering, runtime
 from qdlab.languages.quadrants.lower.control import Unsupported
 from qdlab.languages.quadrants.lower.datatypes import NUMBERED
 from qdlab.languages.quadrants.lower.function import Mode, Setting
 from qdlab.run.cpu import layout, machine, traps
 from qdlab.run.cpu.layout import Stop, Word
-from qdlab.run.cpu.variation import Variation
-from qdlab.run.values import Values
+from qdlab.run.cpu.variation import Variation, patience
+from qdlab.run.cuda import ptx_text
+from qdlab.run.values import Values, are_identical
 from qdlab.trace import Step
 
 _MOST_OBSERVED: Final = 20_000
+_MOST_SUSPECTS: Final = 32
 _OBSERVED_WORK: Final = 1_000_000
 _REWRITES: Final = {"reverse": "auto_diff", "forward": "auto_diff", "validation": "differentiation_validation_check"}
 _FAST_MATH_PASSES: Final = frozenset({"alg_simp", "binary_op_simplify"})
@@ -49,10 +51,12 @@ class KernelExecutor(Executor):
         self._resources = ExitStack()
         self._entries: dict[tuple[int, Mode], str] = {}
         self._return_types: list[str] = []
-        self._replays: dict[tuple[int, str], Values | None] = {}
+        self._replays: dict[tuple[int, str, tuple[str, ...]], Values | None] = {}
         steps = recording.kernel.steps
         # The first lowered IR still has untyped statements.
         self._typed = [step.number for step in steps if step.language == LANGUAGE][1:]
+        if self._typed:
+            self._setting.has_threads = launching.may_have_threads(self._compiling, steps[self._typed[0]].text)
         self._clamped_at = self._first_step("handle_external_ptr_boundary")
         self._offloaded_at = self._first_step("offload")
         # These passes change the results on purpose, so the steps are compared from there on.
@@ -74,6 +78,7 @@ class KernelExecutor(Executor):
             aliased={number: said for number in recording.records if (said := self._aliasing(number))},
             obstacle=obstacle,
             main=recording.main,
+            emulated=[step.number for step in steps if step.language == "ptx" and recording.is_virtual],
             strict_option=remedies.STRICT,
             serial_option=None if self._setting.on_gpu else remedies.ONE_THREAD,
             derive=Derivatives(recording, self._typed, start, self.execute).check if is_gradient else None,
@@ -96,7 +101,7 @@ class KernelExecutor(Executor):
         called = dict.fromkeys(f"`{name.rsplit('_', 2)[0]}`" for name in self._compiling.callees)
         unseen = f"The passes over the `qd.real_func` {', '.join(called)} were not checked."
         gaps = [f"{said}; the rest did not fit --budget."] if recorded < launched else []
-        return [*gaps, unseen] if called else gaps
+        return [*gaps, *[unseen] * bool(called), *filter(None, [self._recording.gap])]
 
     def _aliasing(self, launch: int) -> str | None:
         arrays = self._recording.records[launch].before.arrays
@@ -152,7 +157,7 @@ class KernelExecutor(Executor):
         is_one_thread = self._compiling.options.get("cpu_max_num_threads") == "1" and self._compiling.threads_chosen
         if is_one_thread and not self._setting.on_gpu:
             return False
-        return step.number < self._offloaded_at or not self._has_lone_thread_task
+        return step.number < self._offloaded_at or self._setting.on_gpu or not self._has_lone_thread_task
 
     @cached_property
     def _has_lone_thread_task(self) -> bool:
@@ -179,7 +184,8 @@ class KernelExecutor(Executor):
         )
         ordered, drew, overlap = arena["ordered"], arena["drew"], traps.Party.at(arena.machine, layout.LATER)
         poison = arena["poison"] or arena["customary_poison"]
-        if not (ordered or drew or overlap or poison):
+        in_threads = [each for each in arena.machine.undefined() if each.site]
+        if not (ordered or drew or overlap or poison or in_threads):
             return outcome
         faults = Faults(self._recording, step)
         reasons = [(drew, "it draws random numbers"), (ordered, "it depends on the order of atomic operations")]
@@ -187,11 +193,13 @@ class KernelExecutor(Executor):
             outcome,
             unrepeatable=next((reason + faults.at(mark - 1) for mark, reason in reasons if mark), None),
             overlap=faults.overlap(overlap.site) if overlap else None,
-            poison=faults.poison(poison - 1) if poison else None,
-            poison_is_customary=not arena["poison"],
+            poison=faults.undefined(in_threads[0]) if in_threads else faults.poison(poison - 1) if poison else None,
+            poison_is_customary=not (arena["poison"] or in_threads),
         )
 
     def explain(self, step: Step, launch: int, fault: Fault) -> Fault:
+        if fault.kind == "undefined" and (culprit := self._undefined_that_shows(step, launch)):
+            return culprit
         op = next((op for op in step.ops if op.id in fault.ops), None)
         if op is None or fault.kind not in ("undefined", "race") or not op.form.role & (Role.READS | Role.WRITES):
             return fault
@@ -213,6 +221,19 @@ class KernelExecutor(Executor):
             words[Word.SUSPECT_STAMP] = arena.machine[Word.RACE_STAMP] - 2 * arena.began
             arena = run()
         return Faults(self._recording, step).trapped(arena) if arena.stop else fault
+
+    def _undefined_that_shows(self, step: Step, launch: int) -> Fault | None:
+        """Threads get many undefined values that are harmless. Find the one that is not."""
+        if not self._setting.has_threads or (plain := self.run(step, launch, Variation())).fault:
+            return None
+        for origin in [each for each in self._machine.undefined() if each.site][:_MOST_SUSPECTS]:
+            for poison in (1, 2):
+                varied = self.run(
+                    step, launch, Variation(poison=poison, focus=origin.site, most_work=patience(plain.work))
+                )
+                if varied.fault or not are_identical(plain.values, varied.values):
+                    return Faults(self._recording, step).undefined(origin)
+        return None
 
     def diverging(self, before: Step, after: Step, launch: int) -> list[int]:
         if max(len(before.ops), len(after.ops)) > _MOST_OBSERVED:
@@ -246,19 +267,22 @@ class KernelExecutor(Executor):
     def remedies(self, step: Step) -> Sequence[str]:
         return remedies.for_step(step, self._compiling.options)
 
-    def replay(self, launch: int, option: str) -> Values | None:
+    def without_back_end(self, launch: int, steps: Sequence[Step]) -> Values | None:
+        return self.replay(launch, "", tuple(name for step in steps for name in ptx_text.entries(step.text)))
+
+    def replay(self, launch: int, option: str, unoptimised: tuple[str, ...] = ()) -> Values | None:
         if self._compiling.checkpoints:  # the worker would launch it with no flags to yield on
             return None
-        if (launch, option) not in self._replays:
+        if (key := (launch, option, unoptimised)) not in self._replays:
             record = self._recording.records[launch]
-            request = Replay(record.before, option)
+            request = Replay(record.before, option, unoptimised)
             # Without the fault the kernel takes about as long, but with it the launch may never end.
             patience = (
                 10 + 3 * self._recording.kernel.compile_seconds + 30 * (record.after.seconds if record.after else 0)
             )
             after = self._replay(request, min(patience, max(self._deadline - time.monotonic(), 1)))
-            self._replays[launch, option] = self._values_after(launch, after)
-        return self._replays[launch, option]
+            self._replays[key] = self._values_after(launch, after)
+        return self._replays[key]
 
     def levels(self, step: Step) -> Mapping[int, int]:
         if not self._compiling.loops:

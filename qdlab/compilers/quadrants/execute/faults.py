@@ -13,8 +13,9 @@ from qdlab.ir.model import USE, Op, Role, at_line, memory_of
 from qdlab.languages.quadrants.lower.control import Unsupported
 from qdlab.languages.quadrants.lower.runtime import Trap
 from qdlab.languages.quadrants.reader import parts_of
-from qdlab.run.cpu import layout, traps
+from qdlab.run.cpu import layout, threads, traps
 from qdlab.run.cpu.layout import Access, Stop, Word
+from qdlab.run.cpu.sites import NOWHERE, Origin, Site
 from qdlab.trace import Step
 
 _POISONS: Final = {
@@ -61,6 +62,23 @@ class Faults:
         )
         return Fault("undefined", _POISONS.get(kind, usual) + self.at(identity), (identity,))
 
+    def undefined(self, origin: Origin) -> Fault:
+        op = self._ops[origin.site]
+        unwritten = "reads shared memory{at} that was never written"
+        text = threads.ABSENT_LANE if op.form.kind == "internal call" else unwritten
+        site = traps.undefined(Site(NOWHERE, text=text), origin)
+        return Fault("undefined", traps.placed(site.text, self.at(op.id), ""), (op.id,))
+
+    def _among_threads(self, arena: Arena) -> Fault:
+        machine, sites = arena.machine, [arena.machine[Word.SITE]]
+        if arena.stop in (Stop.BAD_READ, Stop.BAD_WRITE, Stop.MISALIGNED):
+            text = f"{_access(self._ops[sites[0]])} outside its block-local storage{{at}}"
+        else:
+            text = traps.reason_for(arena.stop)[1].replace("{0}", str(machine[Word.FIRST_DETAIL]))
+        sites += [machine[Word.SECOND_DETAIL]] * ("{other}" in text)
+        message = traps.placed(traps.with_thread(machine, text), self.at(sites[0]), self.at(sites[-1]))
+        return Fault("undefined", message, tuple(sites))
+
     def overlap(self, identity: int) -> Fault:
         name = self._storage(self._ops[identity])
         message = f"reads and writes {name} in different parallel iterations{self.at(identity)}"
@@ -72,6 +90,8 @@ class Faults:
         at, stop = self.at(identity), arena.stop
         if stop in traps.LIMITS:
             raise CannotRun(traps.LIMITS[stop].replace("{at}", at))
+        if stop not in (Stop.AT_SITE, Stop.ENDLESS, Stop.RACE):
+            return self._among_threads(arena)
         trap = Trap(arena.machine[Word.FIRST_DETAIL]) if stop == Stop.AT_SITE else None
         if trap == Trap.NO_ROOM:
             appends = self._ops[identity].form.kind == "allocate"
@@ -93,14 +113,17 @@ class Faults:
         words = [arena.slot("witness", word + 1) for word in range(2 * arena.slot("witness", 0))]
         element, shape = self._element(op, words[::2], words[1::2])
         if trap == Trap.OUT_OF_BOUNDS:
-            return Fault("undefined", f"{_access(op)} {element}{at}, {shape}", (identity,))
+            who = traps.with_thread(arena.machine, "{at}").removeprefix("{at}")
+            return Fault("undefined", f"{_access(op)} {element}{at}{who}, {shape}", (identity,))
         earlier, later = (traps.Party.at(arena.machine, place) for place in (layout.EARLIER, layout.LATER))
         if earlier is None or later is None:
             return Fault(
                 "race", f"has a data race: it {_access(op)} {element}{at}, as another iteration does", (identity,)
             )
         first, second = earlier.indices[0], later.indices[0]
-        if (begin := self._first_index(op)) is None:
+        if later.thread >= 0:
+            names = traps.names(earlier, later)
+        elif (begin := self._first_index(op)) is None:
             names = f"iteration {first} of the parallel loop (counted from 0)", f"iteration {second}"
         else:
             names = f"iteration {begin + first} of the parallel loop", f"iteration {begin + second}"
@@ -130,22 +153,28 @@ class Faults:
         word = parts_of(start.form)[1].removeprefix("const ") if start and start.form.kind == "const" else ""
         return int(word) if word.lstrip("-").isdecimal() else None
 
+    def _origin(self, access: Op) -> Op:
+        """Its pointer, before any shift."""
+        pointer = self._ops[access.operands[0]] if access.operands else access
+        while pointer.form.kind == "shift ptr":
+            pointer = self._ops[pointer.operands[0]]
+        return pointer
+
     def _storage(self, op: Op) -> str:
         name = self._recording.kernel.aliases.get(memory := memory_of(op, self._ops) or "")
         if name or memory.startswith("S"):
             return f"`{name or memory}`"
         if op.form.kind == "call":
             return "the memory of a `qd.real_func`"
+        if op.operands and "alloca(shared)" in self._origin(op).form.text:
+            return "the shared array"
         is_access = op.form.role & (Role.READS | Role.WRITES) and op.form.kind != "bit_struct_store"
         return "a variable" if is_access else "a field"
 
     def _element(self, op: Op, indices: Sequence[int], limits: Sequence[int]) -> tuple[str, str]:
         """The element, and a phrase that says what it is outside of."""
         name, memory = self._storage(op), memory_of(op, self._ops) or ""
-        pointer = self._ops[op.operands[0]] if op.operands else op
-        while pointer.form.kind == "shift ptr":
-            pointer = self._ops[pointer.operands[0]]
-        if not indices or pointer.form.kind in ("get child", "lookup"):  # these indices are not the user's
+        if not indices or self._origin(op).form.kind in ("get child", "lookup"):  # these indices are not the user's
             return name, "out of bounds"
         origin: Sequence[int] = ()
         if memory.startswith("S"):

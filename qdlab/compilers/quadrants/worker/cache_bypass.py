@@ -1,8 +1,8 @@
 """Let a program watch the compiler itself, and still trace every kernel.
 
-Capture needs the caches off, since a hit prints nothing, and takes the printed IR for itself. But a program on the CPU
-may name its own cache folder, or read what `print_ir` prints. Its kernels then compile as they do without qdlab, and
-each gets a twin that is built and compiled afresh. The twin is what is traced and launched.
+Capture needs the caches off, since a hit prints nothing, and takes the printed IR for itself. But a program with no
+card may name its own cache folder, or read what `print_ir` prints. Its kernels then compile as they do without qdlab,
+and each gets a twin that is built and compiled afresh. The twin is what is traced and launched.
 """
 
 import os
@@ -26,11 +26,11 @@ class CacheBypass:
         wrap(kernels.Kernel, "materialize", self._materialize)
         wrap(core.Program, "load_fast_cache", self._load)
 
-    def configure(self, config: Any, *, names_folder: bool) -> None:
+    def configure(self, config: Any, *, names_folder: bool, is_virtual: bool) -> None:
         """Before a runtime is made from `config`."""
         self._twins.clear()
-        self._keeps_caches = names_folder and config.arch == qd.cpu
-        self._prints_ir = config.print_ir and config.arch == qd.cpu
+        has_twins = config.arch == qd.cpu or (config.arch == qd.cuda and is_virtual)
+        self._keeps_caches, self._prints_ir = names_folder and has_twins, config.print_ir and has_twins
         if not self._keeps_caches:
             config.offline_cache, config.offline_cache_file_path = False, self._folder
 

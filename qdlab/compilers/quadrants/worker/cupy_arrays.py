@@ -36,7 +36,7 @@ def _call(original: Callable[..., Any], *arguments: Any, **named: Any) -> Any:
             return value
         if not value.flags.c_contiguous:
             raise theirs(ValueError("A kernel needs a contiguous array; pass cupy.ascontiguousarray of it."))
-        if not device.on_cuda() or not value.size:
+        if not device.on_card() or not value.size:
             copies.append((value, value.get()))
             return copies[-1][1]
         device.synchronize()  # CuPy may have written it on another stream

@@ -13,6 +13,7 @@ _MEMORY_TYPE: Final = 2  # CU_POINTER_ATTRIBUTE_MEMORY_TYPE
 _ON_DEVICE: Final = 2  # CU_MEMORYTYPE_DEVICE
 
 _driver: ctypes.CDLL | None = None
+_is_virtual = False
 _context: Final = c_void_p()
 
 
@@ -25,16 +26,20 @@ class DeviceError(RuntimeError):
     """The driver's name and words for a failure, which is most often that of the kernel before."""
 
 
-def use(*, cuda: bool) -> None:
-    """Call after each `qd.init`."""
-    global _driver
-    _driver = ctypes.CDLL("libcuda.so") if cuda else None
+def use(*, cuda: bool, is_virtual: bool) -> None:
+    """Call after each `qd.init`. The virtual GPU's memory is the host's, and its work is never pending."""
+    global _driver, _is_virtual
+    _driver, _is_virtual = ctypes.CDLL("libcuda.so") if cuda else None, is_virtual
     if cuda:
         _call("cuDevicePrimaryCtxRetain", byref(_context), 0)
 
 
 def on_cuda() -> bool:
     return _driver is not None
+
+
+def on_card() -> bool:
+    return on_cuda() and not _is_virtual
 
 
 def name() -> str:
@@ -62,14 +67,14 @@ def _call(function: str, *arguments: Any) -> None:
 
 def synchronize() -> None:
     """Wait for every stream. What kernels have printed comes out now."""
-    if _driver is not None:
+    if on_card():
         _call("cuCtxSetCurrent", _context)  # the program may launch from any thread
         _call("cuCtxSynchronize")
 
 
 def _is_on_device(address: int) -> bool:
     kind = ctypes.c_uint()
-    if _driver is None or _driver.cuPointerGetAttribute(byref(kind), _MEMORY_TYPE, c_uint64(address)):
+    if _driver is None or _is_virtual or _driver.cuPointerGetAttribute(byref(kind), _MEMORY_TYPE, c_uint64(address)):
         return False
     return kind.value == _ON_DEVICE
 

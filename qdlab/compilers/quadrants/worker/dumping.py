@@ -15,6 +15,7 @@ from qdlab.compilers.quadrants.worker.library import configured, core, flush, lo
 _MOST_UNREAD_BYTES: Final = 256 << 20
 _TASK_START: Final = re.compile(rb"^.*\] Start offload_to_executable:", re.MULTILINE)
 _SIMPLIFIED: Final = re.compile(rb"\] (?:Simplified X|Simplified before lower access|Simplified IV|Scalarized):")
+_NONCE: Final = re.compile(r"\n// quadrants-session-nonce: .*\n")
 
 
 def wait_for_reader(folders: Sequence[str]) -> None:
@@ -80,17 +81,38 @@ def _append_later_tasks(folder: Path, again: Path) -> None:
         file.write(rest)
 
 
-def load_into(folder: Path, launch: Callable[[], None], send: Callable[[list[str]], None]) -> None:
-    """A CUDA kernel becomes PTX in its first launch. `send` is given each module's LLVM IR and then its PTX."""
-    folder.mkdir()
+@contextlib.contextmanager
+def of_modules(folder: Path) -> Generator[None]:
+    """A CUDA kernel becomes PTX in its first launch. Meanwhile, each module that is loaded is dumped."""
     try:
         with _redirected(folder / LOG, (1,), {"QD_DUMP_IR": "1"}), configured(debug_dump_path=str(folder)):
-            launch()
+            yield
     finally:
         os.write(1, re.sub(rb"PTX dumped to: .*\n", b"", (folder / LOG).read_bytes()))  # the rest is the kernel's
-        modules = sorted(folder.glob("*.ptx"), key=lambda file: file.stat().st_mtime_ns)
-        files = [each for ptx in modules for each in (ptx.with_name(f"{ptx.stem}_before_ptx.ll"), ptx)]
-        send([file.read_text(errors="replace").replace("\0", "") for file in files if file.exists()])
+
+
+def without_nonce(ptx: str) -> str:
+    """With its own cache off, Quadrants makes each run's PTX differ, to defeat the driver's."""
+    return _NONCE.sub("", ptx)
+
+
+def modules_in(folder: Path) -> list[tuple[str, str]]:
+    """The LLVM IR of each, if that is there, and its PTX."""
+
+    def text(file: Path) -> str:
+        return file.read_text(errors="replace").replace("\0", "") if file.exists() else ""
+
+    files = sorted(folder.glob("*.ptx"), key=lambda file: file.stat().st_mtime_ns)
+    return [(text(file.with_name(f"{file.stem}_before_ptx.ll")), without_nonce(text(file))) for file in files]
+
+
+def load_into(folder: Path, launch: Callable[[], None], send: Callable[[list[str]], None]) -> None:
+    folder.mkdir()
+    try:
+        with of_modules(folder):
+            launch()
+    finally:
+        send([text for module in modules_in(folder) for text in module if text])
         shutil.rmtree(folder)
 
 

@@ -12,7 +12,7 @@ from typing import Any, Final
 
 from qdlab.compilers.quadrants import whereabouts
 from qdlab.compilers.quadrants.messages import LOG, Compiled, Launched, Loaded, Replay, Request, Settle, Time
-from qdlab.compilers.quadrants.worker import compile_only, device, dumping
+from qdlab.compilers.quadrants.worker import device, dumping
 from qdlab.compilers.quadrants.worker.building import Build, Builds
 from qdlab.compilers.quadrants.worker.cache_bypass import CacheBypass
 from qdlab.compilers.quadrants.worker.field_memory import FieldMemory
@@ -20,9 +20,10 @@ from qdlab.compilers.quadrants.worker.fields import Layouts, field_names, note_c
 from qdlab.compilers.quadrants.worker.library import RELEASE, configured, core, flush, impl, kernels, parameters_of, qd
 from qdlab.compilers.quadrants.worker.recorder import Arguments, Recorder
 from qdlab.compilers.quadrants.worker.replay import Replayable, replay, time_on_gpu
+from qdlab.compilers.quadrants.worker.virtual import VirtualGpu
 from qdlab.compilers.quadrants.worker.wrapping import member, wrap
 from qdlab.languages.quadrants import layout
-from qdlab.languages.quadrants.kernel import Checkpoint, Compiling, FieldName, Node
+from qdlab.languages.quadrants.kernel import Checkpoint, Compiling, FieldName, Grid, Node
 
 _SHOWN_OPTIONS: Final = (
     "arch", "debug", "check_out_of_bound", "default_fp", "default_ip", "fast_math", "opt_level",
@@ -73,7 +74,7 @@ class Hooks:
         self._call: _Call | None = None
         self._settled = 0
         self._all_threads = core.CompileConfig().cpu_max_num_threads
-        self._driver = compile_only.Driver(request.compile_only, folder) if request.compile_only else None
+        self.virtual: Final = VirtualGpu(request.virtual_sm)
         note_chunk_sizes()
         wrap(kernels.Kernel, "launch_kernel", self._launch_from_python)
         wrap(core.Program, "compile_kernel", self._compile)
@@ -120,8 +121,6 @@ class Hooks:
             result = self._capture(call, config, partial(original, program, config, caps, call.native))
             if native is call.native:
                 return result
-        if self._driver:
-            return compile_only.UNCOMPILED
         with configured(print_ir=config.print_ir and self.cache_bypass.reads_ir()):
             return original(program, config, caps, native)
 
@@ -198,6 +197,7 @@ class Hooks:
             unrecordable=unrecordable,
             invented=self.inventing,
             checkpoints=checkpoints,
+            grid=Grid(self.virtual.most_blocks(config, call.native), config.default_gpu_block_dim),
         )
 
     def _launch(self, original: Callable[..., Any], program: Any, compiled: Any, context: Any) -> None:
@@ -205,7 +205,7 @@ class Hooks:
         if call and call.is_twin and call.build.number is None:  # the program's own came from the fast cache
             program.compile_kernel(program.config(), program.get_device_caps(), call.native)
         if call is None or call.build.number is None:
-            return None if self._driver else original(program, compiled, context)
+            return original(program, compiled, context)
         captured = self.captured[call.build.number]
         captured.launches += 1
         compiled = captured.replayable.compiled = captured.replayable.compiled or compiled
@@ -215,10 +215,7 @@ class Hooks:
     def _record(self, call: _Call, captured: _Captured, run: Callable[[], None], context: Any) -> None:
         arguments = self._recorder.arguments
         if captured.launches == 1 and device.on_cuda():
-            load = partial(self._driver.load, run, context) if self._driver else run
-            run = partial(self._load, captured.compiling, load)
-        elif self._driver:
-            return None
+            run = partial(self._load, captured.compiling, run)
         recorded = None
         if arguments is not None and not captured.compiling.unrecordable:
             if captured.launches == 1:
@@ -248,7 +245,7 @@ class Hooks:
             flush()
             pending = self.captured[self._settled :]
             self._settled, self._layouts = len(self.captured), Layouts()
-            if os.getpid() != self._pid or self._driver or not (pending or final):
+            if os.getpid() != self._pid or not (pending or final):
                 return
             self._channel.send(Settle({each.compiling.kernel: each.launches for each in pending}, final))
             while isinstance(request := self._channel.recv(), Replay | Time):
@@ -257,7 +254,8 @@ class Hooks:
                     if isinstance(request, Time):
                         answer = time_on_gpu(request.launch, kernel, self._recorder)
                     else:
-                        answer = None if runtime_stays else replay(request, kernel, self._recorder)
+                        with self.virtual.unoptimised(request.unoptimised):
+                            answer = None if runtime_stays else replay(request, kernel, self._recorder)
                 except RuntimeError:  # the compiler, or the GPU, fails under that option
                     answer = None
                 self._channel.send(answer)

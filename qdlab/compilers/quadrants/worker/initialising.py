@@ -11,11 +11,17 @@ from qdlab.compilers.quadrants.messages import Request, Started
 from qdlab.compilers.quadrants.worker import device
 from qdlab.compilers.quadrants.worker.cache_bypass import CacheBypass
 from qdlab.compilers.quadrants.worker.library import RELEASE, end_at_once_on_crashes, given, impl, log_level, misc, qd
+from qdlab.compilers.quadrants.worker.virtual import VirtualGpu
 from qdlab.compilers.quadrants.worker.wrapping import on_their_behalf, wrap
+from qdlab.run.cuda.device import EMULATED
 
 
 def install(
-    request: Request, cache_bypass: CacheBypass, before_reset: Callable[[], None], after_init: Callable[[Started], None]
+    request: Request,
+    cache_bypass: CacheBypass,
+    virtual: VirtualGpu,
+    before_reset: Callable[[], None],
+    after_init: Callable[[Started], None],
 ) -> None:
     signature = inspect.signature(qd.init)
     names_folder = False
@@ -29,7 +35,7 @@ def install(
         names_folder = "offline_cache_file_path" in options | ours
         if not names_folder and "offline_cache" not in options:  # or Quadrants may warn that its cache hides the IR
             ours.setdefault("offline_cache", False)
-        if request.source is not None or request.compile_only:
+        if request.source is not None:
             # It would look for a cell's text on disk, and write files. 1.6.0 refuses to be given both of its names.
             ours["src_ll_cache"] = False
             for each in (options, ours):
@@ -43,9 +49,8 @@ def install(
         wanted = {"cpu": qd.cpu, "cuda": qd.cuda}.get(request.arch, options.get("arch"))
         choices = cast(list[Any], wanted if isinstance(wanted, list | tuple) else [wanted or qd.cpu])
         lacks = None
-        if request.compile_only:
-            options |= {"arch": qd.cuda, "enable_fallback": False, "kernel_profiler": False}
-        elif not insists or wanted in (None, qd.cuda) or choices is wanted:  # else Quadrants' own refusal stands
+        virtual.keeps_grids = bool(options.get("saturating_grid_dim") or os.environ.get("QD_SATURATING_GRID_DIM"))
+        if not insists or wanted in (None, qd.cuda) or choices is wanted:  # else Quadrants' own refusal stands
             options["arch"], lacks = _choose(choices)
         # What it prints is its banner. The trace says where the program ran.
         hidden = [*ours, "arch", "src_keyed_cache"] if "src_ll_cache" in ours else [*ours, "arch"]
@@ -56,15 +61,17 @@ def install(
             after_init(Started("cpu"))
             return result
         arch = impl.current_cfg().arch
-        device.use(cuda=arch == qd.cuda)
-        ran_on = f"cuda ({device.name()})" if arch == qd.cuda else "cpu" if arch == qd.cpu else arch.name
-        lacks_cuda = arch != qd.cuda and (request.shows_cuda or (lacks is not None and qd.cuda in choices))
-        after_init(Started(ran_on, lacks, lacks_cuda, device.capability() if arch == qd.cuda else None))
+        device.use(cuda=arch == qd.cuda, is_virtual=virtual.is_attached)
+        if arch == qd.cuda:
+            after_init(Started(EMULATED if virtual.is_attached else f"cuda ({device.name()})", sm=device.capability()))
+        else:
+            lacks_cuda = lacks is not None and qd.cuda in choices
+            after_init(Started("cpu" if arch == qd.cpu else arch.name, lacks, lacks_cuda, obstacle=virtual.obstacle))
         return result
 
     def create_program(original: Callable[..., Any], runtime: Any) -> None:
         config = impl.default_cfg()
-        cache_bypass.configure(config, names_folder=names_folder)
+        cache_bypass.configure(config, names_folder=names_folder, is_virtual=virtual.is_attached)
         # Compile threads would interleave their prints, and `print_ir` would start one. With none, an error in a
         # task's lowering is an exception, and not the end of the process.
         prints, config.print_ir, config.num_compile_threads = config.print_ir, False, 0

@@ -21,13 +21,13 @@ from qdlab.compilers.quadrants import names
 from qdlab.compilers.quadrants.messages import Ended, Request, Started, Stopped
 from qdlab.compilers.quadrants.pickling import Shown
 from qdlab.compilers.quadrants.worker import (
-    answers,
     cupy_arrays,
     device,
     initialising,
     inventing,
     last_expression,
     reporting,
+    virtual,
     wrapping,
 )
 from qdlab.compilers.quadrants.worker.hooks import Hooks
@@ -63,9 +63,10 @@ class _Run:
         self._shown: Shown | None = None
         self._hooks = Hooks(request, channel, folder)
         self._unpacking = Unpacking(request.delivery, vars(self._main)) if request.delivery else None
-        self._answers = answers.Asking(request.compile_only.answers) if request.compile_only else None
         cupy_arrays.accept()
-        initialising.install(request, self._hooks.cache_bypass, self._before_reset, self._after_init)
+        initialising.install(
+            request, self._hooks.cache_bypass, self._hooks.virtual, self._before_reset, self._after_init
+        )
 
     def _before_reset(self) -> None:
         if self._unpacking:
@@ -74,8 +75,6 @@ class _Run:
 
     def _after_init(self, started: Started) -> None:
         if os.getpid() == self._pid:
-            if started.lacks_cuda and self._answers is None:
-                self._answers = answers.Telling(self._folder)
             self._channel.send(started)
         if self._unpacking:
             self._unpacking.set_out(with_runtime=True)
@@ -89,6 +88,8 @@ class _Run:
             if exit.code not in (None, 0):
                 stopped = reporting.describe(exit, {})
         except BaseException as error:
+            if self._hooks.virtual.is_attached:
+                virtual.note_failure(error)
             stopped = reporting.describe(error, self._unpacking.withheld if self._unpacking else {})
         if os.getpid() != self._pid:  # the program forked, and this is its child
             return flush()
@@ -97,7 +98,7 @@ class _Run:
                 thread.join()
         cast(Any, atexit)._run_exitfuncs()
         returns = None
-        if self._unpacking and not self._request.compile_only:
+        if self._unpacking:
             try:
                 returns = self._unpacking.returns()
                 returns.last = self._shown

@@ -49,4 +49,6 @@ def describe(error: BaseException, withheld: Mapping[str, str]) -> Stopped:
         if isinstance(error, NameError) and re.search(f"[\"']{re.escape(name)}[\"']", said):
             summary = f"The notebook's `{name}` could not be passed to the cell: {reason}"
     details = "".join(traceback.format_list(frames)) + ending
-    return Stopped("compile-error" if refused else "exception", summary, position, details)
+    return Stopped(
+        "compile-error" if refused else "exception", summary, position, details, isinstance(error, SystemExit)
+    )

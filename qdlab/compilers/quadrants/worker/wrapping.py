@@ -22,7 +22,7 @@ def report_into(folder: str) -> None:
     _folder = Path(folder)
 
 
-def _report(file: str, sentence: str) -> None:
+def report(file: str, sentence: str) -> None:
     if _folder is not None and not (_folder / file).exists():
         (_folder / file).write_text(sentence, "utf-8")
 
@@ -47,7 +47,7 @@ def _is_of_quadrants(value: Any) -> bool:
 def report_failure(error: Exception, doing: str) -> None:
     is_orphaned = isinstance(error, BrokenPipeError)  # whoever started the run has been killed
     if not (is_orphaned or hasattr(error, _NOT_OURS)):
-        _report(BROKEN, explain(error, doing))
+        report(BROKEN, explain(error, doing))
         setattr(error, _NOT_OURS, True)  # the hooks around this one have nothing to add
 
 
@@ -70,7 +70,7 @@ def on_their_behalf() -> Generator[None]:
 def member(owner: Any, name: str, default: Any = None, *, since: tuple[int, ...] = ()) -> Any:
     """An attribute that every release has, from `since` on. If it is missing there, no kernel gets a verdict."""
     if not hasattr(owner, name) and since <= RELEASE:
-        _report(LACKING, _lack(owner, name))
+        report(LACKING, _lack(owner, name))
     return getattr(owner, name, default)
 
 

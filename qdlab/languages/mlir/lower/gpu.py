@@ -12,7 +12,7 @@ from qdlab.languages.mlir.lower.translator import Results, Table, Translator, bo
 from qdlab.languages.mlir.lower.views import View, sizes_of
 from qdlab.languages.mlir.messages import Handover
 from qdlab.languages.mlir.types import Type, Unsupported
-from qdlab.run.cpu import control, objects, threads
+from qdlab.run.cpu import control, objects, scheduler, threads
 from qdlab.run.cpu.builder import Builder, Int, Lane, Lanes
 from qdlab.run.cpu.layout import MOST_WORDS, WARP, Kind
 
@@ -56,7 +56,7 @@ def _launch(
     thread, t.code = t.code, host
     for at, word in enumerate((t.allocate(extra, Kind.SHARED), extra)):
         host.do(f"store {word}, ptr {t.variable(('dynamic shared', at))}")
-    threads.launch(host, t.site(), host.address_of(f"@{thread.name}"), *sizes)
+    scheduler.launch(host, t.site(), host.address_of(f"@{thread.name}"), *sizes)
     objects.free_shared(host)
 
 
@@ -183,8 +183,8 @@ def _hand_over(t: Translator, kernel: Operation, groups: list[list[Value]], lane
     words = control.words(t.code)
     for at, lane in enumerate([*sizes, extra, *lanes]):
         t.code.store(lane.word(), words + 8 * at)
-    name = kernels.unique_names(kernels.holders(t.module))[kernel]
-    t.handovers[t.site()] = Handover(name, functions.parameter_types(kernel))
+    t.device_names = t.device_names or kernels.unique_names(kernels.holders(t.module))
+    t.handovers[t.site()] = Handover(t.device_names[kernel], functions.parameter_types(kernel))
     control.pause(t.code, t.site())
 
 

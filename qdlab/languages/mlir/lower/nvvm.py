@@ -1,17 +1,24 @@
 """Device code after `convert-gpu-to-nvvm`: the `nvvm` dialect, and the functions of libdevice and the driver."""
 
+import itertools
 from typing import Final
 
+from qdlab.errors import CannotRun
 from qdlab.languages.mlir.bindings import Operation, Value
 from qdlab.languages.mlir.lower import externals, functions, gpu
 from qdlab.languages.mlir.lower.reading import attribute, keyword, read_type, symbol, type_of
 from qdlab.languages.mlir.lower.scalars import SCALARS, combine
 from qdlab.languages.mlir.lower.translator import Results, Table, Translator
 from qdlab.languages.mlir.types import Unsupported
+from qdlab.languages.ptx.lower import inline
+from qdlab.languages.ptx.lower.frame import packed, unpacked
+from qdlab.languages.ptx.lower.inline import Assembly, Given
+from qdlab.languages.ptx.lower.targets import Mode
 from qdlab.run.cpu import printing, races, threads
 from qdlab.run.cpu.builder import Lane
 
 MEANINGS: Final = Table()
+_assemblies: Final = itertools.count()
 _REGISTER: Final = "nvvm.read.ptx.sreg."
 _IN_WARP: Final = {"laneid": "gpu.lane_id", "warpsize": "gpu.subgroup_size"}
 _LIBDEVICE: Final = {
@@ -74,6 +81,34 @@ def shuffle(t: Translator, op: Operation) -> Results:
     source = threads.shuffle_source(t.code, kind, offset, packed)
     bits = threads.shuffle(t.code, gpu.shuffle_site(t), _mask(t, op.operands[0]), value.word(), source)
     return [[bits.from_bits(value.kind), source >= 0][: len(type_of(op.result).lanes)]]
+
+
+@MEANINGS("llvm.inline_asm")
+def inline_assembly(t: Translator, op: Operation) -> Results:
+    """A vector travels in one register, and each member of a struct is a result."""
+    c = t.code
+    kinds = [kind for value in op.results for kind in type_of(value).lanes]
+    template, constraints = (str(attribute(op, name).value) for name in ("asm_string", "constraints"))
+    count, given = constraints.count("="), [packed(t[value]) for value in op.operands]
+    per_result = len(kinds) // max(count, 1)
+    if per_result * count != len(kinds) or any(each.bits > 64 for each in given):
+        raise Unsupported("inline assembly with an operand that fits no register")
+    pairs = zip(given, op.operands, strict=True)
+    inputs = [Given(lane.known, type_of(value).text.startswith("!llvm.ptr")) for lane, value in pairs]
+    name, mode = f"assembly{next(_assemblies)}", Mode(t.mode.jitter)
+    try:
+        assembly = Assembly(template, constraints, count, inputs)
+        text = inline.define(assembly, name, t.sites.listed[t.site()], t.sites, mode, t.declarations)
+    except CannotRun as reason:
+        raise Unsupported(f"inline assembly, since {reason},") from None
+    t.definitions.append(text)
+    words = Lane(c, "ptr", c.slot(f"[{count + len(given)} x i64]")).cast("ptrtoint", "i64")
+    for at, lane in enumerate(given, count):
+        c.store(lane.word(), words + 8 * at)
+    c.do(f"call void @{name}({c.pointer(words)})")
+    results = [c.load("i64", words + 8 * at) for at in range(count)]
+    lanes = [unpacked(results[at // per_result], kind)[at % per_result] for at, kind in enumerate(kinds)]
+    return [lanes] if kinds else []
 
 
 @MEANINGS("llvm.call")

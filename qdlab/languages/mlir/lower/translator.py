@@ -57,6 +57,7 @@ class Translator:
     def __init__(self, module: Operation, meanings: Mapping[str, Meaning], mode: Mode) -> None:
         self.mode = mode
         self.handovers: dict[int, Handover] = {}
+        self.device_names: dict[Operation, str] = {}
         self.module = module
         self.declarations: dict[str, str] = {}
         self.code = self.prologue = Builder("prologue", (), self.declarations)

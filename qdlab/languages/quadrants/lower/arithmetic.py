@@ -74,6 +74,13 @@ def bits_of(f: Function, value: Number) -> str:
     return convert(f, Number(raw, text), U64).text
 
 
+def from_bits(f: Function, word: str, scalar: Scalar) -> Number:
+    raw = Number(
+        SCALARS[f"u{scalar.bits}"], word if scalar.bits == 64 else f.let(f"trunc i64 {word} to i{scalar.bits}")
+    )
+    return f.number(scalar, f"bitcast {raw} to {scalar.llvm}")
+
+
 def index_of(f: Function, op: Op, at: int) -> str:
     return convert(f, f.scalar(op, at), I64).text
 

@@ -14,7 +14,7 @@ from qdlab.ir.model import NOWHERE, Form, Op, Role
 from qdlab.languages.quadrants import frontend
 from qdlab.languages.quadrants.lower import control, datatypes, pointers, storage
 from qdlab.languages.quadrants.lower.datatypes import Type
-from qdlab.languages.quadrants.lower.function import Function, Loop, Meaning, Number, Tensor
+from qdlab.languages.quadrants.lower.function import Function, Loop, Meaning, Number, Tensor, Threads
 from qdlab.languages.quadrants.lower.pointers import Pointer
 from qdlab.languages.quadrants.reader import Reader, one_line_assertions, parts_of
 
@@ -102,6 +102,7 @@ def _define(f: Function, name: str, values: list[object], parameters: list[str])
     overrides = {kind: partial(meaning, arguments) for kind, meaning in _INSIDE.items()}
     inner = Function(f.setting, f.mode._replace(observes=False, watched=None), ops, {**f.meanings, **overrides})
     inner.callees, inner.site = f.callees, f.op
+    inner.threads = f.threads and Threads({}, "false", f.threads.knows_its_block)
     f.callees[key] = symbol = f"callee{next(f.setting.symbols)}"
     end = inner.fresh()
     control.tick(inner, Loop(f.op, end, end))

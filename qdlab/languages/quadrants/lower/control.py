@@ -1,13 +1,14 @@
 """What branches, loops and offloaded tasks mean. A parallel loop runs one iteration at a time, in a chosen order."""
 
 import re
-from collections.abc import Generator, Iterable
+from collections.abc import Callable, Generator, Iterable
 from contextlib import contextmanager
 from typing import Final, NamedTuple
 
 from qdlab.errors import CannotRun
 from qdlab.ir.model import NOWHERE, USE, Op, Role
-from qdlab.languages.quadrants.lower import pointers, runtime, storage, trees
+from qdlab.languages.quadrants.kernel import Node
+from qdlab.languages.quadrants.lower import launching, pointers, runtime, simt, storage, trees
 from qdlab.languages.quadrants.lower.arithmetic import bits_of, convert, index_of
 from qdlab.languages.quadrants.lower.datatypes import I32, I64, U1, Type
 from qdlab.languages.quadrants.lower.function import Function, Loop, Meaning, Number, Tensor
@@ -127,8 +128,83 @@ def _parallel(f: Function, op: Op, count: str) -> Generator[tuple[Loop, str]]:
         f.do(f"call void @quadrants.join(i64 {op.id})")
 
 
+def _is_threaded(f: Function, op: Op) -> bool:
+    return op.parent == NOWHERE and op.id not in f.serial_loops and launching.needs_threads(f, op)
+
+
+@contextmanager
+def _striding(f: Function, op: Op, first: str, stride: str, count: str) -> Generator[tuple[Loop, str]]:
+    """One thread's share of a loop."""
+    turns = f.let(f"sdiv i64 {f.add(f.let(f'sub i64 {count}, {first}'), f.add(stride, -1))}, {stride}")
+    with _counting(f, op, turns, ticks=False) as (loop, turn):
+        index = f.add(f.multiply(turn, stride), first)
+        f.do(f"call void @quadrants.stride_to(i64 {op.id}, i64 {index})")
+        yield loop, index
+
+
+def _over_the_grid(
+    f: Function, op: Op, threads: int, count: str, begin: str, indices: Callable[[Function, str], dict[int, str]]
+) -> None:
+    """As `gpu_parallel_range_for`. The blocks that it would leave with nothing to do are not run."""
+    most = launching.printed_size(op.form.text, "grid_dim", f.setting.compiling.grid.most_blocks)
+    blocks = f.let(
+        f"call i64 @llvm.smin.i64(i64 {f.let(f'sdiv i64 {f.add(count, threads - 1)}, {threads}')}, i64 {most})"
+    )
+
+    def thread(f: Function, given: list[str]) -> None:
+        assert f.threads
+        count, begin = given
+        first = f.add(f.multiply(simt.register(f, "ctaid"), threads), simt.register(f, "tid"))
+        # Threads that have no second turn end early, and so write a reduction's result early.
+        has_epilogue = any(each.form.kind == "tls epilogue" for each in f.children[op.id])
+        f.threads.must_all_meet = "false" if has_epilogue else f.let(f"icmp sle i64 {count}, {most * threads}")
+        f.do("call void @quadrants.enter_thread()")
+        _sections(f, op, ["tls prologue"])
+        with _striding(f, op, first, str(most * threads), count) as (loop, turn):
+            _body(f, op, loop, indices(f, f.add(begin, turn)))
+        _sections(f, op, ["tls epilogue"])
+
+    launching.launch(f, op, launching.Shape(blocks, threads), [count, begin], thread)
+
+
+def _over_containers(f: Function, op: Op, node: Node, threads: int) -> None:
+    """As `parallel_struct_for`: a block takes one container of the node, and its threads stride over the cells."""
+    cells, is_sparse = f.setting.trees.cells(node), f.setting.trees.is_sparse(node)
+
+    def is_listed(f: Function, cell: str) -> str:
+        return pointers.read(f, U1, f.at(f.add(cell, runtime.LIST))).text if is_sparse else "true"
+
+    def block_local(f: Function, section: str) -> None:
+        if any(each.form.kind == section for each in f.children[op.id]):
+            simt.wait_for_block(f)
+            _sections(f, op, [section])
+            simt.wait_for_block(f)
+
+    def thread(f: Function, _: list[str]) -> None:
+        assert f.threads
+        container, parent = simt.register(f, "ctaid"), f.setting.trees.nodes[node.parent]
+        first = f.multiply(container, cells)
+        f.threads.must_all_meet, f.threads.knows_its_block = "false", False
+        f.threads.corner, f.values[op.id] = trees.coordinates(f, node, first), Indices({})
+        f.do("call void @quadrants.enter_thread()")
+        with f.when(is_listed(f, first) if node.kind == "dense" else trees.is_listed(f, parent, container)):
+            _sections(f, op, ["tls prologue"])
+            block_local(f, "bls prologue")
+            with _striding(f, op, simt.register(f, "tid"), str(threads), str(cells)) as (loop, cell):
+                f.leave_unless(is_listed(f, turn := f.add(first, cell)), loop.again)
+                _body(f, op, loop, trees.coordinates(f, node, turn))
+            block_local(f, "bls epilogue")
+            _sections(f, op, ["tls epilogue"])
+
+    launching.launch(f, op, launching.Shape(str(f.setting.trees.total(node) // max(cells, 1)), threads), [], thread)
+
+
 def _range(f: Function, op: Op, begin: str, end: str, *, backwards: bool = False) -> None:
     count = f.let(f"call i64 @llvm.smax.i64(i64 {f.let(f'sub i64 {end}, {begin}')}, i64 0)")
+    if _is_threaded(f, op):
+        threads = launching.printed_size(op.form.text, "block_dim", f.setting.compiling.grid.threads)
+        _over_the_grid(f, op, threads, count, begin, lambda _, index: {0: index})
+        return
     parallel = op.parent == NOWHERE and op.id not in f.serial_loops
     with (_parallel if parallel else _counting)(f, op, count) as (loop, turn):
         # A task does not print `reversed`, and in a parallel loop it means nothing.
@@ -153,6 +229,14 @@ def _struct_for(f: Function, op: Op, text: str) -> None:
             raise CannotRun("its layout has too many cells")
         with _counting(f, op, str(count)) as (_, turn):
             pointers.write(f, Number(U1, trees.is_listed(f, node, turn)), f.at(f.add(turn, runtime.LIST)))
+    if named == node and _is_threaded(f, op):
+        wanted = launching.printed_size(op.form.text, "block_dim", f.setting.compiling.grid.threads)
+        threads = max(min(wanted, f.setting.trees.cells(node)), 1)
+        if sparse or f.setting.compiling.options.get("demote_dense_struct_fors") == "False":
+            _over_containers(f, op, node, threads)
+        else:
+            _over_the_grid(f, op, threads, str(count), "0", lambda f, turn: trees.coordinates(f, node, turn))
+        return
     with _parallel(f, op, str(count)) as (loop, turn):
         if sparse:
             f.leave_unless(pointers.read(f, U1, f.at(f.add(turn, runtime.LIST))).text, loop.again)
@@ -187,24 +271,28 @@ def _bound(f: Function, task: Op, text: str) -> str:
 
 
 def _task(f: Function, op: Op, text: str) -> None:
-    """One thread runs the whole task, so the thread-local prologue and epilogue run once."""
+    """Unless it needs a GPU's threads, one runs the whole task, and the thread-local prologue and epilogue run once."""
     sections = {child.form.kind for child in f.children.get(op.id, ()) if child.form.role & Role.SECTION}
-    if "bls prologue" in sections:
-        raise CannotRun("it keeps fields in the shared memory of a block of GPU threads (`qd.block_local`)")
-    if "mesh_for" in text or sections - {"tls prologue", "tls epilogue"}:
+    is_threaded = bool(op.form.role & Role.LOOP) and _is_threaded(f, op)
+    if "mesh_for" in text or any(not each.startswith(("tls", "bls") if is_threaded else "tls") for each in sections):
         raise CannotRun("qdlab does not execute it")
-    _sections(f, op, ["tls prologue"])
+    _sections(f, op, [] if is_threaded else ["tls prologue"])
     if bounds := re.match(r"offloaded range_for\((.*?), (.*?)\) grid_dim", text):
         _range(f, op, _bound(f, op, bounds[1]), _bound(f, op, bounds[2]))
     elif text.startswith("offloaded struct_for"):
         _struct_for(f, op, text)
     else:
         block(f, op)
-    _sections(f, op, ["tls epilogue"])
+    _sections(f, op, [] if is_threaded else ["tls epilogue"])
 
 
 def _loop_index(f: Function, op: Op, text: str) -> Tensor:
-    return Tensor((convert(f, Number(I64, f.operand(op, 0, Indices).along[int(text.split(" index ")[1])]), I32),))
+    axis = text.split(" index ")[1]
+    if f.threads and (axis == "linear" or "block corner" in text):
+        index = simt.register(f, "tid") if axis == "linear" else f.threads.corner[int(axis)]
+    else:
+        index = f.operand(op, 0, Indices).along[int(axis)]
+    return Tensor((convert(f, Number(I64, index), I32),))
 
 
 def _assert(f: Function, op: Op, _: str) -> None:

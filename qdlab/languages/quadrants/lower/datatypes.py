@@ -46,12 +46,15 @@ SCALARS: Final = {
 }
 NUMBERED: Final = tuple(SCALARS.values())
 """A run says which type a printed or returned value has by its place here."""
-U1, I32, I64, U64, F16, F32, F64 = (SCALARS[name] for name in ("u1", "i32", "i64", "u64", "f16", "f32", "f64"))
+U1, I32, I64, U32, U64 = (SCALARS[name] for name in ("u1", "i32", "i64", "u32", "u64"))
+F16, F32, F64 = (SCALARS[name] for name in ("f16", "f32", "f64"))
 
 
 class Type(NamedTuple):
     scalar: Scalar
     shape: tuple[int, ...] = ()
+    inner: tuple[int, ...] = ()
+    """For a shared array of tensors, the last axes of `shape`, which are an element's."""
 
     @property
     def lanes(self) -> int:
@@ -65,6 +68,9 @@ class Type(NamedTuple):
 @cache
 def parse(text: str | None) -> Type:
     """A scalar or tensor type; of a pointer, what it points to."""
+    if nested := re.fullmatch(r"(\**\[Tensor \([\d, ]*\) )(\[.*\])\]", text or ""):
+        element = parse(nested[2])
+        return Type(element.scalar, parse(f"{nested[1]}i32]").shape + element.shape, element.shape)
     found = re.fullmatch(r"\**(?:\[Tensor \(([\d, ]*)\) )?(\w+)\]?", text or "")
     if not found or found[2] not in SCALARS:
         raise CannotRun(f"it has the type `{text}`" if text else "it has no type")

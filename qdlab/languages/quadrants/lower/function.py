@@ -15,6 +15,7 @@ from qdlab.languages.quadrants.kernel import Compiling
 from qdlab.languages.quadrants.layout import Trees
 from qdlab.languages.quadrants.lower import runtime
 from qdlab.languages.quadrants.lower.datatypes import Scalar, Type
+from qdlab.run.cpu import layout
 
 T = TypeVar("T")
 
@@ -67,6 +68,12 @@ class Setting:
     """Numbers for the names of LLVM functions."""
     by_words: set[int] = field(default_factory=set[int])
     """The `quant_array` nodes whose loops are bit-vectorized, which a task does not print."""
+    has_threads: bool = False
+    """Whether a step may run on the machine's scheduler, which then has the heap."""
+
+    @property
+    def arena_start(self) -> int:
+        return layout.SIZE if self.has_threads else layout.HEAP
 
     @property
     def fast_math(self) -> bool:
@@ -102,6 +109,19 @@ class Loop(NamedTuple):
     out: str
 
 
+@dataclass
+class Threads:
+    """Of a function that each of a GPU's threads runs."""
+
+    arrays: dict[int, str]
+    """The pointer to each array in shared memory, by the statement that declares it."""
+    must_all_meet: str = "true"
+    """Whether a thread that has written must not end while others wait at a barrier."""
+    knows_its_block: bool = True
+    corner: dict[int, str] = field(default_factory=dict[int, str])
+    """The indices of the first cell that its block visits."""
+
+
 Meaning = Callable[["Function", Op, str], object]
 """Lowers one statement, given the text after its name, and gives its value."""
 
@@ -122,6 +142,7 @@ class Function:
         self.tangents: Final[dict[int, object]] = {}
         self.loops: Final[list[Loop]] = []
         self.serial_loops: frozenset[int] = frozenset()
+        self.threads: Threads | None = None
         self.variables_end = 0
         self.op = 0
         """The statement that is being lowered, which a fault names."""

@@ -1,6 +1,5 @@
 """The `internal call`s that have one meaning on any machine (`runtime_module/internal_functions.h`)."""
 
-import re
 from collections.abc import Callable
 from functools import partial
 from typing import Any, Final
@@ -10,14 +9,12 @@ from numpy.typing import NDArray
 
 from qdlab.errors import CannotRun
 from qdlab.ir.model import Op
-from qdlab.languages.quadrants.lower import pointers, storage
+from qdlab.languages.quadrants.lower import datatypes, pointers, simt, storage
 from qdlab.languages.quadrants.lower.arithmetic import convert
 from qdlab.languages.quadrants.lower.datatypes import F32, F64, I32, I64, SCALARS, Scalar, Type
 from qdlab.languages.quadrants.lower.function import Function, Meaning, Number, Tensor, constant
 from qdlab.languages.quadrants.lower.pointers import Pointer
 from qdlab.languages.quadrants.reader import parts_of
-
-_OF_THREADS: Final = re.compile(r"thread_idx|barrier|fence|_sync|_mask|^subgroup")
 
 
 def _insert_triplet(real: Scalar, f: Function, op: Op) -> Number:
@@ -73,8 +70,12 @@ _CALLS: Final[dict[str, Callable[[Function, Op], Number]]] = {
 
 def _internal_call(f: Function, op: Op, text: str) -> Tensor:
     name = text.removeprefix("internal call ").partition("(")[0]
-    if _OF_THREADS.search(name):
-        raise CannotRun("it needs threads that run side by side, and qdlab runs one iteration at a time")
+    if name in simt.CALLS and not f.setting.on_gpu:
+        raise CannotRun("it depends on the CPU's threads, and qdlab has only a GPU's")
+    if name in simt.CALLS and not f.mode.dual:
+        result, printed = simt.CALLS[name](f, op), parts_of(op.form)[0]
+        scalar = datatypes.parse(printed).scalar if printed in SCALARS else I32
+        return Tensor((convert(f, Number(I64, result), scalar) if isinstance(result, str) else result,))
     if name not in _CALLS or f.mode.dual:
         raise CannotRun("qdlab does not execute it")
     return Tensor((_CALLS[name](f, op),))

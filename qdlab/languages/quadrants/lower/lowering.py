@@ -7,6 +7,7 @@ from typing import Final, Protocol
 
 from qdlab.errors import CannotRun
 from qdlab.ir.model import NOWHERE, Form, Op, Role
+from qdlab.languages.quadrants.comparands import Comparands
 from qdlab.languages.quadrants.lower import (
     arithmetic,
     calls,
@@ -20,6 +21,7 @@ from qdlab.languages.quadrants.lower import (
     trees,
 )
 from qdlab.languages.quadrants.lower.function import Function, Loop, Mode, Setting
+from qdlab.run.cpu import layout
 from qdlab.trace import Step
 
 _PLAIN_MEANINGS: Final = calls.extended(
@@ -78,6 +80,7 @@ class Lowering:
 
     def __init__(self, setting: Setting, steps: Steps, typed: Step) -> None:
         self._setting, self._steps = setting, steps
+        self._comparands = Comparands(steps.steps)
         first = Function(setting, Mode(), typed.ops, _MEANINGS)
         setting.written.update(
             op.id for op in first.ops.values() if op.form.kind == "global ptr" and first.is_written(op.id)
@@ -93,7 +96,7 @@ class Lowering:
 
     def module(self, step: Step, mode: Mode, load: Callable[[str, str], None]) -> str:
         """Have the step's module loaded, and give the name of its entry point."""
-        ops, name = step.ops, f"step{next(self._setting.symbols)}"
+        ops, name = self._comparands.restored(step), f"step{next(self._setting.symbols)}"
         statements = outermost(ops)
         placed = levels(self._steps, self._setting.compiling.outer_level, step)
         texts = [runtime.declarations()]
@@ -122,8 +125,9 @@ class Lowering:
                 statements = [op for op in statements if op not in loops] + loops[::-1]
             self._in_host_loops(body, statements, placed, lambda op: control.lower(body, op))
         entry = self._function(mode, ())
+        arena = entry.at(str(self._setting.arena_start - layout.HEAP))
         for callee in ("quadrants.start", f"{name}.body", "quadrants.finish"):
-            entry.do(f"call void @{callee}(ptr %arena)")
+            entry.do(f"call void @{callee}(ptr {arena})")
         load(name, "".join([*texts, body.text(f"{name}.body"), entry.text(name)]))
         self._tasks = known
         return name

@@ -7,10 +7,11 @@ compute addresses that are never used.
 from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple
 
-from qdlab.languages.quadrants.lower.arithmetic import binary, bits_of, convert
+from qdlab.languages.quadrants.lower.arithmetic import binary, bits_of, convert, from_bits
 from qdlab.languages.quadrants.lower.datatypes import SCALARS, U1, Scalar, Type
 from qdlab.languages.quadrants.lower.function import Function, Number, Tensor, lanes_for
 from qdlab.languages.quadrants.lower.runtime import Trap
+from qdlab.run.cpu.layout import Manner
 
 
 class Index(NamedTuple):
@@ -21,8 +22,9 @@ class Index(NamedTuple):
 @dataclass(frozen=True)
 class Pointer:
     type: Type
-    space: Literal["private", "shared"]
-    """A private address is an LLVM pointer. A shared one is an offset into the arena, and is watched for races."""
+    space: Literal["private", "shared", "block"]
+    """A private address is an LLVM pointer. A shared one is an offset into the arena, and is watched for races. One
+    in a block's memory is a pointer of the machine's."""
     address: str
     inside: str = "true"
     indices: tuple[Index, ...] = ()
@@ -39,7 +41,7 @@ def checked(f: Function, indices: tuple[Index, ...], inside: str = "true") -> st
 def moved(f: Function, pointer: Pointer, offset: str, inside: str, index: Index | None = None) -> Pointer:
     """A pointer to one scalar, `offset` bytes on."""
     address = pointer.address
-    if pointer.space == "shared":
+    if pointer.space != "private":
         address = f.add(address, offset)
     elif offset != "0" and inside != "false":
         safe = offset if inside == "true" else f.let(f"select i1 {inside}, i64 {offset}, i64 0")
@@ -61,7 +63,7 @@ def witness(f: Function, indices: tuple[Index, ...]) -> None:
 
 
 def _reach(f: Function, pointer: Pointer, lane: int, access: str, extra: str = "") -> str:
-    """An LLVM pointer to one lane, that is safe to use."""
+    """An LLVM pointer to one lane, that is safe to use; or in a block's memory, the machine's."""
     size = pointer.type.scalar.size
     if lane == 0:
         witness(f, pointer.indices)
@@ -70,6 +72,8 @@ def _reach(f: Function, pointer: Pointer, lane: int, access: str, extra: str = "
         return f.let(f"call ptr @quadrants.{access}({where}, i64 {f.op}{extra})")
     if pointer.inside != "true":
         f.fail_if(f.let(f"xor i1 {pointer.inside}, true"), Trap.OUT_OF_BOUNDS)
+    if pointer.space == "block":
+        return f.add(pointer.address, lane * size)
     return f.let(f"getelementptr i8, ptr {pointer.address}, i64 {lane * size}") if lane else pointer.address
 
 
@@ -82,28 +86,59 @@ def write(f: Function, value: Number, place: str) -> None:
     f.do(f"store {convert(f, value, SCALARS['u8']) if value.scalar == U1 else value}, ptr {place}, align 1")
 
 
-def load(f: Function, pointer: Pointer) -> Tensor:
-    kind = pointer.type
-    lanes = [read(f, kind.scalar, _reach(f, pointer, lane, "reading")) for lane in range(kind.lanes)]
-    return Tensor(tuple(lanes), kind.shape)
+def _get(f: Function, pointer: Pointer, place: str, manner: Manner = Manner.PLAIN) -> Number:
+    scalar = pointer.type.scalar
+    if pointer.space != "block":
+        return read(f, scalar, place)
+    return from_bits(
+        f, f.let(f"call i64 @qd.load(i64 {f.op}, i64 {place}, i64 {scalar.size}, i64 {manner.value})"), scalar
+    )
+
+
+def _put(f: Function, pointer: Pointer, place: str, value: Number, manner: Manner = Manner.PLAIN) -> None:
+    if pointer.space != "block":
+        write(f, value, place)
+        return
+    how = f"i64 {value.scalar.size}, i64 {manner.value}, i64 {bits_of(f, value)}"
+    f.do(f"call void @qd.store(i64 {f.op}, i64 {place}, {how})")
+
+
+def load(f: Function, pointer: Pointer, *, is_volatile: bool = False) -> Tensor:
+    access, manner = ("acquiring", Manner.ATOMIC | Manner.ACQUIRE) if is_volatile else ("reading", Manner.PLAIN)
+    lanes = [_get(f, pointer, _reach(f, pointer, lane, access), manner) for lane in range(pointer.type.lanes)]
+    return Tensor(tuple(lanes), pointer.type.shape)
 
 
 def store(f: Function, pointer: Pointer, value: Tensor) -> None:
     for lane, number in enumerate(lanes_for(value, pointer.type)):
         number = convert(f, number, pointer.type.scalar)
         bits = f", i64 {bits_of(f, number)}" if pointer.space == "shared" else ""
-        write(f, number, _reach(f, pointer, lane, "writing", bits))
+        _put(f, pointer, _reach(f, pointer, lane, "writing", bits), number)
 
 
-def update(f: Function, pointer: Pointer, name: str, value: Tensor, *, order_shows: bool) -> Tensor:
-    """An atomic operation. Gives the old value."""
+def update(
+    f: Function, pointer: Pointer, name: str, value: Tensor, *, order_shows: bool, expected: Number | None = None
+) -> Tensor:
+    """An atomic operation. Gives the old value. `cas` compares that with the `expected` one."""
     scalar = pointer.type.scalar
+    is_lock = name == "cas" or (name == "xchg" and any("atomic cas" in op.form.text for op in f.ops.values()))
     olds: list[Number] = []
     for lane, number in enumerate(lanes_for(value, pointer.type)):
+        if (is_lock or (f.threads and order_shows)) and pointer.space == "shared":
+            _reach(f, pointer, lane, "acquiring")
+        if is_lock:
+            f.do(f"call void @qd.fence(i64 {f.op})")
         place = _reach(f, pointer, lane, "updating", f", i1 {int(order_shows)}")
-        olds.append(read(f, scalar, place))
+        if pointer.space == "block" and order_shows:
+            f.do(f"call void @qd.poll(i64 {f.op})")
+            f.do(f"call void @quadrants.note_order(i64 {f.op})")
+        olds.append(old := _get(f, pointer, place, Manner.ATOMIC | Manner.ACQUIRE | Manner.UPDATE))
         number = convert(f, number, scalar)
-        write(f, number if name == "xchg" else binary(f, name, olds[-1], number), place)
+        if expected:
+            number = f.number(
+                scalar, f"select {binary(f, 'cmp_eq', old, convert(f, expected, scalar))}, {number}, {old}"
+            )
+        _put(f, pointer, place, number if name in ("xchg", "cas") else binary(f, name, old, number), Manner.ATOMIC)
     return Tensor(tuple(olds), pointer.type.shape)
 
 

@@ -45,8 +45,28 @@ define i64 @iteration(i64 %op, i64 %turn, i64 %count) {
   ret i64 %index
 }
 
+; A GPU's thread begins an iteration.
+define void @stride_to(i64 %op, i64 %index) {
+  call void @qd.tick(i64 %op)
+  %key = shl i64 %index, 32
+  store i64 %key, ptr @own_stream
+  ret void
+}
+
+define void @enter_thread() {
+  %watches = call i1 @qd.is_watching()
+  %flag = zext i1 %watches to i64
+  store i64 %flag, ptr @watching
+  ret void
+}
+
 define void @join(i64 %op) {
   call void @qd.join(i64 %op)
+  call void @leave_loop()
+  ret void
+}
+
+define void @leave_loop() {
   store i64 0, ptr @watching
   store i64 -4294967296, ptr @own_stream
   ret void
@@ -112,6 +132,19 @@ done:
   ret ptr %pointer
 }
 
+; A read that another thread's write may be meant for. What that thread did before a fence is then in the past.
+define ptr @acquiring(i64 %address, i1 %inside, i64 %log_size, i64 %op) {
+  %pointer = call ptr @reaching(i64 %address, i1 %inside, i64 %op)
+  call void @qd.poll(i64 %op)
+  %watched = call i1 @is_set(ptr @watching)
+  br i1 %watched, label %check, label %done
+check:
+  %source = call ptr @check_read(i64 %address, i64 %log_size, i64 %op, i64 $ACQUIRING)
+  ret ptr %source
+done:
+  ret ptr %pointer
+}
+
 define ptr @writing(i64 %address, i1 %inside, i64 %log_size, i64 %op, i64 %bits) {
   %pointer = call ptr @reaching(i64 %address, i1 %inside, i64 %op)
   %watched = call i1 @is_set(ptr @watching)
@@ -140,6 +173,11 @@ check:
   br label %done
 done:
   ret ptr %pointer
+}
+
+define void @note_order(i64 %op) {
+  call void @remember(ptr @ordered, i1 true, i64 %op)
+  ret void
 }
 
 ; Zeroed room for an entry of an autodiff stack.

@@ -64,6 +64,7 @@ def library() -> str:
     text = resources.files(__package__ or "").joinpath("runtime.ll").read_text()
     numbers |= {trap.name: trap.value for trap in Trap}
     numbers |= {"CELL": layout.CELL, "PLAIN": Manner.PLAIN.value, "ATOMIC": Manner.ATOMIC.value}
+    numbers["ACQUIRING"] = (Manner.ATOMIC | Manner.ACQUIRE).value
     lines = [shared.declarations(), Template(text).substitute(numbers)]
     lines += [f"@{name} = internal global i64 0" for name in ("arena", *STATE)]
     for function, copy in (

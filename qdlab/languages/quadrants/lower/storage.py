@@ -1,6 +1,7 @@
 """What the statements on variables, arguments, arrays, temporaries and autodiff stacks mean."""
 
 import re
+from dataclasses import replace
 from typing import Final, NamedTuple
 
 from qdlab.errors import CannotRun
@@ -56,7 +57,9 @@ def _scratch(f: Function, area: int, offset: int, kind: Type) -> Pointer:
 
 def _alloca(f: Function, op: Op, text: str) -> Pointer:
     kind = _type_of(op)
-    if "shared" in text:
+    if f.threads and op.id in f.threads.arrays:
+        return Pointer(kind, "block", f.threads.arrays[op.id])
+    if "shared" in text and (f.threads or f.mode.dual or not f.setting.on_gpu):
         raise CannotRun("it is shared by a block of GPU threads")
     if op.parent != NOWHERE or f.mode.dual:
         pointer = Pointer(kind, "private", f.variable(f"[{kind.size} x i8]"))
@@ -87,11 +90,17 @@ def _shift(f: Function, op: Op, _: str) -> Pointer:
     """
     # `lower_access` walks the tree here and not at the store, so this is where a sparse cell becomes active.
     origin, offset = pointer_of(f, op, writes=f.is_written(op.operands[0])), index_of(f, op, 1)
+    if origin.type.inner:
+        element = Type(origin.type.scalar, origin.type.inner)
+        index = Index(offset, str(origin.type.lanes // element.lanes))
+        return replace(
+            pointers.moved(f, origin, f.multiply(offset, element.size), f.below(*index), index), type=element
+        )
     if origin.type.shape and (origin.place is None or f.ops[op.operands[1]].form.role & Role.CONSTANT):
         offset = _clamped(f, f.ops[op.operands[0]], offset, str(origin.type.lanes))
         index = Index(offset, str(origin.type.lanes))
         return pointers.moved(f, origin, f.multiply(offset, origin.type.scalar.size), f.below(*index), index)
-    if origin.space == "private":
+    if origin.space != "shared":
         return pointers.moved(f, origin, "0", f.below(offset, 1), Index(offset, "1"))
     if (components := trees.component_stride(f, origin.place)) is None:
         within = f.add(f.add(origin.address, offset), -runtime.SHADOWED)
@@ -100,8 +109,17 @@ def _shift(f: Function, op: Op, _: str) -> Pointer:
     return pointers.moved(f, origin, offset, f.below(*index), index)
 
 
-def _load(f: Function, op: Op, _: str) -> Tensor:
-    return pointers.load(f, pointer_of(f, op, writes=False))
+def _block_local(f: Function, op: Op, _: str) -> Pointer:
+    if (
+        not f.threads
+        or (storage := next((at for at in f.threads.arrays if f.ops[at].form.role & Role.TASK), None)) is None
+    ):
+        raise CannotRun("its task has no block-local storage")
+    return Pointer(_type_of(op), "block", f.add(f.threads.arrays[storage], index_of(f, op, 0)))
+
+
+def _load(f: Function, op: Op, text: str) -> Tensor:
+    return pointers.load(f, pointer_of(f, op, writes=False), is_volatile="volatile" in text)
 
 
 def _store(f: Function, op: Op, _: str) -> None:
@@ -110,15 +128,18 @@ def _store(f: Function, op: Op, _: str) -> None:
 
 def atomic_name(text: str) -> str:
     name = text.removeprefix("atomic ").partition("(")[0]
-    if name not in ("add", "sub", "mul", "min", "max", "bit_and", "bit_or", "bit_xor", "xchg"):
-        raise CannotRun("the compiler does not print all of its operands")
+    if name not in ("add", "sub", "mul", "min", "max", "bit_and", "bit_or", "bit_xor", "xchg", "cas"):
+        raise CannotRun("qdlab does not execute it")
     return name
 
 
 def _atomic(f: Function, op: Op, text: str) -> Tensor:
     name = atomic_name(text)
-    shows = name == "xchg" or is_used(f, op.id)
-    return pointers.update(f, pointer_of(f, op, writes=True), name, f.operand(op, 1, Tensor), order_shows=shows)
+    if name == "cas" and len(op.operands) < 3:
+        raise CannotRun("the compiler does not print what it compares with, and that cannot be told from the IR")
+    shows, expected = name in ("xchg", "cas") or is_used(f, op.id), f.scalar(op, 2) if name == "cas" else None
+    pointer = pointer_of(f, op, writes=True)
+    return pointers.update(f, pointer, name, f.operand(op, 1, Tensor), order_shows=shows, expected=expected)
 
 
 def is_used(f: Function, value: int) -> bool:
@@ -255,6 +276,7 @@ MEANINGS: Final[dict[str, Meaning]] = {
     "alloca": _alloca,
     "global tmp var": lambda f, op, text: temporary(f, numbers_in(text)[0], _type_of(op)),
     "thread local ptr": _thread_local,
+    "block local ptr": _block_local,
     "shift ptr": _shift,
     "local load": _load,
     "global load": _load,

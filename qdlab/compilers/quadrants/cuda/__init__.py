@@ -1,1 +1,0 @@
-"""The CUDA pipeline and its PTX on a machine with no GPU."""
