@@ -105,6 +105,6 @@ def test_block_local_storage():
 
 def test_a_fault_in_the_compilers_own_runtime_is_no_fault_of_a_pass():
     """Its barrier looks only at the predicate's lowest bit."""
-    need_release("1.6.0")
-    trace = qdlab.explore(launched("out[i] = block.sync_count_nonzero(2)"), arch="cuda", quadrants="1.6.0")
+    release = need_release("1.3.3")
+    trace = qdlab.explore(launched("out[i] = block.sync_count_nonzero(2)"), arch="cuda", quadrants=release)
     assert trace.verdict == "backend" and "out[0]: 64 executed, 0 in the real run" in trace.message
