@@ -30,6 +30,8 @@ _libc: Final = ctypes.CDLL(None)
 _libm: Final = ctypes.CDLL("libm.so.6")
 _DEFAULT_ENVIRONMENT: Final = ctypes.c_void_p(-1)  # glibc's FE_DFL_ENV
 _ALL_FUEL: Final = 1 << 62
+_jit: Final = functools.partial(server.jit, "large")
+"""It shares its process with a program, which maps gigabytes wherever it likes."""
 
 
 class _Compiled(msgspec.Struct):
@@ -55,7 +57,8 @@ def _compile(text: str) -> bytes:
         raise Lack(f"it cannot load the PTX, because {reason}") from None
     telling = {number: site for number, site in enumerate(sites) if site.text}
     needs_helpers = runtime.NEEDS_HELPERS.search(lowered) is not None
-    return msgspec.msgpack.encode(_Compiled(server.jit().compiled(lowered, 1), entries, telling, needs_helpers))
+    code = _jit().compiled(lowered, 1)
+    return msgspec.msgpack.encode(_Compiled(code, entries, telling, needs_helpers))
 
 
 @contextlib.contextmanager
@@ -85,7 +88,7 @@ class Processor:
 
     def load(self, text: str) -> dict[str, "Kernel"]:
         """Each load has variables of its own."""
-        jit = server.jit()
+        jit = _jit()
         if text not in self._compiled:
             with _ieee_arithmetic():
                 data = cache.kept("virtual-gpu", (text, jit.identity, _own_version()), lambda: _compile(text))
@@ -100,7 +103,7 @@ class Processor:
 
     def run(self, address: int, entry: Entry, launch: Launch, parameters: Sequence[bytes]) -> tuple[Stop, int]:
         """Gives why it stopped, and the site."""
-        state, run = self._state, server.jit().run
+        state, run = self._state, _jit().run
         state[:] = 0
         state[Word.FUEL], state[Word.THREAD] = _ALL_FUEL, -1
         modules.set_out(self._words, entry, launch, parameters)

@@ -11,17 +11,21 @@ from qdlab import cache
 from qdlab.errors import CannotRun
 from qdlab.run.cpu import control, runtime
 
+_libc: Final = ctypes.CDLL(None)
+_FAR_FROM_CODE: Final = ctypes.c_void_p(1 << 45)
 _EXPORTED: Final = re.compile(r"^define (?!internal)[^@]*@([\w.]+)", re.MULTILINE)
 
 
 class _Jit:
-    def __init__(self) -> None:
+    def __init__(self, model: str = "small") -> None:
+        """An object's sections are mapped one by one, and only the `large` code model lets them lie 2 GB apart."""
+        self._model = model
         self._llvm: Any = importlib.import_module("llvmlite.binding")
         self._llvm.initialize_native_target()
         self._llvm.initialize_native_asmprinter()
         self._features = self._llvm.get_host_cpu_features().flatten()
         self._libraries: dict[str, Any] = {}
-        self.memory: Any = None
+        self.memory = self._size = 0
         address = self.library(runtime.library()).get_function_address(control.run.name)
         self.run = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_void_p)(address)
         self.engine: Any = None
@@ -30,15 +34,31 @@ class _Jit:
     def _target(self, level: int) -> Any:
         # LLVM's quick instruction selector gives up on every call in the large code model, which is the JIT's default.
         return self._llvm.Target.from_default_triple().create_target_machine(
-            features=self._features, opt=level, reloc="pic", codemodel="small"
+            features=self._features, opt=level, reloc="pic", codemodel=self._model
         )
 
     def renew(self) -> None:
         """A context must outlive the engine that owns its modules."""
         if self.engine is not None:
             self.engine.close()
-        self.context, self.memory = self._llvm.create_context(), None
+        self.context = self._llvm.create_context()
         self.engine = self._new_engine()
+        self.detach()
+
+    def attach(self, file: int, size: int) -> None:
+        """Python's `mmap` would put the block among the code's sections, and so part them by more than 2 GB."""
+        self.detach()
+        _libc.mmap.restype = ctypes.c_ssize_t
+        access, length = mmap.PROT_READ | mmap.PROT_WRITE, ctypes.c_size_t(size)
+        address = _libc.mmap(_FAR_FROM_CODE, length, access, mmap.MAP_SHARED, file, ctypes.c_size_t(0))
+        if address == -1:
+            raise CannotRun(f"{size >> 30} GiB of address space could not be reserved")
+        self.memory, self._size = address, size
+
+    def detach(self) -> None:
+        if self.memory:
+            _libc.munmap(ctypes.c_void_p(self.memory), ctypes.c_size_t(self._size))
+        self.memory = 0
 
     def _new_engine(self) -> Any:
         return self._llvm.create_mcjit_compiler(self._llvm.parse_assembly(""), self._target(0))
@@ -51,7 +71,7 @@ class _Jit:
     @property
     def identity(self) -> object:
         """What an object file depends on, besides its source."""
-        return self._llvm.llvm_version_info, self._llvm.get_process_triple(), self._features
+        return self._llvm.llvm_version_info, self._llvm.get_process_triple(), self._features, self._model
 
     def compiled(self, text: str, level: int) -> bytes:
         """An object file."""
@@ -83,8 +103,8 @@ jit = functools.cache(_Jit)
 
 
 def attach(file: int, size: int) -> int:
-    jit().memory = ctypes.c_char.from_buffer(mmap.mmap(file, size))
-    return ctypes.addressof(jit().memory)
+    jit().attach(file, size)
+    return jit().memory
 
 
 def library(text: str) -> None:
@@ -107,7 +127,7 @@ def load(texts: list[str]) -> None:
 
 def run(entry: str) -> None:
     """With no entry, go on from a pause."""
-    jit().run(ctypes.byref(jit().memory), jit().engine.get_function_address(entry) if entry else None)
+    jit().run(jit().memory, jit().engine.get_function_address(entry) if entry else None)
 
 
 def forget() -> None:

@@ -206,3 +206,21 @@ def test_wrong_ptx_of_right_llvm_ir_is_blamed_on_nvptx():
 
 def test_where_the_llvm_ir_may_be_wrong_no_pass_is_named():
     assert qdlab.explore(for_cuda(SPOILED.format(always=True))).verdict == "backend"
+
+
+def test_code_is_loaded_whatever_the_program_has_mapped():
+    trace = qdlab.explore(for_cuda("""
+        import mmap
+        @qd.kernel
+        def scaled(x: qd.f32, by: qd.template()) -> qd.f32:
+            return x * by
+        kept = []
+        for turn in range(1, 13):
+            hole = mmap.mmap(-1, 4096 * turn)
+            kept += [mmap.mmap(-1, 4096), mmap.mmap(-1, 3 << 30, prot=mmap.PROT_READ, flags=mmap.MAP_PRIVATE)]
+            filler = [mmap.mmap(-1, 4096, flags=mmap.MAP_PRIVATE) for _ in range(3000)]
+            kept += filler[1:]
+            hole.close(), filler[0].close()
+            print(scaled(2, turn + 0.25), end=" ")
+    """), no_check=True)  # fmt: skip
+    assert trace.failure is None and trace.stdout.endswith("24.5 ")
