@@ -12,13 +12,15 @@ from msgspec import structs
 from numpy.typing import NDArray
 
 from qdlab import compilers, tracefile
-from qdlab.checks import verdict
+from qdlab.checks import triage, verdict
 from qdlab.compilers import callables
 from qdlab.compilers.adapter import Program
 from qdlab.compilers.options import changed
 from qdlab.errors import QdlabError
+from qdlab.execute.protocol import Checks
 from qdlab.observer import Observer
 from qdlab.options import Options
+from qdlab.text import printable
 from qdlab.trace import Trace
 from qdlab.views import plain, sharing
 
@@ -135,7 +137,7 @@ def keep(trace: Trace, options: Options) -> None:
         if has_steps or not (os.path.isfile(path) and os.path.getsize(path)):
             write(trace, path, no_arrays=options.no_arrays)
         else:
-            print(f"qdlab: {path} is kept as it was, because this run has no steps.", file=sys.stderr)
+            print(printable(f"qdlab: {path} is kept as it was, because this run has no steps."), file=sys.stderr)
 
 
 def program_of(source_or_path: PathLike, argv: tuple[str, ...], variables: dict[str, Any] | None = None) -> Program:
@@ -168,6 +170,8 @@ def run_or_load(program: Program, options: Options, observer: Observer) -> Trace
         chosen = verdict.only(trace, options.kernel)
         # A comparison has no verdict to work out anew.
         trace = structs.replace(trace, kernels=chosen.kernels) if trace.is_comparison else chosen
+    if options.strict and trace.verdict == "agrees":
+        verdict.judge_program(trace, checked=True, strict=True)
     return _finish(trace, None, options)
 
 
@@ -184,10 +188,10 @@ def require_runnable(program: Program, options: Options) -> None:
 
 def run(program: Program, options: Options, observer: Observer) -> Trace:
     require_runnable(program, options)
-    validate = None if options.no_check else verdict.judge_kernel
+    checks = None if options.no_check else Checks(verdict.judge_kernel, triage.triage)
     with_sass = options.print not in ("last", "ptx") or bool(options.save or options.html)
-    trace = compilers.explore(program, options, observer, validate, with_sass=with_sass)
-    verdict.judge_program(trace, checked=not options.no_check)
+    trace = compilers.explore(program, options, observer, checks, with_sass=with_sass)
+    verdict.judge_program(trace, checked=not options.no_check, strict=options.strict)
     return _finish(trace, program, options)
 
 

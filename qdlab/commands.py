@@ -11,7 +11,7 @@ from qdlab.compilers.options import NAMES
 from qdlab.errors import QdlabError
 from qdlab.flags import Parser
 from qdlab.options import Options
-from qdlab.views import phrases
+from qdlab.text import printable
 
 _NOTHING_FOUND: Final = 3
 _INTERRUPTED: Final = 130
@@ -73,8 +73,8 @@ def run(command: str, words: list[str], argv: tuple[str, ...]) -> int:
     if options.json:
         print(json.dumps(result.summary()))
     elif source := getattr(result, "source", None):  # so that it can be redirected into a file
-        print(source, end="")
-        print(phrases.printable(result.message), file=sys.stderr)
+        print(printable(source) if sys.stdout.isatty() else source, end="")
+        print(printable(result.message), file=sys.stderr)
     else:
-        print(phrases.printable(repr(result)))
+        print(printable(repr(result)))
     return _INTERRUPTED if result.interrupted else 0 if found else _NOTHING_FOUND

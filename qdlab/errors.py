@@ -4,9 +4,14 @@ import contextlib
 import os
 import traceback
 
+from qdlab.text import printable
+
 
 class QdlabError(Exception):
     """A wrong call or an unreadable file. The message is one sentence, meant for the user."""
+
+    def __str__(self) -> str:
+        return printable(super().__str__())
 
     def _render_traceback_(self) -> list[str]:
         # IPython prints these lines in place of a traceback through our code.

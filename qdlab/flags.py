@@ -22,6 +22,8 @@ class Parser(argparse.ArgumentParser):
         add("--arch", metavar="auto|cuda|cpu", help="where to run (default: what the program asks for, if present)")
         add("--sm", metavar="90", help="the compute capability to make PTX for (default: that of the GPU here, or 80)")
         add("--no-check", action="store_true", help="explore without validating")
+        add("--strict", action="store_true", help="an `agrees` that is not complete is `undecided`")
+        add("--launches", metavar="auto|all", help="`all` checks every launch, however long that takes")
         add("--timeout", type=float, metavar="SECONDS", help="stop the program, and then the check, after this (600)")
         add("--budget", type=float, metavar="MB", help="memory for recorded launches (256)")
         add("--print", metavar="STEP", help="print one step's IR and nothing else: a number, last or ptx")

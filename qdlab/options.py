@@ -42,6 +42,8 @@ class Options:
     sm: int | None = None
     """May be given as `90`, `"90"` or `"sm_90"`, and is kept as a number."""
     no_check: bool = False
+    strict: bool = False
+    launches: str = "auto"
     timeout: float = 600.0
     budget: float = 256.0
     print: str | int | None = None
@@ -53,6 +55,10 @@ class Options:
     def __post_init__(self) -> None:
         if self.arch not in ARCHES:
             raise QdlabError(f"--arch must be auto, cuda or cpu, not {self.arch!r}.")
+        if self.launches not in ("auto", "all"):
+            raise QdlabError(f"--launches must be auto or all, not {self.launches!r}.")
+        if self.strict and self.no_check:
+            raise QdlabError("--strict asks for a complete check, and --no-check for none; give one of them.")
         for name in ("save", "html"):  # no shell does this for a magic, or after `=`
             if isinstance(getattr(self, name), str | os.PathLike):
                 object.__setattr__(self, name, os.path.expanduser(getattr(self, name)))

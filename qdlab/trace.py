@@ -168,6 +168,13 @@ class Finding(Struct):
     ops: tuple[int, ...] = ()
 
 
+class Omission(Struct, frozen=True):
+    """Something that the checks left out."""
+
+    kind: Literal["kernels", "launches", "inputs", "steps", "real-run", "derivative", "other"]
+    message: str
+
+
 class HostLoop(Struct, frozen=True):
     """A loop around whole tasks (`graph.do_while`). `Form.level` is an index into `Kernel.loops`."""
 
@@ -228,8 +235,12 @@ class Kernel(Struct):
     functions: list[DeviceFunction] = []
     plans: dict[str, Plan] = {}
     """For `qdlab.kernel`, by the name of the function to call."""
-    reservations: list[str] = []
-    """The sentences with which a message of `agrees` ends."""
+    omissions: list[Omission] = []
+    """What a verdict of `agrees` does not cover. Its message ends with these."""
+
+    @property
+    def complete(self) -> bool:
+        return self.verdict not in ("undecided", "unchecked") and not self.omissions
 
     def function(self, name: str) -> DeviceFunction:
         """Added if it is not there yet."""
@@ -258,6 +269,7 @@ class Side(Struct):
     message: str
     kernels: dict[str, Verdict] = {}
     """By label."""
+    is_partial: bool = False
 
 
 class Row(NamedTuple):
@@ -292,6 +304,14 @@ class Trace(Struct):
     sides: list[Side] = []
     outcomes: list[Row] = []
     """With `sides`, only in a comparison. There, a `Mismatch` has the first side's value as `expected`."""
+    omissions: list[Omission] = []
+    """Launches that belong to none of `kernels`, and were not checked at all."""
+
+    @property
+    def complete(self) -> bool:
+        """Whether there is a verdict, and nothing was left out on the way to it."""
+        is_judged = self.verdict not in ("undecided", "unchecked") and not self.omissions
+        return is_judged and all(kernel.complete for kernel in self.kernels)
 
     def kernel(self, name: str | None = None) -> Kernel:
         """The first kernel with that name or label; with no name, the first of all."""
@@ -316,7 +336,13 @@ class Trace(Struct):
 
     def __repr__(self) -> str:
         steps = sum(len(kernel.steps) for kernel in self.kernels)
-        return f"<Trace of {self.main}: {self.verdict}, {len(self.kernels)} kernel(s), {steps} steps>"
+        return f"<Trace of {self.main}: {spoken(self)}, {len(self.kernels)} kernel(s), {steps} steps>"
+
+
+def spoken(judged: Trace | Kernel | Side) -> str:
+    """The verdict as every view gives it."""
+    is_partial = judged.is_partial if isinstance(judged, Side) else not judged.complete
+    return "agrees, in part" if judged.verdict == "agrees" and is_partial else judged.verdict
 
 
 _NO_KERNELS: Final = "The trace has no kernels."

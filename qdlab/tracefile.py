@@ -2,6 +2,7 @@
 
 import math
 import os
+import re
 import secrets
 import zlib
 from collections.abc import Iterator, Sequence
@@ -17,11 +18,12 @@ from qdlab.errors import QdlabError
 from qdlab.ir import packed_store, packing
 from qdlab.ir.model import Listing
 from qdlab.ir.packed_store import PackedStore
-from qdlab.trace import Array, Blob, Step, Trace
+from qdlab.trace import Array, Blob, Omission, Step, Trace
 
 FORMAT: Final = "qdtrace"
 VERSION: Final = 1
 LARGEST_UNPACKED: Final = 512 << 20
+_OMITTED: Final = re.compile(r"left out|(were|was) checked|not (fit|executed|checked|judged|compared)|still be wrong")
 _GZIP: Final = b"\x1f\x8b"
 _DTYPES: Final = {"bool", *(f"{kind}{bits}" for kind in ("int", "uint", "float") for bits in (8, 16, 32, 64))}
 
@@ -123,11 +125,11 @@ def loads(data: bytes, name: str = "The trace") -> Trace:
 
 
 def _migrate(trace: Trace) -> None:
-    """The first release kept a kernel's reservations only in its message, after the first sentence."""
+    """The first release kept a kernel's omissions only in its message, after the first sentence."""
     for kernel in trace.kernels:
         rest = kernel.message.removesuffix(trace.caveat).partition(". ")[2].rstrip()
-        if kernel.verdict == "agrees" and rest and not kernel.reservations:
-            kernel.reservations = [rest]
+        if kernel.verdict == "agrees" and _OMITTED.search(rest) and not kernel.omissions:
+            kernel.omissions = [Omission("other", rest)]
 
 
 def _inflate(data: bytes, name: str) -> bytes:

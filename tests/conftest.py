@@ -63,6 +63,13 @@ def own_bugs(_own_bugs):
         pytest.fail(f"qdlab met a bug of its own:\n{said}")
 
 
+@pytest.fixture(scope="session", autouse=True)
+def _empty_quadrants_cache(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("QD_OFFLINE_CACHE_FILE_PATH", str(tmp_path_factory.mktemp("qdcache")))
+        yield
+
+
 @pytest.fixture
 def sass(monkeypatch):
     monkeypatch.delenv("QDLAB_NVDISASM")

@@ -8,6 +8,7 @@ from programs import program
 from qdlab.checks import verdict
 from qdlab.compilers.adapter import Program
 from qdlab.compilers.quadrants import capture
+from qdlab.execute.protocol import Checks, Triaged
 from qdlab.ir.model import Form, Listing
 from qdlab.observer import Observer
 from qdlab.options import Options
@@ -61,7 +62,12 @@ def judge_planted(source, choose, change, *, lasting=True, seed=0, init="", real
         planted.append(start)
         verdict.judge_kernel(kernel, executor)
 
-    trace = capture.explore(Program("<source>", source=program(source, init)), Options(), Observer(), validate)
+    trace = capture.explore(
+        Program("<source>", source=program(source, init)),
+        Options(),
+        Observer(),
+        Checks(validate, lambda *_: Triaged(is_suspect=True)),
+    )
     return trace.kernel(), planted[0]
 
 

@@ -1,10 +1,12 @@
 import json
 import os
+import subprocess
+import sys
 
 import pytest
 from programs import program
 
-from qdlab import cli
+from qdlab import QdlabError, cli, explore
 
 SOURCE = program("""
     import sys
@@ -106,3 +108,31 @@ def test_files_as_people_save_them(qdlab, tmp_path, name, change):
 )
 def test_a_wrong_call_gets_one_sentence_and_status_2(qdlab, words, said):
     assert qdlab(*words) == (2, "", f"qdlab: {said}\n")
+
+
+@pytest.mark.parametrize("encoding", ["latin-1", "utf-16"])
+def test_a_program_in_another_encoding_gets_pythons_own_message(encoding, tmp_path):
+    (path := tmp_path / "k.py").write_text("import quadrants\n# café\n", encoding)
+    theirs = subprocess.run([sys.executable, path.name], cwd=tmp_path, capture_output=True, text=True).stderr
+    trace = explore(path)
+    assert trace.verdict == "rejected" and theirs.partition(" in file")[0].splitlines()[-1] in trace.message
+
+
+@pytest.mark.parametrize(
+    "source",
+    ["import quadrants\nx =\xa01\n", "define i32 @f() {\n\xa0ret i32 0\n}\n", "func.func @f() {\n\xa0return\n}\n"],
+)
+def test_a_non_breaking_space_is_named(source):
+    assert "non-breaking space (U+00A0) (line 2)" in explore(source).message
+
+
+def test_a_taichi_program_is_told_so():
+    with pytest.raises(QdlabError, match="is a Taichi program"):
+        explore("import taichi as ti\nti.init()\n")
+
+
+def test_terminal_escapes_stay_text_in_steps_and_errors(tmp_path, capfd):
+    (path := tmp_path / "k.py").write_text('import quadrants as qd\n@qd.kernel\ndef f():\n    print("\\x1b[2J")\nf()\n')
+    cli.main([str(path), "--print", "3"])
+    cli.main(["\x1b[2J.py"])
+    assert all("\\x1b[2J" in each and "\x1b" not in each for each in capfd.readouterr())

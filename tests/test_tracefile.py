@@ -98,3 +98,11 @@ def test_a_file_that_unpacks_past_the_limit_is_refused(trace, monkeypatch):
     monkeypatch.setattr(tracefile, "LARGEST_UNPACKED", 1000)
     with pytest.raises(qdlab.QdlabError, match="unpacks to more than"):
         tracefile.loads(tracefile.dumps(trace))
+
+
+def test_a_file_of_the_first_release_has_its_omissions_in_its_messages(trace):
+    old = tracefile.loads(tracefile.dumps(trace))
+    assert old.complete
+    old.kernel().message += " Launches 1 to 3 of 10 were checked; the rest did not fit --budget."
+    migrated = tracefile.loads(tracefile.dumps(old))
+    assert not migrated.complete and migrated.kernel().omissions[0].message.startswith("Launches 1 to 3")

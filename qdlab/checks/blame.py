@@ -1,12 +1,13 @@
 """Put a verdict into words, with its evidence: the program's own fault, or a step's."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from qdlab.checks import evidence, static, wording
 from qdlab.checks.compare import Difference
 from qdlab.checks.reference import Reference
-from qdlab.execute.protocol import Executor, Fault
-from qdlab.trace import Finding, Kernel, Step, Verdict
+from qdlab.execute.protocol import Diverging, Executor, Fault
+from qdlab.ir.model import Location
+from qdlab.trace import Finding, Kernel, Omission, Step, Verdict
 
 
 class Ruling(Exception):
@@ -26,14 +27,25 @@ class Blame:
         located = (op.where.file for step in steps[:1] for op in step.ops if op.where)
         self.main = self._info.main or next(located, "")
         self.stale_loads: list[static.StaleLoad] = []
-        self.reservations: dict[str, None] = {}
+        self.omissions: dict[Omission, None] = {}
 
     def warn(self, message: str, step: Step | None = None, ops: tuple[int, ...] = ()) -> None:
         if all(finding.message != message for finding in self.kernel.findings):
             self.kernel.findings.append(Finding(message, step and step.number, ops))
 
-    def reserve(self, sentence: str) -> None:
-        self.reservations[sentence] = None
+    def omit(self, omission: Omission) -> None:
+        self.omissions[omission] = None
+
+    def given(self, launch: int) -> str:
+        """A sentence, if qdlab made the arguments up."""
+        given = self.executor.made_up(launch)
+        return f"The made-up arguments were {given}." if given else ""
+
+    def accuse(self, step: Step, action: str, outcome: str, places: Iterable[Location | None] = ()) -> Ruling:
+        """For a step that is not executed, or whose fault does not show when it is."""
+        self.kernel.guilty, self.kernel.locations, step.check = step.number, tuple(filter(None, places)), "differs"
+        culprit = f"`{step.name}`" if step.phase in (step.name, "cache") else wording.culprit(step)
+        return Ruling("miscompiled", f"{culprit} {action}. {outcome}")
 
     def user_error(self, reference: Reference, fault: Fault, consequence: str = "") -> Ruling:
         first, launch, info = self.steps[0], reference.launch, self._info
@@ -53,7 +65,8 @@ class Blame:
             return Ruling("undecided", f"After `{first.name}`, the {info.noun} {fault.message}. {unknown}")
         when = f"In launch {launch}, the" if launch > 1 and info.has_real_run else "The"
         said = f"{when} {info.noun} {fault.message}."
-        return Ruling("user-error", wording.sentences(said, consequence, fault.advice, info.aliased.get(launch, "")))
+        more = consequence, fault.advice, info.aliased.get(launch, ""), self.given(launch)
+        return Ruling("user-error", wording.sentences(said, *more))
 
     def rule_out_the_program(self, reference: Reference) -> None:
         """Results differ. No pass is to blame if the program gave the compiler leave."""
@@ -73,8 +86,11 @@ class Blame:
         raise Ruling("miscompiled", f"{said} {outcome}")
 
     def step(self, verdict: Verdict, reference: Reference, step: Step, differences: list[Difference]) -> Ruling:
-        kernel, launch = self.kernel, reference.launch
         is_codegen = step.number not in self._info.steps
+        if verdict == "miscompiled" and not (is_codegen or self._quick) and self.executor.made_up(reference.launch):
+            reference = self._shrunk(reference, step)
+            differences = reference.of_step(step).wrong
+        kernel, launch = self.kernel, reference.launch
         fault = None if is_codegen else reference.of_step(step).fault
         step.check = "undefined" if fault else "differs"
         kernel.guilty = step.number
@@ -84,9 +100,7 @@ class Blame:
             outcome = f"{subject} {fault.message}."
         else:
             kernel.mismatch = wording.mismatch(differences[0], launch)
-            outcome = wording.contrast(kernel.mismatch, "before", "after")
-            if given := self.executor.made_up(launch):
-                outcome += f" The made-up arguments were {given}."
+            outcome = wording.contrast(kernel.mismatch, "before", "after", numbered=not self.given(launch))
         if is_codegen:
             action = (
                 "lets the code generator rearrange float arithmetic" if verdict == "imprecise" else "made wrong PTX"
@@ -95,7 +109,18 @@ class Blame:
             action = self._gather_evidence(step, launch, differences[0].name if differences else None, fault)
         kernel.workaround = self.workaround(reference, step, verdict)
         allowed = ", as `fast_math` allows" if verdict == "imprecise" else ""
-        return Ruling(verdict, f"{wording.culprit(step)} {action}{allowed}. {outcome}")
+        return Ruling(verdict, f"{wording.culprit(step)} {action}{allowed}. {outcome} {self.given(launch)}".rstrip())
+
+    def _shrunk(self, reference: Reference, step: Step) -> Reference:
+        """On simpler made-up inputs, on which the same step goes wrong in the same way."""
+        before, fault = self.steps[self.steps.index(step) - 1], reference.of_step(step).fault
+
+        def still_fails(launch: int) -> bool:
+            tried = Reference(self.executor, self.steps[0], launch)
+            found = tried.of_step(step) if tried.is_defined and not tried.of_step(before).is_wrong else None
+            return bool(found and found.is_wrong and (found.fault and found.fault.ops) == (fault and fault.ops))
+
+        return Reference(self.executor, self.steps[0], self.executor.shrunk(reference.launch, still_fails))
 
     def _gather_evidence(self, step: Step, launch: int, result: str | None, fault: Fault | None) -> str:
         """Gives what the step did."""
@@ -106,7 +131,7 @@ class Blame:
             kernel.findings = [finding for finding in kernel.findings if finding.ops != kernel.evidence]
             return wording.stale(kernel, stale, self.main)
         before = self.steps[self.steps.index(step) - 1]
-        suspects = () if self._quick else self.executor.diverging(before, step, launch)
+        suspects: Diverging = {} if self._quick else self.executor.diverging(before, step, launch)
         found = evidence.gather(kernel, step, self.main, result, fault.ops if fault else (), suspects)
         kernel.evidence, kernel.locations = found.ops, found.locations
         return found.action

@@ -4,10 +4,12 @@ from collections import Counter, defaultdict
 from collections.abc import Collection, Sequence
 from typing import Final, NamedTuple
 
+from qdlab.execute.protocol import Diverging
 from qdlab.ir import diff
 from qdlab.ir.diff import Change
 from qdlab.ir.model import DEF, Location, Op, Role, at_line, memory_of
 from qdlab.languages import NAMES
+from qdlab.run.cpu.layout import PORTS
 from qdlab.run.values import ActiveCells
 from qdlab.trace import Kernel, Step
 
@@ -65,6 +67,7 @@ class _Diff:
         self.old, self.new = {op.id: op for op in before.ops}, {op.id: op for op in after.ops}
         self.changes = diff.changes(before.parts, after.parts)
         self.successors = diff.successors(self.changes)
+        self.diverging: Diverging = {}
 
     def lowered_to(self, before: Step, after: Step) -> str | None:
         """If nearly every operation is new, no single change says anything."""
@@ -72,10 +75,19 @@ class _Diff:
             return NAMES.get(after.language)
         added = [now.form.kind for _, _, now in self.changes if now]
         known = {op.form.kind.partition(".")[0] for op in self.old.values()}
+        returns = [op.id for op in self.old.values() if op.form.role & Role.RETURN]
+        is_whole = len(self.changes) > _WHOLESALE or (returns and self.new.keys().isdisjoint(returns))
         for dialect, count in Counter(kind.partition(".")[0] for kind in added if "." in kind).most_common(1):
-            if dialect not in known and len(self.changes) > _WHOLESALE and 2 * count > len(added):
+            if dialect not in known and is_whole and 2 * count > len(added):
                 return f"the `{dialect}` dialect"
         return None
+
+    def only_one_gone(self, among: Collection[int]) -> Op | None:
+        """Of the operations that compute something."""
+        holders = {op.parent for op in self.old.values()}
+        gone = [self.old[each] for each in among if each in self.old and each not in self.new and each not in holders]
+        gone = [op for op in gone if not op.form.role & (Role.CONSTANT | Role.RETURN | Role.DECOR)]
+        return gone[0] if len(gone) == 1 else None
 
     def relevant(self, result: str | None, ops: Collection[int]) -> set[int]:
         found: set[int] = set()
@@ -87,19 +99,41 @@ class _Diff:
             found |= _influences(by_id, seeds)
         return found
 
-    def suspects(self, diverging: Collection[int]) -> set[int]:
+    def suspects(self) -> set[int]:
         """Where values first part: at a swapped operand, or else at a load whose stores have changed."""
         swapped: set[int] = set()
         loads: list[Op] = []
+        diverging = self.diverging
         for was, now in ((self.old[identity], self.new[identity]) for identity in diverging):
             if not any(operand in diverging for operand in now.operands):
-                others = set(was.operands) - set(now.operands)
+                others = {was.operands[at] for at in self._parting(was)} - set(now.operands)
                 swapped |= others | {now.id} if others or was.form.text != now.form.text else set()
                 loads += [was] if was.form.role & Role.READS else []
         storages = {_storage(load, self.old) for load in loads}
         writes = [op for op in self.old.values() if op.form.role & Role.WRITES and _storage(op, self.old) in storages]
         moved = {change.before.id for change in self.changes if change.before and change.kind == "moved"}
         return swapped or {op.id for op in writes} | moved.intersection(load.id for load in loads)
+
+    def _parting(self, op: Op) -> list[int]:
+        """The places of the operands that were seen to take other values. All of them, if none was."""
+        places = range(len(op.operands))
+        return [at for at in places if at < PORTS - 1 and at in self.diverging.get(op.id, ())] or list(places)
+
+    def _around(self, op: Op, by_id: dict[int, Op], role: int) -> list[Op]:
+        """The loops or the branches around an operation, the innermost first."""
+        found: list[Op] = []
+        while op.parent in by_id:
+            op = by_id[op.parent]
+            found += [op] if op.form.role & role else []
+        return found
+
+    def _left(self, was: Op, now: Op) -> Op | None:
+        """A pass may build a loop anew, or fuse it with another. What is as deep in loops as it was has left none."""
+        for role in (Role.LOOP, Role.BRANCH):
+            before, after = self._around(was, self.old, role), self._around(now, self.new, role)
+            if len(after) < len(before) and all(each.id != before[0].id for each in after):
+                return before[0] if before[0].id in self.new else None
+        return None
 
     def activators(self, result: str | None) -> set[int]:
         """If the result is a field's active cells, the pointers and writes to that field."""
@@ -150,15 +184,11 @@ class _Diff:
                 other = "another"
             return f"replaced {self.phrase(was, self.old)} with {other}"
         if kind == "moved":
-            left = self.old.get(was.parent)
-            inside = {now.parent} | {self.new[now.parent].parent} if now.parent in self.new else set[int]()
-            out = left is not None and left.id not in inside and left.form.role & (Role.LOOP | Role.BRANCH)
-            return f"moved {self.phrase(was, self.old)}" + (
-                f" out of {self.phrase(left, self.old)}" if left and out else ""
-            )
+            left = self._left(was, now)
+            return f"moved {self.phrase(was, self.old)}" + (f" out of {self.phrase(left, self.old)}" if left else "")
         # Places correspond only if no operand came or went. A loop's bounds may also move into and out of its text.
-        pairs = zip(was.operands, now.operands, strict=True) if len(was.operands) == len(now.operands) else ()
-        for old, new in pairs:
+        for at in self._parting(was) if len(was.operands) == len(now.operands) else ():
+            old, new = was.operands[at], now.operands[at]
             is_swap = old != new and (was.form.text == now.form.text or not was.form.role & Role.LOOP)
             if is_swap and self.phrase(self.old[old], self.old) != self.phrase(self.new[new], self.new):
                 swap = f"{self.phrase(self.new[new], self.new)} in place of {self.phrase(self.old[old], self.old)}"
@@ -201,16 +231,18 @@ def lines_behind(kernel: Kernel, step: Step, result: str | None) -> set[Location
 
 
 def gather(
-    kernel: Kernel, step: Step, main: str, result: str | None, ops: Sequence[int], diverging: Sequence[int]
+    kernel: Kernel, step: Step, main: str, result: str | None, ops: Sequence[int], diverging: Diverging
 ) -> Evidence:
     """`result` names what came out wrong, `ops` are what failed, and `diverging` were seen to take other values."""
     case = _Diff(kernel, kernel.steps[step.parent or 0], step, main)
-    activators = case.activators(result)
-    relevant, suspects = case.relevant(result, {*ops, *activators}), activators or case.suspects(set(diverging))
+    case.diverging, activators = diverging, case.activators(result)
+    relevant, suspects = case.relevant(result, {*ops, *activators}), activators or case.suspects()
     if relevant.isdisjoint(suspects):  # values were seen to part there, by a way that the IR's names do not show
         relevant |= suspects
     if target := case.lowered_to(kernel.steps[step.parent or 0], step):
         places = {where for identity in ops if identity in case.new and (where := case.new[identity].where)}
+        if (only := case.only_one_gone(relevant)) and only.where:
+            return Evidence(f"lowered {case.phrase(only, case.old)} to {target}", (only.id, *ops), (only.where,))
         return Evidence(f"lowered the kernel to {target}", tuple(ops), tuple(sorted(places)))
     changes = [each for each in case.changes if (op := each.before or each.after) and op.id in relevant] or case.changes
     changes = sorted(changes, key=lambda change: case.weight(change, suspects))

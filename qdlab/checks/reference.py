@@ -1,6 +1,6 @@
 """The first executable step's run of one launch, against which every other run of that launch is measured."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache
 from typing import Final
@@ -42,16 +42,25 @@ class Reference:
         self._bounded = Variation(most_work=patience(self.outcome.work))
         # Reordering shows the noise of a reduction, but would scramble draws, appends and races.
         reorders = executor.info.reorders and not (self.outcome.unrepeatable or self.outcome.overlap)
-        self._noise = Noise(self.outcome.values, self._probes(reorders=reorders))
+        self._unprobed = self._probes(reorders=reorders)
+        self._noise = Noise(self.outcome.values, self._unprobed)
         self._inputs = cache(lambda: executor.inputs(launch))
         self._steps: dict[int, Deviation] = {first.number: Deviation()}
         self.poison_shows: Final = not self.outcome.fault and self._poison_shows(first, self.outcome)
         """Whether an undefined value reaches the results."""
 
+    def close(self) -> None:
+        """The probes refer back to this, and no cycles are collected while a program runs."""
+        self._unprobed.close()
+
+    @property
+    def is_defined(self) -> bool:
+        return not (self.outcome.fault or self.outcome.overlap or self.poison_shows)
+
     def _vary(self, step: Step, **changes: int) -> Outcome:
         return self._executor.run(step, self.launch, replace(self._bounded, **changes))
 
-    def _probes(self, *, reorders: bool = False, own_streams: bool = False) -> Iterator[Values]:
+    def _probes(self, *, reorders: bool = False, own_streams: bool = False) -> Generator[Values]:
         for seed in range(_PROBES):
             jitter, order = _JITTERS[seed % 3], seed % 4 if reorders else 0
             probe = self._vary(self._first, jitter=jitter, seed=seed + 1, order=order, own_streams=own_streams)

@@ -37,10 +37,15 @@ class Search:
         except CannotRun:
             return None
 
-    def sweep(self, reference: Reference) -> bool:
-        """Run every step, and warn of faults that a later pass undoes. False if that would cost too much."""
+    def sweep(self, reference: Reference, among: int = 1) -> bool:
+        """Run every step, and warn of faults that a later pass undoes. False if that would cost too much.
+
+        With no fault to find, it is `among` so many kernels that share twice the lines.
+        """
         lines = sum(map(len, {part for step in self._steps for part in step.parts}))
-        if not self._sweeps or lines > CHEAP_LINES or reference.outcome.work * len(self._steps) > _CHEAP_WORK:
+        if not self._sweeps or lines > CHEAP_LINES * min(1, 2 / among):
+            return False
+        if reference.outcome.work * len(self._steps) > _CHEAP_WORK:
             return False
         reference.expect(self._steps[1:])
         broke: Step | None = None

@@ -1,9 +1,10 @@
 """Judge one kernel: compare its first step, its last step and the real run, and find the step at which they part."""
 
 import bisect
+import contextlib
 from typing import Final
 
-from qdlab.checks import gradients, static, wording
+from qdlab.checks import caches, frontend, gradients, static, wording
 from qdlab.checks.blame import Blame, Ruling
 from qdlab.checks.compare import Difference
 from qdlab.checks.reference import Deviation, Reference
@@ -12,7 +13,7 @@ from qdlab.errors import CannotRun, IllFormed, OutOfTime
 from qdlab.execute.protocol import Executor
 from qdlab.run.cpu.variation import Variation
 from qdlab.run.values import Values
-from qdlab.trace import Kernel, Step
+from qdlab.trace import Check, Kernel, Omission, Step
 
 _LONGEST_TO_ASSERTION: Final = 1 << 30
 
@@ -21,13 +22,12 @@ class Validator:
     def __init__(self, kernel: Kernel, executor: Executor, *, quick: bool = False) -> None:
         """If `quick`, it finds the verdict and the pass, and leaves out what only explains them."""
         self._kernel, self._executor, self._info, self._quick = kernel, executor, executor.info, quick
-        steps = [kernel.steps[number] for number in self._info.steps]
-        self._steps = [step for at, step in enumerate(steps) if step.changes or at == 0]
-        """The steps that are worth running. Each of the others is the same program as its parent."""
+        self._steps = self._info.worth_running(kernel)
         self._blame = Blame(kernel, executor, self._steps, quick=quick)
         self._search = Search(self._steps, self._blame.warn, sweeps=not quick)
         self._compared_with_real = self._is_sensitive = False
         self._doubt: str | None = None
+        self._remarks: dict[str, None] = {}
         self._imprecise: tuple[Reference, Step, list[Difference]] | None = None
 
     def judge(self) -> Ruling:
@@ -65,23 +65,52 @@ class Validator:
             try:
                 self._launch(launch)
             except OutOfTime:
-                if not count:
+                if not count + info.passed:
                     raise
-                self._blame.reserve(f"Time ran out (--timeout), so only the first {count} launches were checked.")
-                break
+                if not self._imprecise:
+                    raise CannotRun(wording.out_of_time(count + info.passed, self._inputs)) from None
+        if not (self._imprecise or self._doubt):
+            self._look_for_trouble()
         if self._imprecise:
             return self._blame.step("imprecise", *self._imprecise)
         if self._doubt:
             raise CannotRun(self._doubt)
         return self._agreement()
 
+    @property
+    def _inputs(self) -> str:
+        return "launches" if self._info.has_real_run else "sets of inputs"
+
+    def _look_for_trouble(self) -> None:
+        """Inputs at the edges count only if they prove a step wrong."""
+        checks: list[Check] = [step.check for step in self._steps]
+        for launch in self._executor.searched():
+            with contextlib.suppress(CannotRun):
+                reference = Reference(self._executor, self._steps[0], launch)
+                if reference.is_defined and (final := reference.of_step(self._steps[-1])).is_wrong:
+                    self._blame_on_edges(reference, final)
+            for step, check in zip(self._steps, checks, strict=True):
+                step.check = check
+
+    def _blame_on_edges(self, reference: Reference, final: Deviation) -> None:
+        if final.fault and final.fault.kind == "endless":
+            return
+        last = self._steps[-1]
+        last.check = "undefined" if final.fault else "differs"
+        step = self._search.locate(reference, lambda found: found.is_wrong)
+        is_relaxed = not reference.of_step(step).fault and self._is_relaxed(reference, step)
+        if not is_relaxed and not self._executor.leave_to_differ(step, reference.launch):
+            raise self._blame.step("miscompiled", reference, step, reference.of_step(step).wrong)
+
     def _agreement(self) -> Ruling:
-        info, count = self._info, len(self._info.launches)
+        info, count = self._info, len(self._info.launches) + self._info.passed
         if info.late_start and sum(step.executed for step in self._steps) < 2:
             raise CannotRun(info.late_start)
         if info.early_end:
             self._kernel.steps[info.steps[-1] + 1].check = "cannot-run"
             raise CannotRun(f"{info.early_end}. The steps before that agree")
+        if info.is_out_of_time:
+            raise CannotRun(wording.out_of_time(count, self._inputs))
         if blind_spot := self._executor.blind_spot():
             raise CannotRun(blind_spot)
         if info.unfinished:
@@ -92,10 +121,10 @@ class Validator:
             said = "The first step, the last step and the real run give the same results"
         else:
             said = "The first and last steps give the same results"
-        inputs = "launches" if info.has_real_run else "sets of inputs"
-        said += f" on {count} {inputs}." if count > 1 else "."
-        self._kernel.reservations = [*self._blame.reservations, *self._executor.gaps()]
-        return Ruling("agrees", wording.sentences(said, *self._kernel.reservations))
+        said += f" on {count:,} {self._inputs}." if count > 1 else "."
+        self._kernel.omissions = [*self._blame.omissions, *self._executor.omissions()]
+        left_out = (each.message for each in self._kernel.omissions)
+        return Ruling("agrees", wording.sentences(said, *self._remarks, *self._executor.remarks(), *left_out))
 
     def _launch(self, launch: int) -> None:
         first, last = self._steps[0], self._steps[-1]
@@ -108,7 +137,10 @@ class Validator:
         first.executed, first.check = True, "same"
         if self._fails_throughout(reference):
             return
+        frontend.require_faithful(self._blame, reference)
         self._require_defined(reference)
+        for oddity in () if self._quick else self._executor.oddities(launch, reference.outcome):
+            self._blame.warn(wording.oddity(oddity), None, oddity.ops)
         gradients.require_true_derivative(self._blame, reference)
         real = self._executor.real(launch) if self._info.has_real_run else None
         try:
@@ -125,14 +157,17 @@ class Validator:
             if self._is_relaxed(reference, step):
                 self._imprecise = reference, step, reference.of_step(step).visible
         elif launch == self._info.launches[0]:
-            self._search.sweep(reference)
+            self._search.sweep(reference, self._info.kernels)
         if not self._info.has_real_run or self._imprecise:
             return
         if real is None:
+            gradients.require_room_on_stacks(self._blame, reference, "The real run then fails.")
             never_ended = f"the steps agree with each other, but launch {launch} never ended in the real run"
             self._doubt = self._doubt or never_ended
         elif reference.outcome.unrepeatable:
-            self._blame.reserve(f"The real run was left out, because {reference.outcome.unrepeatable}.")
+            self._blame.omit(
+                Omission("real-run", f"The real run was left out, because {reference.outcome.unrepeatable}.")
+            )
         else:
             self._against_real(reference, reference.of_real(real))
 
@@ -145,7 +180,7 @@ class Validator:
         if last.fault != fault or self._executor.real(reference.launch) is not None:
             return False
         self._steps[-1].executed, self._steps[-1].check, self._compared_with_real = True, "same", True
-        self._blame.reserve(f"The kernel {fault.message} in all of them.")
+        self._remarks[f"The kernel {fault.message} in all of them."] = None
         return True
 
     def _require_defined(self, reference: Reference) -> None:
@@ -178,7 +213,7 @@ class Validator:
         step = self._search.locate(reference, lambda found: found.is_wrong)
         # With no fault to point to, a wrong last step must show in the real run, or our reading of it is suspect.
         would_show = not final.fault and any(difference.name in (real or ()) for difference in final.wrong)
-        if real and would_show and not reference.of_real(real).wrong:
+        if real and would_show and not reference.of_real(real).wrong and not caches.hides_the_fault(blame, reference):
             return f"{wording.culprit(step)} seems to change the results, but the real run does not show it"
         if not reference.of_step(step).fault and self._is_relaxed(reference, step):
             if self._note_imprecise(reference, step, reference.of_step(step).wrong):
@@ -233,7 +268,9 @@ class Validator:
                 blame.warn(f"The results are so sensitive to rounding that a small fault could hide. {seen}")
             return
         if reference.order_matters():
-            blame.reserve("The real run was left out, because it depends on the order of atomic operations.")
+            blame.omit(
+                Omission("real-run", "The real run was left out, because it depends on the order of atomic operations.")
+            )
             return
         blame.rule_out_the_program(reference)
         if overlap:
@@ -242,6 +279,7 @@ class Validator:
                 raise CannotRun(f"the real run differs, and the kernel {overlap.message}, which may be why")
             if not reference.of_real(serial).wrong:
                 raise blame.user_error(reference, overlap)
+        caches.require_fresh(blame, reference, found.wrong[0])
         if leave := self._executor.leave_to_differ(None, launch):
             raise CannotRun(f"the GPU's results differ{leave.reason}")
         if self._info.fast_math_passes and self._is_relaxed_in_code_generation(reference, found):
@@ -249,13 +287,13 @@ class Validator:
         if step := self._wrong_ptx(reference, emulated):
             raise blame.step("miscompiled", reference, step, found.wrong)
         self._kernel.mismatch = wording.mismatch(found.wrong[0], launch)
-        self._kernel.workaround = blame.workaround(reference, self._steps[-1], "backend")
         seen = wording.contrast(self._kernel.mismatch, "executed", "in the real run")
+        gradients.require_room_on_stacks(blame, reference, seen)
+        self._kernel.workaround = blame.workaround(reference, self._steps[-1], "backend")
         said = "The last executed step is right and the real run is not, so the fault lies in code generation or later."
         if self._executor.has_run_ptx(launch):
             said = "The PTX is right and the GPU's results are not, so the fault lies in `ptxas` or the driver."
-        given = self._executor.made_up(launch)
-        raise Ruling("backend", wording.sentences(said, seen, f"The made-up arguments were {given}." if given else ""))
+        raise Ruling("backend", wording.sentences(said, seen, blame.given(launch)))
 
     def _wrong_ptx(self, reference: Reference, emulated: list[Step]) -> Step | None:
         """The LLVM IR before these steps is not executed, so it must first be shown to be right."""

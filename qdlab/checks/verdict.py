@@ -25,6 +25,7 @@ def judge_kernel(kernel: Kernel, executor: Executor, *, quick: bool = False) -> 
     except Exception as error:  # the user keeps the steps, and the other kernels' verdicts
         kernel.guilty, ruling = None, Ruling("undecided", f"{own_bug(error, 'checking it')}.")
     kernel.verdict, kernel.message = ruling.verdict, ruling.message
+    kernel.omissions = kernel.omissions if ruling.verdict == "agrees" else []
 
 
 def judge_texts(language: str, steps: texts.Texts, options: Options) -> Kernel:
@@ -55,9 +56,11 @@ def _with_what_the_compiler_found(kernel: Kernel, info: KernelInfo, ruling: Ruli
     return Ruling("rejected", info.refusal) if info.refusal and is_open else ruling
 
 
-def judge_program(trace: Trace, *, checked: bool) -> None:
+def judge_program(trace: Trace, *, checked: bool, strict: bool = False) -> None:
     for kernel in trace.kernels:  # a trace that is cut down is judged again
         kernel.message = kernel.message.removesuffix(trace.caveat).rstrip()
+        if strict and kernel.verdict == "agrees" and kernel.omissions:
+            kernel.verdict, kernel.message = "undecided", f"It agrees only in part (--strict). {kernel.message}"
     trace.verdict, trace.message = _of_program(trace, checked=checked)
     for judged in (trace, *trace.kernels):
         judged.message = wording.sentences(judged.message, trace.caveat)
@@ -71,9 +74,14 @@ def _of_program(trace: Trace, *, checked: bool) -> tuple[Verdict, str]:
     elif verdict == "unchecked":
         message = "Validation was switched off."
     elif verdict == "agrees" and len(trace.kernels) > 1:
-        message = " ".join([f"All {len(trace.kernels)} kernels agree.", *wording.reservations(trace.kernels)])
+        message = " ".join([f"All {len(trace.kernels)} kernels agree.", *wording.omissions(trace.kernels)])
     else:
         message = worst.message if len(trace.kernels) == 1 else f"In `{worst.label}`: {worst.message}"
+    if unseen := [each.message for each in trace.omissions if checked]:
+        is_open = verdict == "agrees" or worst is None
+        rest = "The kernels that were checked agree." if verdict == "agrees" else ""
+        verdict = "undecided" if is_open else verdict
+        message = wording.sentences(*unseen, rest) if is_open else wording.sentences(message, *unseen)
     if failure is not None:
         refused = failure.kind in _REFUSALS or (failure.kind == "exception" and worst is None)
         stopped: Verdict = "rejected" if refused else "undecided"

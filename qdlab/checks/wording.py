@@ -7,6 +7,8 @@ import numpy as np
 
 from qdlab.checks.compare import Difference
 from qdlab.checks.static import Misuse, StaleLoad
+from qdlab.errors import OutOfTime
+from qdlab.execute.protocol import Fault
 from qdlab.ir.model import at_line
 from qdlab.trace import Array, Kernel, Mismatch, Step
 
@@ -20,6 +22,10 @@ def sentences(*said: str) -> str:
 
 def undecided(reason: object) -> str:
     return f"qdlab cannot judge it: {reason}."
+
+
+def out_of_time(count: int, inputs: str) -> str:
+    return f"{OutOfTime()} after {count:,} of its {inputs}, which agree"
 
 
 def culprit(step: Step) -> str:
@@ -42,11 +48,15 @@ def mismatch(difference: Difference, launch: int) -> Mismatch:
     )
 
 
-def contrast(found: Mismatch, first: str, second: str) -> str:
+def contrast(found: Mismatch, first: str, second: str, *, numbered: bool = True) -> str:
     """As in `out[3]: 1 before, 0 after`."""
     element = found.name + found.subscript
-    launch = f" in launch {found.launch}" if found.launch > 1 else ""
+    launch = f" in launch {found.launch}" if found.launch > 1 and numbered else ""
     return f"{element}{launch}: {found.expected} {first}, {found.actual} {second}."
+
+
+def oddity(found: Fault) -> str:
+    return sentences(f"The kernel {found.message}.", found.advice)
 
 
 def misuse(found: Misuse, main: str) -> str:
@@ -64,14 +74,13 @@ def stale(kernel: Kernel, found: StaleLoad, main: str) -> str:
     )
 
 
-def reservations(kernels: Sequence[Kernel]) -> list[str]:
-    """What the kernels that agree have to add, after their first sentence."""
+def omissions(kernels: Sequence[Kernel]) -> list[str]:
     said: dict[str, list[str]] = {}
     for kernel in kernels:
-        if rest := " ".join(kernel.reservations):
+        if rest := " ".join(each.message for each in kernel.omissions):
             said.setdefault(rest, []).append(f"`{kernel.label}`")
     sentences = [
         rest if len(names) == len(kernels) else f"In {', '.join(names[:3])}{', …' if len(names) > 3 else ''}: {rest}"
         for rest, names in said.items()
     ]
-    return sentences if len(sentences) <= 2 else [*sentences[:2], "Other kernels have such notes too."]
+    return sentences if len(sentences) <= 2 else [*sentences[:2], "Other kernels were checked in part too."]

@@ -8,11 +8,13 @@ import re
 from functools import partial
 from typing import TYPE_CHECKING, Final, NamedTuple
 
+from qdlab.errors import QdlabError
 from qdlab.options import Flag, Options
+from qdlab.text import invisible_in
 
 if TYPE_CHECKING:
     from qdlab.compilers.adapter import Explore, Program
-    from qdlab.execute.protocol import Validate
+    from qdlab.execute.protocol import Checks
     from qdlab.observer import Observer
     from qdlab.trace import Trace
 
@@ -116,6 +118,7 @@ _STARTS_AS_LLVM: Final = re.compile(
     r'|@[-\w.$"]+ = |%[-\w.$":]+ = type\b)'
 )
 _GPU_KERNEL: Final = re.compile(r"^[ \t]*@gpu\.kernel\b", re.MULTILINE)
+_TAICHI: Final = re.compile(r"^(?:import|from) (?:gs)?taichi\b", re.MULTILINE)
 _QUADRANTS: Final = re.compile(r"^[ \t]*(?:(?:import|from) quadrants\b|@qd\.)", re.MULTILINE)
 
 
@@ -125,6 +128,11 @@ def compiler_for(program: "Program") -> Compiler:
     if program.suffix == ".py" and program.source is None and program.path and os.path.isfile(program.path):
         with contextlib.suppress(OSError), open(program.path, encoding="utf-8", errors="replace") as file:
             source = file.read()
+    if program.suffix == ".py" and _TAICHI.search(source) and not _QUADRANTS.search(source):
+        advice = "Most such programs run after a change to `import quadrants as ti`"
+        raise QdlabError(
+            f"{program.name} is a Taichi program, and qdlab follows Quadrants, a fork of Taichi. {advice}."
+        )
     is_ours = program.suffix == ".py" and _GPU_KERNEL.search(source) and not _QUADRANTS.search(source)
     return _GPU_KERNEL_COMPILER if is_ours else BY_SUFFIX[program.suffix]
 
@@ -133,7 +141,7 @@ def explore(
     program: "Program",
     options: Options,
     observer: "Observer",
-    validate: "Validate | None",
+    checks: "Checks | None",
     *,
     with_sass: bool = False,
 ) -> "Trace":
@@ -148,7 +156,8 @@ def explore(
     gc.disable()
     assembly = Assembly(observer, options, with_sass=with_sass)
     try:
-        trace = compiler.explorer()(program, options, assembly, validate)
+        trace = compiler.explorer()(program, options, assembly, checks)
+        _name_the_invisible(trace)
         if not (trace.failure and trace.failure.kind == "interrupt"):
             try:
                 assembly.finish(trace)
@@ -159,6 +168,15 @@ def explore(
         assembly.close()
         if collecting:
             gc.enable()
+
+
+def _name_the_invisible(trace: "Trace") -> None:
+    """Code that is copied from a web page brings them along, and no compiler says so plainly."""
+    failure = trace.failure
+    if failure and failure.kind == "compile-error" and failure.where and not any(each.steps for each in trace.kernels):
+        lines = trace.sources.get(failure.where.file, "").split("\n")
+        if found := invisible_in("".join(lines[failure.where.line - 1 : failure.where.line])):
+            failure.message = f"{failure.message.rstrip('.')}. The line has a {found}"
 
 
 def suffix_for(source: str) -> str:

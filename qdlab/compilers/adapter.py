@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from qdlab.errors import QdlabError
-from qdlab.execute.protocol import Validate
+from qdlab.execute.protocol import Checks
 from qdlab.observer import Observer
 from qdlab.options import Options
 from qdlab.trace import Trace
@@ -47,4 +47,4 @@ class Program:
         return re.sub(r"\r\n?", "\n", text).encode(errors="replace").decode()
 
 
-Explore = Callable[[Program, Options, Observer, Validate | None], Trace]
+Explore = Callable[[Program, Options, Observer, Checks | None], Trace]

@@ -11,7 +11,7 @@ from qdlab.errors import QdlabError, own_bug
 from qdlab.execute import results
 from qdlab.execute.exchange import Exchange
 from qdlab.execute.module import ModuleExecutor
-from qdlab.execute.protocol import Validate
+from qdlab.execute.protocol import Checks
 from qdlab.languages.llvm import process
 from qdlab.observer import Observer
 from qdlab.options import Options
@@ -33,10 +33,10 @@ class Capture:
         """Add the kernels, with their steps, to the trace."""
         raise NotImplementedError
 
-    def judge(self, kernel: Kernel, validate: Validate | None) -> None:
+    def judge(self, kernel: Kernel, checks: Checks | None) -> None:
         raise NotImplementedError
 
-    def run(self, validate: Validate | None) -> Trace:
+    def run(self, checks: Checks | None) -> Trace:
         trace, started = self.trace, time.monotonic()
         trace.seconds = {"capture": 0.0, "check": 0.0}
         machine.warm()
@@ -48,7 +48,7 @@ class Capture:
             for kernel in trace.kernels:
                 self.doing = f"running `{kernel.label}`"
                 self.observer.progress(f"Checking `{kernel.label}`")
-                self.judge(kernel, validate)
+                self.judge(kernel, checks)
         except KeyboardInterrupt:
             trace.failure = Failure("interrupt", f"Interrupted while {self.doing}")
         except QdlabError:

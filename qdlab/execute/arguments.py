@@ -4,7 +4,7 @@ import ast
 import os
 import re
 from collections.abc import Mapping, Sequence
-from typing import Any, cast
+from typing import Any, Final, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,6 +14,8 @@ from qdlab.execute.exchange import Exchange
 from qdlab.languages.runner import Parameter
 from qdlab.run.cpu.builder import bits_of
 from qdlab.run.values import Inputs, same_view
+
+_MOST_SPELLED: Final = 16
 
 
 def read(given: object, exchange: Exchange, function: str, parameters: Sequence[Parameter]) -> Inputs:
@@ -117,8 +119,25 @@ def _misshapen(values: NDArray[Any], parameter: Parameter) -> str | None:
 
 
 def described(parameters: Sequence[Parameter], inputs: Inputs) -> str:
-    said = [
-        f"{each.name} of shape {values.shape}" if values.ndim else f"{each.name} = {values!s}"
-        for each, values in zip(parameters, inputs, strict=True)
-    ]
-    return ", ".join(said if len(said) <= 6 else [*said[:6], "…"])
+    said = [_in_words(each.name, values) for each, values in zip(parameters, inputs, strict=True)]
+    return ", ".join(said if len(said) <= _MOST_SPELLED else [*said[:_MOST_SPELLED], "…"])
+
+
+def _in_words(name: str, values: NDArray[Any]) -> str:
+    if values.size <= _MOST_SPELLED:
+        return f"{name} = {on_one_line(values) if values.ndim else values!s}"
+    shaped, bits = f"{name} of shape {values.shape}", np.ascontiguousarray(values).view(f"u{values.itemsize}")
+    if (bits == bits.flat[0]).all():
+        return f"{shaped} (all {values.flat[0]})"
+    if np.count_nonzero(bits) > _MOST_SPELLED // 2:
+        return shaped
+    others = ", ".join(f"{name}{index.tolist()} = {values[*index]!s}" for index in np.argwhere(bits))
+    return f"{shaped} (0, but for {others})"
+
+
+def on_one_line(values: NDArray[Any]) -> str:
+    if values.dtype.kind == "b":
+        values = values.astype(np.int8)
+    if not values.ndim:
+        return str(values[()])
+    return " ".join(np.array2string(values, threshold=64, edgeitems=2, formatter={"all": str}).split())

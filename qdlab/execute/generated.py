@@ -113,6 +113,12 @@ class Generated:
                 break
         return reason
 
+    def replace(self, launch: int, trial: Trial | None) -> None:
+        """A set of inputs has changed. With no trial, these steps are not run on it."""
+        self._plain = {key: run for key, run in self._plain.items() if key[1] != launch}
+        self._trials.pop(launch, None)
+        self._trials |= {launch: trial} if trial and not trial.run.trap else {}
+
     def covers(self, launch: int) -> bool:
         return launch in self._trials
 

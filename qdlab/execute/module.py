@@ -2,13 +2,13 @@
 
 import contextlib
 import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Final
 
 from qdlab.errors import CannotRun, OutOfTime, TooLarge
-from qdlab.execute import arguments, faults, protocol, screening
+from qdlab.execute import arguments, faults, protocol, screening, search, shrinking
 from qdlab.execute.exchange import Exchange
 from qdlab.execute.generated import Generated, printed
 from qdlab.execute.protocol import Executor, Fault, KernelInfo, Leave, Outcome
@@ -19,12 +19,12 @@ from qdlab.languages.runner import CalledOtherwise, Edit, Editor, Run, Runner, W
 from qdlab.run.cpu.variation import Variation, patience
 from qdlab.run.cuda.runner import Session
 from qdlab.run.values import Inputs, Values, are_identical
-from qdlab.trace import Step
+from qdlab.trace import Omission, Step
 
 Recompile = Callable[[Edit, Step], tuple[Step, Step] | None]
 """Edits the program, and runs the same passes again. Gives the first step, and the one in that step's place."""
 _MOST_SUSPECTS: Final = 64
-_MOST_OBSERVED: Final = 5_000
+_MOST_WORK_TO_SHRINK: Final = 1_000_000
 
 
 class ModuleExecutor(Executor):
@@ -42,7 +42,9 @@ class ModuleExecutor(Executor):
         self.on_gpu: dict[int, Run] = {}
         """The real runs."""
         self.generated = Generated(runner, self.host, steps[self.host.number + 1 :])
-        self._gaps: list[str] = []
+        self._omissions: list[Omission] = []
+        self._search: search.Search | None = None
+        self._why_left_out = ""
         self._device_printed = False
         self._plain: dict[tuple[Listing, int], Run] = {}
 
@@ -83,17 +85,20 @@ class ModuleExecutor(Executor):
                     with contextlib.suppress(CannotRun):
                         self.runner.bind(step)
                         self.first, self.info.late_start, self.info.steps = step, str(reason), [step.number]
-                        self._gaps.append(f"The steps up to and including `{step.name}` were not judged: {reason}.")
+                        said = f"The steps up to and including `{step.name}` were not judged: {reason}."
+                        self._omissions.append(Omission("steps", said))
                         return
             raise
 
     def _invent(self) -> None:
-        trials, left_out, self.info.doubtful_inputs = screening.screen(self.runner, self.first)
+        trials, left_out, self.info.doubtful_inputs, extreme = screening.screen(self.runner, self.first)
         self.is_made_up = True
         self._keep(trials)
-        if left_out:
-            sets = "One more set was" if len(left_out) == 1 else f"{len(left_out)} more sets were"
-            self._gaps.append(f"{sets} left out: {self._why_undefined(left_out[0])}.")
+        self._search = search.Search(self.runner, self.first, trials, left_out)
+        self._why_left_out = self._why_undefined(left_out[0]) if left_out else ""
+        for count, reason in ((len(left_out), self._why_left_out), (extreme, "floats overflow or underflow there")):
+            sets = "One more set was" if count == 1 else f"{count} more sets were"
+            self._omissions += [Omission("inputs", f"{sets} left out: {reason}.")] * bool(count)
 
     def _keep(self, trials: Sequence[Trial]) -> None:
         self.sets = [trial.inputs for trial in trials]
@@ -101,12 +106,11 @@ class ModuleExecutor(Executor):
 
     def _why_undefined(self, trial: Trial) -> str:
         run, again = trial.run, partial(self.runner.run, self.first, trial.inputs)
-        if run.trap:
-            action = faults.worded(self.runner, self.first, run.trap)
-        elif fault := self._poison_that_shows(self.first, run, again) or self._computed_poison(run):
-            action = fault.message
+        if trap := run.trap or run.overlap:
+            action = faults.worded(self.runner, self.first, trap)
         else:
-            action = faults.worded(self.runner, self.first, run.overlap) if run.overlap else "is undefined"
+            fault = self._poison_that_shows(self.first, run, again) or self._computed_poison(run)
+            action = fault.message if fault else "is undefined"
         given = arguments.described(self.runner.parameters, trial.inputs)
         subject = "" if run.trap and run.trap.cause == "limit" else "the program as written "
         return f"with {given}, {subject}{action}"
@@ -117,7 +121,8 @@ class ModuleExecutor(Executor):
         generated = self.generated
         if len(steps) < len(every) and any(map(self.runner.is_on_device, every[1 : len(steps) + 1])):
             reason, self.info.early_end = self.info.early_end, None  # that is no reason to withhold a verdict
-            self._gaps.append(f"The device steps, from `{every[len(steps)].name}` on, were not executed: {reason}.")
+            said = f"The device steps, from `{every[len(steps)].name}` on, were not executed: {reason}."
+            self._omissions.append(Omission("steps", said))
         elif checked and len(steps) == len(every) and generated.steps:
             sets = enumerate(self.sets, 1)
             generated.choose({launch: Trial(inputs, self.plain_run(self.host, launch)) for launch, inputs in sets})
@@ -227,17 +232,54 @@ class ModuleExecutor(Executor):
 
     def real(self, launch: int) -> Values | None:
         """A GPU's threads print in any order."""
-        run = self.on_gpu[launch]
+        if (run := self.on_gpu.get(launch)) is None:
+            return None
         left_out = printed(run.values | self.plain_run(self.first, launch).values) if self._device_printed else {}
         return None if run.trap else {name: each for name, each in run.values.items() if name not in left_out}
 
     # Facts for the checks
 
-    def gaps(self) -> Sequence[str]:
-        return [*self._gaps, *self.generated.gaps]
+    def omissions(self) -> Sequence[Omission]:
+        steps = [*self.generated.gaps, *filter(None, [self.runner.partly_blind()])]
+        return [*self._omissions, *(Omission("steps", said) for said in steps)]
 
     def blind_spot(self) -> str | None:
-        return self.runner.blind_spot(self.plain_run(self.first, 1))
+        if self._search and not self._search.reaches_most():
+            return f"no made-up arguments that it takes reach most of its code, and {self._why_left_out}. Give --args"
+        executed = [self.steps[number] for number in self.info.steps]
+        return self.runner.blind_spot(self.plain_run(self.first, 1)) or self.runner.blind_to(executed)
+
+    def searched(self) -> Iterator[int]:
+        last = self.steps[min(self.info.steps[-1], self.host.number)]
+        for inputs in self._search.suspects(last) if self._search and not self.is_invalid(last) else ():
+            yield self._try(inputs, on_generated=False)
+
+    def _try(self, inputs: Inputs, *, on_generated: bool) -> int:
+        """Make this the one set after the usual ones."""
+        launch = len(self.info.launches) + 1
+        self.sets[launch - 1 :] = [inputs]
+        self._plain = {key: run for key, run in self._plain.items() if key[1] != launch}
+        most_work = patience(max(self.plain_run(self.first, usual).work for usual in self.info.launches))
+        self._plain[self.first.parts[0], launch] = self.runner.run(self.first, inputs, Variation(most_work=most_work))
+        self.generated.replace(launch, Trial(inputs, self.plain_run(self.host, launch)) if on_generated else None)
+        return launch
+
+    def shrunk(self, launch: int, still_fails: Callable[[int], bool]) -> int:
+        inputs, on_generated = self.sets[launch - 1], self.generated.covers(launch)
+
+        def fails(simpler: Inputs) -> bool:
+            with contextlib.suppress(CannotRun):
+                tried = self._try(simpler, on_generated=on_generated)
+                trial = Trial(simpler, self.plain_run(self.first, tried))
+                return screening.is_fair(self.runner, self.first, trial) and still_fails(tried)
+            return False
+
+        can_shrink = self._search and self.plain_run(self.first, launch).work <= _MOST_WORK_TO_SHRINK
+        simplest = shrinking.shrunk(self.runner.parameters, inputs, fails) if can_shrink else inputs
+        if simplest is inputs and launch in self.info.launches:
+            return launch
+        self.info.launches = range(1, self._try(simplest, on_generated=on_generated) + 1)
+        return self.info.launches[-1]
 
     def has_run_ptx(self, launch: int) -> bool:
         return self._standing_for(self.steps[self.info.steps[-1]], launch).language == "ptx"
@@ -259,16 +301,16 @@ class ModuleExecutor(Executor):
         traps = (faults.trap_at(site) for site in run.undefined.values() if site.cause == "poison")
         return next((faults.of_trap(self.runner, self.first, trap) for trap in traps), None)
 
-    def diverging(self, before: Step, after: Step, launch: int) -> Sequence[int]:
-        if after.language != before.language or self.is_invalid(after) or len(after.ops) > _MOST_OBSERVED:
-            return ()
+    def diverging(self, before: Step, after: Step, launch: int) -> protocol.Diverging:
+        if after.language != before.language or self.is_invalid(after) or len(after.ops) > search.MOST_OBSERVED:
+            return {}
         seen: list[protocol.Digests] = []
         for step in (before, after):
             try:
                 variation = Variation(most_work=self._most_work(launch))
                 digests = self.runner.run(step, self.sets[launch - 1], variation, observes=True).digests
             except CannotRun:
-                return ()
+                return {}
             seen.append({op.id: digest for op, digest in zip(step.ops, digests, strict=False)})
         return protocol.diverging(*seen)
 

@@ -1,22 +1,28 @@
 """What the checks can ask about a kernel."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
+import numpy as np
+from numpy.typing import NDArray
+
 from qdlab.errors import CannotRun
-from qdlab.ir.model import Location
+from qdlab.ir.model import Location, Op
 from qdlab.run.cpu.variation import Variation
 from qdlab.run.values import Values
-from qdlab.trace import Kernel, Mismatch, Step
+from qdlab.trace import Kernel, Mismatch, Omission, Step
+
+Diverging = Mapping[int, Sequence[int]]
+"""The operations that run as often in two steps and see other values, with the ports at which they do."""
 
 
 @dataclass(frozen=True)
 class Fault:
     """Why a step's run has no results."""
 
-    kind: Literal["undefined", "race", "assertion", "endless", "invalid"]
-    """`invalid`: the compiler's own verifier refuses the step."""
+    kind: Literal["undefined", "race", "assertion", "endless", "invalid", "defined"]
+    """`invalid`: the compiler's own verifier refuses the step. `defined`: it is only worth a warning."""
     message: str
     """What happened and at which line, to follow a subject: `reads x[4] at line 9, but its shape is (4,)`."""
     ops: tuple[int, ...] = ()
@@ -40,6 +46,8 @@ class Outcome:
     """Whether programs commonly rely on what the hardware gives for it."""
     zero_sign_is_open: bool = False
     """Whether a zero may have either sign, as the minimum of +0 and -0 does."""
+    has_wrapped: bool = False
+    """Whether signed arithmetic overflowed, where that is defined and does not look meant."""
 
 
 @dataclass(frozen=True)
@@ -49,10 +57,33 @@ class Derivation:
     step: int = 0
     """The step to blame if they are."""
     leave: str | None = None
-    """Why a difference would be no pass's fault, as what the kernel does: `has a kink at line 4`."""
+    """Why a difference would be nobody's fault, as what the kernel does: `has a kink at line 4`."""
     broken_rule: Fault | None = None
+    """Of autodiff, unless that is known to be harmless. If the results are wrong, it is why."""
     gap: str | None = None
     """Why there was no check."""
+    cuts: Sequence[Fault] = ()
+    """Stores through which a gradient would flow, if their target had one."""
+
+
+class Written(NamedTuple):
+    """The results of the kernel's own source, run with no compiler."""
+
+    values: Values
+    places: Mapping[str, Location]
+    """Of the last statement that changed each."""
+
+
+class ShortStack(NamedTuple):
+    """An autodiff stack that the IR makes smaller than a launch needs."""
+
+    sizer: Step | None
+    """None if the program chose the size."""
+    size: int
+    depth: int
+    op: Op
+    option: str
+    """For `Executor.replay`: one that makes the stacks large enough."""
 
 
 class Leave(NamedTuple):
@@ -82,6 +113,12 @@ class KernelInfo:
 
     launches: Sequence[int] = ()
     """The numbers of the recorded launches, or of the sets of inputs."""
+    passed: int = 0
+    """How many more launches have been through `Checks.triage`, and showed nothing that these do not."""
+    kernels: int = 1
+    """How many are judged together with this one, itself included."""
+    is_out_of_time: bool = False
+    """Whether the time limit kept some launches from being checked."""
     steps: Sequence[int] = ()
     """The steps that are meant to execute, in order."""
     main: str | None = None
@@ -113,6 +150,8 @@ class KernelInfo:
     """A sentence, if the compiler gave up."""
     unfinished: str | None = None
     """A sentence, if something else kept the compiler or the real run from ending."""
+    cache: str | None = None
+    """The name of the cache from which the real run's code came. The steps are those of a fresh compilation."""
     static_faults: Sequence[StaticFault] = ()
     strict_option: str | None = None
     """For `Executor.replay`: the option that switches fast math off."""
@@ -120,6 +159,11 @@ class KernelInfo:
     """And the one under which parallel loops run on one thread."""
     derive: Callable[[int, Values, Values], Derivation] | None = None
     """For a gradient kernel. Given a launch, its inputs and the first step's results, checks those independently."""
+
+    def worth_running(self, kernel: Kernel) -> list[Step]:
+        """Each of the other steps is the same program as its parent."""
+        steps = [kernel.steps[number] for number in self.steps]
+        return [step for at, step in enumerate(steps) if step.changes or at == 0]
 
 
 class Executor:
@@ -143,9 +187,39 @@ class Executor:
         """What the real run gave, or None if it never ended."""
         return None
 
-    def gaps(self) -> Sequence[str]:
-        """Sentences about what was left out, such as launches past the budget. They follow a verdict of `agrees`."""
+    def afresh(self, launch: int) -> Values | None:
+        """What the real run gives with no cache."""
+        return None
+
+    def as_written(self, launch: int) -> Written | None:
+        return None
+
+    def omissions(self) -> Sequence[Omission]:
         return ()
+
+    def remarks(self) -> Sequence[str]:
+        """Sentences that follow a verdict of `agrees`, and take nothing from it."""
+        return ()
+
+    def symptoms(self, launch: int, outcome: Outcome) -> Sequence[str]:
+        """Names for the signs, in the first step's outcome, that `oddities` may find something."""
+        return ()
+
+    def oddities(self, launch: int, outcome: Outcome) -> Sequence[Fault]:
+        """What the first step does that is defined, reaches the results, and is seldom meant."""
+        return ()
+
+    def short_stack(self, launch: int) -> ShortStack | None:
+        """The stacks of the steps grow as needed, so only a real run can show one."""
+        return None
+
+    def searched(self) -> Iterator[int]:
+        """More sets of made-up inputs, on which the last step's results are not the first's to the bit."""
+        return iter(())
+
+    def shrunk(self, launch: int, still_fails: Callable[[int], bool]) -> int:
+        """The simplest set of made-up inputs like this one that still fails."""
+        return launch
 
     def blind_spot(self) -> str | None:
         """Why runs that agree show nothing."""
@@ -163,9 +237,8 @@ class Executor:
         """The same fault with the details that cost a second run, such as the index and the shape."""
         return fault
 
-    def diverging(self, before: Step, after: Step, launch: int) -> Sequence[int]:
-        """The operations that run as often in both steps, and see other values."""
-        return ()
+    def diverging(self, before: Step, after: Step, launch: int) -> Diverging:
+        return {}
 
     def leave_to_differ(self, step: Step | None, launch: int) -> Leave | None:
         """For a step whose results differ, or with None for the real run."""
@@ -192,11 +265,26 @@ class Executor:
         return {}
 
 
-Validate = Callable[[Kernel, Executor], None]
-Digests = Mapping[int, tuple[int, int]]
-"""For each operation, how many values it saw and a hash of them."""
+class Triaged(NamedTuple):
+    is_suspect: bool
+    """Whether it takes the verdict to say that the launch is right."""
+    traits: frozenset[str] = frozenset()
+    """Names for what a verdict would say of it besides. One launch with each is enough for that."""
 
 
-def diverging(before: Digests, after: Digests) -> list[int]:
-    shared = (identity for identity in after if identity in before)
-    return [each for each in shared if before[each][0] == after[each][0] and before[each] != after[each]]
+class Checks(NamedTuple):
+    """What a compiler is given to call."""
+
+    judge: Callable[[Kernel, Executor], None]
+    triage: Callable[[Kernel, Executor, int], Triaged]
+    """For a launch of a program that is still running."""
+
+
+Digests = Mapping[int, NDArray[np.int64]]
+"""For each operation and each of its ports, how many values it saw and a hash of them."""
+
+
+def diverging(before: Digests, after: Digests) -> Diverging:
+    alike = (each for each in after if each in before and before[each][:, 0].sum() == after[each][:, 0].sum())
+    moved = (each for each in alike if before[each][:, 1].sum() != after[each][:, 1].sum())
+    return {each: (before[each] != after[each]).any(1).nonzero()[0].tolist() for each in moved}

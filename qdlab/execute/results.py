@@ -1,13 +1,11 @@
 """Give the user what the compiled program computes: in the trace, on standard output, and in the notebook."""
 
 from collections.abc import Callable
-from typing import Any, Final
-
-import numpy as np
-from numpy.typing import NDArray
+from typing import Final
 
 from qdlab.errors import CannotRun
 from qdlab.execute import faults
+from qdlab.execute.arguments import on_one_line
 from qdlab.execute.module import ModuleExecutor
 from qdlab.options import Options
 from qdlab.run.cpu import output
@@ -54,17 +52,9 @@ def record(kernel: Kernel, executor: ModuleExecutor, options: Options, say: Call
 
 def _shown(printed: str, changed: Values, results: Values) -> str:
     """What was printed, each buffer that changed, and a last line with the returned values."""
-    lines = [f"{name} = {_line(values)}\n" for name, values in changed.items()]
+    lines = [f"{name} = {on_one_line(values)}\n" for name, values in changed.items()]
     if results:
-        lines.append(" ".join(map(_line, results.values())) + "\n")
+        lines.append(" ".join(map(on_one_line, results.values())) + "\n")
     if printed and lines and not printed.endswith("\n"):
         printed += "\n"
     return printed + "".join(lines)
-
-
-def _line(values: NDArray[Any]) -> str:
-    if values.dtype.kind == "b":
-        values = values.astype(np.int8)
-    if not values.ndim:
-        return str(values[()])
-    return " ".join(np.array2string(values, threshold=64, edgeitems=2, formatter={"all": str}).split())

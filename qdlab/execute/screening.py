@@ -36,6 +36,8 @@ class Screened(NamedTuple):
     left_out: Sequence[Trial] = ()
     doubtful: bool = False
     """Whether a failure may be down to the inputs."""
+    extreme: int = 0
+    """How many more were left out because floats overflow or underflow."""
 
 
 def culprit(plain: Run, again: Callable[[Variation], Run], suspects: Iterable[int] = (-1,)) -> int | None:
@@ -54,6 +56,14 @@ def is_defined(runner: Runner, step: Step, trial: Trial) -> bool:
 def _is_clean(run: Run) -> bool:
     """A pass may make something of a race or of poison that is harmless as it stands."""
     return not run.overlap and all(site.cause != "poison" for site in run.undefined.values())
+
+
+def is_fair(runner: Runner, step: Step, trial: Trial) -> bool:
+    """Whether passes must keep its results. Infinities that were passed in are no overflow."""
+    if not _is_clean(trial.run) or not is_defined(runner, step, trial):
+        return False
+    is_finite = all(np.isfinite(each).all() for each in trial.inputs)
+    return not any(_is_extreme(each if is_finite else each[np.isfinite(each)]) for each in trial.run.values.values())
 
 
 def _is_idle(runner: Runner, trial: Trial) -> bool:
@@ -96,7 +106,8 @@ def screen(runner: Runner, step: Step) -> Screened:
         return Screened(racing, [trial for trial in failed if not _race(trial.run)])
     if clean := [trial for trial in kept if _is_clean(trial.run)]:
         tame = [trial for trial in clean if not any(map(_is_extreme, trial.run.values.values()))]
-        return Screened(tame or clean, [*failed, *(trial for trial in kept if not _is_clean(trial.run))])
+        unclean = [trial for trial in kept if not _is_clean(trial.run)]
+        return Screened(tame or clean, [*failed, *unclean], extreme=len(clean) - len(tame or clean))
     if kept:
         overlaps = [(inputs, run.overlap) for inputs, run in kept if run.overlap]
         return Screened(kept, failed, doubtful=bool(overlaps) and _depends_on_inputs(overlaps))

@@ -14,8 +14,8 @@ from qdlab.ir import diff
 from qdlab.ir.identity import Draft, Identities
 from qdlab.ir.model import NOWHERE, Form, Listing, ops_of
 from qdlab.observer import Progress
+from qdlab.text import printable
 from qdlab.trace import Changes, Kernel, Row, Side, Step, Trace, Verdict
-from qdlab.views import phrases
 from qdlab.views.comparison import Table, excerpt
 
 _GENERATED = ("llvm", "ptx")
@@ -78,7 +78,7 @@ class Comparison:
     def _ipython_display_(self) -> None:
         from qdlab.views import cell
 
-        cell.show_comparison(self.paired, phrases.printable(repr(self)))
+        cell.show_comparison(self.paired, printable(repr(self)))
 
 
 def aligned(first: Sequence[Step], second: Sequence[Step]) -> Iterator[tuple[Step, Step]]:
@@ -162,7 +162,7 @@ def compare(
     reproducer: Reproducer, sides: tuple[Mapping[str, Any], Mapping[str, Any]], progress: Progress
 ) -> Comparison:
     first, second = (", ".join(str(value or "default") for value in side.values()) for side in sides)
-    labels, traces, results = (first, second), list[Trace](), Results()
+    labels, traces, results = (first, second), list[Trace](), Results(reproducer.options.budget)
     try:
         for label, side in zip(labels, sides, strict=True):
             progress(f"Running with {label}")
@@ -211,7 +211,8 @@ def _either(first: str, second: str) -> str:
 
 def _side(label: str, trace: Trace) -> Side:
     verdicts: dict[str, Verdict] = {kernel.label: kernel.verdict for kernel in trace.kernels}
-    return Side(label, trace.verdict, trace.guilty and trace.guilty.name, trace.message, verdicts)
+    is_partial = trace.verdict == "agrees" and not trace.complete
+    return Side(label, trace.verdict, trace.guilty and trace.guilty.name, trace.message, verdicts, is_partial)
 
 
 def _about_ir(parting: Parting | None, kernels: Sequence[Kernel]) -> str:

@@ -1,18 +1,20 @@
 """What every launch of two runs gave, and the first in which they differ. A trace keeps too few launches for that."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from typing import Any, NamedTuple
+from typing import Any, Final, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from qdlab.errors import CannotRun
-from qdlab.execute.protocol import Executor, Validate
+from qdlab.execute.protocol import Executor
+from qdlab.hunt.runs import Onlooker
 from qdlab.run.cpu.variation import Variation
 from qdlab.run.values import Values
 from qdlab.trace import Array, Blob, Kernel, Mismatch, Row
 
+_ENTRY_BYTES: Final = 400
 _Launches = dict[int, dict[str, Array]]
 
 
@@ -27,25 +29,31 @@ class Tally(NamedTuple):
 
 
 class Results:
-    def __init__(self) -> None:
+    def __init__(self, budget: float) -> None:
+        """A run's launches are taken in until they hold `budget` MB."""
+        self._budget, self._spent = int(budget * (1 << 20)), 0
         self._runs: list[dict[str, _Launches]] = []
         self._blobs: dict[bytes, Blob] = {}
         """Most arrays repeat, from launch to launch and from run to run, and are held once."""
 
-    def recorder(self) -> Validate:
+    def recorder(self) -> Onlooker:
         """Takes in the kernels of one more run."""
         self._runs.append(kernels := {})
+        most = self._spent + self._budget
 
-        def record(kernel: Kernel, executor: Executor) -> None:
-            launches = kernels[kernel.label] = {}
+        def record(kernel: Kernel, executor: Executor, numbers: Sequence[int]) -> None:
+            launches = kernels.setdefault(kernel.label, {})
             with suppress(CannotRun):
-                for launch in executor.info.launches:
-                    if (values := _results_of(kernel, executor, launch)) is not None:
+                for launch in numbers:
+                    if (self._spent < most or not launches) and (
+                        values := _results_of(kernel, executor, launch)
+                    ) is not None:
                         launches[launch] = {name: self._held(Array.of(each)) for name, each in values.items()}
 
         return record
 
     def _held(self, array: Array) -> Array:
+        self._spent += _ENTRY_BYTES + (0 if array.blob.data in self._blobs else len(array.blob.data))
         return Array(array.dtype, array.shape, self._blobs.setdefault(array.blob.data, array.blob))
 
     def tally(self, first: Kernel, second: Kernel) -> Tally:

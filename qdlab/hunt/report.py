@@ -17,6 +17,7 @@ from qdlab.hunt import bisection, reduction
 from qdlab.hunt.bisection import Bisection
 from qdlab.hunt.reduction import Reduction
 from qdlab.observer import Progress
+from qdlab.text import printable
 from qdlab.trace import Trace
 from qdlab.views import excerpt, page, phrases, sharing
 
@@ -43,7 +44,7 @@ class Report:
 
 def _prose(message: str) -> str:
     """A message's code stays code, and nothing else in it is read as markup."""
-    pieces = phrases.spans(" ".join(phrases.printable(message).split()))
+    pieces = phrases.spans(" ".join(printable(message).split()))
     return "".join(
         f"`{piece}`" if code else re.sub(r"([\\`*<>&|$#~@!]|\b_|_\b|\](?=[(\[:]))", r"\\\1", piece)
         for piece, code in pieces
@@ -52,7 +53,7 @@ def _prose(message: str) -> str:
 
 def _fenced(text: str, language: str) -> str:
     fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
-    return f"{fence}{language}\n{phrases.printable(text).rstrip()}\n{fence}"
+    return f"{fence}{language}\n{printable(text).rstrip()}\n{fence}"
 
 
 def _markdown(reduced: Reduction, releases: Bisection | None, file: str) -> str:

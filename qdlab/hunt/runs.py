@@ -1,15 +1,17 @@
 """Run a reproducer, and say what came of it."""
 
+from collections.abc import Callable, Sequence
 from typing import Final
 
 from qdlab import compilers
-from qdlab.checks import verdict
+from qdlab.checks import triage, verdict
 from qdlab.compilers.reproducer import Reproducer
-from qdlab.execute.protocol import Executor, Validate
+from qdlab.execute.protocol import Checks, Executor, Triaged
 from qdlab.observer import Download, Observer, Progress
 from qdlab.trace import Kernel, Trace
 
 COMPILERS_FAULTS: Final = ("miscompiled", "backend", "imprecise")
+Onlooker = Callable[[Kernel, Executor, Sequence[int]], None]
 
 
 class _Watcher(Observer):
@@ -33,25 +35,31 @@ def run(
     *,
     quick: bool = False,
     must_end: bool = False,
-    then: Validate | None = None,
+    then: Onlooker | None = None,
 ) -> Trace:
     """If it `must_end` and does not, it is not checked. Raises KeyboardInterrupt, which is not put in the trace.
 
-    `then` gets each kernel once it is judged, while its launches can still be read.
+    `then` gets each launch once it is checked, while it can still be read.
     """
     watcher = _Watcher(progress)
 
-    def validate(kernel: Kernel, executor: Executor) -> None:
+    def judge(kernel: Kernel, executor: Executor) -> None:
         if not (must_end and watcher.failed):
             verdict.judge_kernel(kernel, executor, quick=quick)
         if then:
-            then(kernel, executor)
+            then(kernel, executor, executor.info.launches)
+
+    def sift(kernel: Kernel, executor: Executor, launch: int) -> Triaged:
+        found = triage.triage(kernel, executor, launch)
+        if then:
+            then(kernel, executor, [launch])
+        return found
 
     options = reproducer.options
-    trace = compilers.explore(reproducer.program, options, watcher, validate)
+    trace = compilers.explore(reproducer.program, options, watcher, Checks(judge, sift))
     if trace.failure and trace.failure.kind == "interrupt":
         raise KeyboardInterrupt
-    verdict.judge_program(trace, checked=True)
+    verdict.judge_program(trace, checked=True, strict=options.strict)
     return trace
 
 

@@ -7,11 +7,12 @@ from dataclasses import dataclass, field
 from typing import Any, Final, NamedTuple, Protocol
 
 import numpy as np
+from numpy.typing import NDArray
 
 from qdlab.errors import CannotRun
 from qdlab.ir.model import at_line
 from qdlab.run.cpu import output, traps
-from qdlab.run.cpu.layout import Word
+from qdlab.run.cpu.layout import PORTS, Word
 from qdlab.run.cpu.machine import Machine, borrow
 from qdlab.run.cpu.memory import Memory
 from qdlab.run.cpu.sites import Site, Trap
@@ -77,7 +78,7 @@ class Run:
     launches: int = 0
     shapes: dict[str, tuple[Shape, Shape]] = field(default_factory=dict[str, tuple[Shape, Shape]])
     """The grid and the block of each kernel's first launch."""
-    digests: Sequence[tuple[int, int]] = ()
+    digests: NDArray[np.int64] = field(default_factory=lambda: np.zeros((0, PORTS, 2), np.int64))
     """By row, if the run observed its values."""
     stale: dict[str, tuple[bytes, bytes]] = field(default_factory=dict[str, tuple[bytes, bytes]])
     """The host's and the device's value of each global that a kernel read while they differed."""
@@ -190,6 +191,14 @@ class Runner:
     def blind_spot(self, run: Run) -> str | None:
         """Why runs that agree with this one show nothing."""
         return None if run.values else f"`@{self.function}` returns, prints and is passed nothing to compare"
+
+    def blind_to(self, steps: Sequence[Step]) -> str | None:
+        """Why these steps would agree whatever one of their passes did."""
+        return None
+
+    def partly_blind(self) -> str | None:
+        """A sentence, if that is so for a lesser part of the code."""
+        return None
 
     def machine(self) -> Machine:
         self._machine = self._machine or self._held.enter_context(borrow(self.deadline))

@@ -2,6 +2,7 @@
 
 from typing import Final, NamedTuple
 
+from qdlab.text import printable
 from qdlab.trace import Row, Trace
 from qdlab.views import phrases
 
@@ -43,4 +44,4 @@ class Table(NamedTuple):
                     )
                 )
         name, first = (min(max(len(line[column]) for line in lines), _WIDEST_CELL) for column in (1, 2))
-        return phrases.printable("\n".join(f"{m:1} {n:<{name}}  {a:<{first}}  {b}".rstrip() for m, n, a, b in lines))
+        return printable("\n".join(f"{m:1} {n:<{name}}  {a:<{first}}  {b}".rstrip() for m, n, a, b in lines))

@@ -6,7 +6,7 @@ from typing import Final
 
 import jinja2
 
-from qdlab.views import phrases
+from qdlab.text import printable
 
 FOLDER: Final = Path(__file__).parent
 
@@ -28,7 +28,7 @@ def graphviz() -> bytes:
 
 
 def _finalise(value: object) -> object:
-    return phrases.printable(value) if type(value) is str else value
+    return printable(value) if type(value) is str else value
 
 
 _TEMPLATES: Final = jinja2.Environment(

@@ -8,7 +8,7 @@ from msgspec.structs import asdict
 
 from qdlab.ir.graphs import SIGNS
 from qdlab.ir.model import Location
-from qdlab.trace import Changes, Check, DeviceFunction, Kernel, Mismatch, Side, Step, Trace, Verdict
+from qdlab.trace import Changes, Check, DeviceFunction, Kernel, Mismatch, Side, Step, Trace, Verdict, spoken
 
 Tone = Literal["good", "bad", "unsure", "plain"]
 
@@ -30,12 +30,6 @@ CHECKS: Final[Mapping[Check, str]] = {
     "undefined": "! undefined",
     "cannot-run": "? cannot run",
 }
-_CONTROL: Final = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
-
-
-def printable(text: str) -> str:
-    """Spell out the characters with which a trace could take over a terminal, or reorder what is read."""
-    return _CONTROL.sub(lambda found: ascii(found[0])[1:-1], text.replace("\r\n", "\n"))
 
 
 def spans(message: str) -> list[tuple[str, bool]]:
@@ -60,19 +54,23 @@ def place(where: Location, trace: Trace) -> str:
     return f"line {where.line}" if where.file == trace.main else f"{where.file}:{where.line}"
 
 
+def tone(judged: Trace | Kernel) -> Tone:
+    return TONES[judged.verdict] if spoken(judged) == judged.verdict else "unsure"
+
+
 def badge(trace: Trace) -> str:
-    return "⇄ compared" if trace.is_comparison else f"{SYMBOLS[TONES[trace.verdict]]} {trace.verdict}"
+    return "⇄ compared" if trace.is_comparison else f"{SYMBOLS[tone(trace)]} {spoken(trace)}"
 
 
 def accusation(side: Side) -> str:
-    return f"{side.verdict} by `{side.guilty}`" if side.guilty else side.verdict
+    return f"{side.verdict} by `{side.guilty}`" if side.guilty else spoken(side)
 
 
 def headline(trace: Trace) -> str:
     """The verdict, or both of a comparison."""
     if not trace.is_comparison:
-        return trace.verdict
-    return " against ".join(f"{side.label} ({side.verdict})" for side in trace.sides) or "compared"
+        return spoken(trace)
+    return " against ".join(f"{side.label} ({spoken(side)})" for side in trace.sides) or "compared"
 
 
 def own_message(kernel: Kernel, trace: Trace) -> str:
@@ -84,7 +82,7 @@ def own_message(kernel: Kernel, trace: Trace) -> str:
 def verdict_of(kernel: Kernel, trace: Trace) -> str:
     """In a comparison, each side's."""
     each = (f"{side.kernels.get(kernel.label, 'unchecked')} with {side.label}" for side in trace.sides)
-    return ", ".join(each) or ("compared" if trace.is_comparison else kernel.verdict)
+    return ", ".join(each) or ("compared" if trace.is_comparison else spoken(kernel))
 
 
 def ran_on(trace: Trace) -> str:

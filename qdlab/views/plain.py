@@ -7,6 +7,7 @@ from msgspec.structs import asdict
 
 from qdlab.errors import QdlabError
 from qdlab.options import Options
+from qdlab.text import printable
 from qdlab.trace import Kernel, Step, Trace
 
 
@@ -15,7 +16,7 @@ def requested_text(trace: Trace, options: Options) -> str | None:
         return json.dumps(summary(trace)) + "\n"
     if options.print is None:
         return None
-    return find_step(first_kernel(trace), str(options.print)).text
+    return printable(find_step(first_kernel(trace), str(options.print)).text)
 
 
 def first_kernel(trace: Trace) -> Kernel:
@@ -54,6 +55,8 @@ def summary(trace: Trace) -> dict[str, Any]:
         "message": trace.message,
         "stdout": trace.stdout,
         "ran_on": trace.ran_on,
+        "complete": trace.complete,
+        "omissions": [asdict(each) for each in trace.omissions],
         "steps": len(steps),
         "changed": sum(bool(step.changes) for step in steps),
         "executed": sum(step.executed for step in steps),
@@ -62,6 +65,8 @@ def summary(trace: Trace) -> dict[str, Any]:
                 "name": kernel.name,
                 "verdict": kernel.verdict,
                 "message": kernel.message,
+                "complete": kernel.complete,
+                "omissions": [asdict(each) for each in kernel.omissions],
                 "workaround": kernel.workaround,
                 "warnings": [finding.message for finding in kernel.findings],
                 "functions": [asdict(function) for function in kernel.functions],

@@ -8,6 +8,7 @@ from rich.text import Text
 
 from qdlab.ir.graph_tasks import task_graph
 from qdlab.ir.graphs import Scene
+from qdlab.text import printable
 from qdlab.trace import WORST_FIRST, Kernel, Trace
 from qdlab.views import drawing, excerpt, phrases, sharing
 from qdlab.views.comparison import Table
@@ -20,7 +21,7 @@ _SIGN_STYLES: Final = {"-": "red", "+": "green", "…": "dim"}
 
 def literal(text: str, style: str = "") -> Text:
     """Text from a trace. It is never read as markup, and holds no control characters."""
-    return Text(phrases.printable(text), style)
+    return Text(printable(text), style)
 
 
 def sentence(message: str, style: str = "") -> Text:
@@ -48,7 +49,7 @@ def overview(trace: Trace) -> Iterator[Text]:
     room = max(11, *(len(phrases.verdict_of(kernel, trace)) for kernel in trace.kernels))
     yield Text(f"  {'verdict':<{room}}  {'kernel':<{width}}  launches  compile time  lines of IR", "dim")
     for kernel in sorted(trace.kernels, key=lambda kernel: WORST_FIRST.index(kernel.verdict)):
-        tone, lines = phrases.TONES[kernel.verdict], sharing.largest_step(kernel)
+        tone, lines = phrases.tone(kernel), sharing.largest_step(kernel)
         figures = (
             f"  {kernel.label:<{width}}  {kernel.launch_count:>8,}  {kernel.compile_seconds:>10.2f} s  {lines:>11,}"
         )
@@ -83,7 +84,7 @@ def tasks(trace: Trace, kernel: Kernel) -> Iterator[Text]:
 
 def verdict(trace: Trace) -> Iterator[Text]:
     """The verdict, then for each kernel the evidence and the advice."""
-    tone = phrases.TONES[trace.verdict]
+    tone = phrases.tone(trace)
     yield Text.assemble((f"{phrases.badge(trace)}: ", f"bold {_STYLES[tone]}"), sentence(trace.message))
     yield literal(phrases.ran_on(trace), "dim")
     if trace.sides:

@@ -10,6 +10,7 @@ from rich.text import Text
 
 from qdlab.errors import QdlabError
 from qdlab.observer import Download, Observer
+from qdlab.text import printable
 from qdlab.trace import Trace
 from qdlab.views import excerpt, phrases, plain, report
 
@@ -56,9 +57,9 @@ class Live(Observer):
             self._bar = Progress(
                 *columns, console=Console(stderr=True), transient=True, redirect_stdout=False, redirect_stderr=False
             )
-            self._bar.add_task(phrases.printable(text), total=None)
+            self._bar.add_task(printable(text), total=None)
             self._bar.start()
-        self._bar.update(self._bar.task_ids[0], description=phrases.printable(text))
+        self._bar.update(self._bar.task_ids[0], description=printable(text))
 
     def _clear(self) -> None:
         if self._bar is not None:
@@ -69,8 +70,8 @@ class Live(Observer):
 def show(trace: Trace, output: bool) -> None:
     """Print everything; the program's own output too, if `output`. The verdict is last, where the eye ends up."""
     if output:
-        sys.stdout.write(phrases.printable(trace.stdout))
-        sys.stderr.write(phrases.printable(trace.stderr))
+        sys.stdout.write(printable(trace.stdout))
+        sys.stderr.write(printable(trace.stderr))
     lines = [Text()] if trace.stdout else []
     if trace.stdout and not trace.stdout.endswith("\n"):
         lines.append(Text())

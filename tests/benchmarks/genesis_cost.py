@@ -1,6 +1,6 @@
-"""What qdlab costs on a real application, as a ratio to plain `python FILE` in the same run, with caches off in both.
+"""What qdlab costs on a real application, against plain `python FILE` in the same run, with Quadrants' caches off.
 
-    python tests/benchmarks/genesis_cost.py [SCENE ...]
+    python tests/benchmarks/genesis_cost.py [SCENE ...] [--repeats 3]
 
 Run it with a Python that has qdlab, psutil, torch and genesis-world. The scenes are in the folder `scenes`.
 """
@@ -10,6 +10,7 @@ import collections
 import contextlib
 import json
 import os
+import statistics
 import subprocess
 import sys
 import tempfile
@@ -17,6 +18,8 @@ import time
 from pathlib import Path
 
 import psutil
+
+from qdlab import cache
 
 SCENES = Path(__file__).with_name("scenes")
 
@@ -35,6 +38,7 @@ def measure(*arguments):
     memory = disk = 0
     with tempfile.TemporaryDirectory() as scratch, tempfile.TemporaryFile() as output:
         environment = os.environ | {"QD_OFFLINE_CACHE": "0", "XDG_CACHE_HOME": scratch, "TMPDIR": scratch}
+        environment["QDLAB_CACHE"] = str(cache.folder())
         start = time.perf_counter()
         process = psutil.Popen([sys.executable, *arguments], env=environment, stdout=output, stderr=subprocess.DEVNULL)
         while process.poll() is None:
@@ -51,13 +55,20 @@ def measure(*arguments):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("scenes", nargs="*", default=sorted(file.stem for file in SCENES.glob("*.py")))
-    for scene in parser.parse_args().scenes:
+    parser.add_argument("--repeats", type=int, default=3)
+    options = parser.parse_args()
+    for scene in options.scenes:
         path = SCENES / f"{scene}.py"
-        seconds, memory, disk, output = measure("-m", "qdlab", path, "--json", "--timeout", "3000")
+        runs = [
+            (measure("-m", "qdlab", path, "--json", "--timeout", "3000"), measure(path)) for _ in range(options.repeats)
+        ]
+        (seconds, memory, disk, output), (plain_seconds, plain_memory, _, printed) = (
+            [*map(statistics.median, zip(*(run[:3] for run in side), strict=True)), side[0][3]]
+            for side in zip(*runs, strict=True)
+        )
         assert output, f"qdlab gave no result; try: qdlab {path}"
         found = json.loads(output)
-        plain_seconds, plain_memory, _, printed = measure(path)
-        assert found["stdout"].strip() in printed, (found["stdout"], printed)
+        assert found["complete"] and found["stdout"].strip() in printed, (found["message"], found["stdout"], printed)
         verdicts = collections.Counter(kernel["verdict"] for kernel in found["kernels"])
         print(
             f"{scene}: {len(found['kernels'])} kernels {dict(verdicts)}, {found['steps']} steps; "

@@ -2,11 +2,13 @@
 
     python tests/benchmarks/quadrants_cost.py [--repeats 5]
 
-stale_loop_bound.py needs ../shared/cases. Cells run in a real, warm IPython kernel; each figure is a median.
+Each program runs on the release that it was written for. stale_loop_bound.py needs ../shared/cases.
+Cells run in a real, warm IPython kernel; each figure is a median.
 """
 
 import argparse
 import contextlib
+import os
 import re
 import statistics
 import subprocess
@@ -20,6 +22,7 @@ import psutil
 from jupyter_client.manager import start_new_kernel
 
 import qdlab
+from qdlab.compilers.quadrants import releases
 
 sys.path.append(str(Path(__file__).parents[1]))
 import known
@@ -56,9 +59,10 @@ mirror(x)
 """
 
 
-def plain(path):
+def plain(path, release):
+    environment = os.environ | {"PYTHONPATH": releases.folder_for(release, print) or ""}
     start = time.perf_counter()
-    subprocess.run([sys.executable, path], check=True, capture_output=True)
+    subprocess.run([sys.executable, path], check=True, capture_output=True, env=environment)
     return time.perf_counter() - start
 
 
@@ -99,16 +103,17 @@ def peak_memory(process):
         watcher.join()
 
 
-def program_cost(name, folder, repeats):
+def program_cost(name, release, folder, repeats):
     source = (CASES / f"{name}.py").read_text()
     (path := folder / f"{name}.py").write_text(re.sub(r"qd\.(cuda|gpu)\b", "qd.cpu", source))
-    for options in ("--arch cpu --no-check", "--arch cpu", "--arch cuda --no-check", "--arch cuda"):
+    for choices in ("--arch cpu --no-check", "--arch cpu", "--arch cuda --no-check", "--arch cuda"):
+        options = f"{choices} --quadrants {release}"
         with notebook() as (process, client):
             cell(client, "%load_ext qdlab")
-            cell(client, "%%qdkernel\nimport quadrants as qd\n@qd.kernel\ndef warm():\n    pass\n")
             cell(client, f"%%qdkernel {options}\n{source}")  # fills qdlab's caches
-            pairs = [(plain(path), cell(client, f"%%qdkernel {options}\n{source}")) for _ in range(repeats)]
+            pairs = [(plain(path, release), cell(client, f"%%qdkernel {options}\n{source}")) for _ in range(repeats)]
             cell(client, f"import qdlab; qdlab.save(qdlab.last(), {str(folder / 'saved.qdtrace')!r})")
+            cell(client, "assert qdlab.last().complete or qdlab.last().verdict == 'unchecked', qdlab.last().message")
             with peak_memory(process) as peak:
                 cell(client, f"%%qdkernel {options}\n{source}")
         base, ours = map(statistics.median, zip(*pairs, strict=True))
@@ -138,8 +143,8 @@ def main():
     print(f"%load_ext qdlab: {statistics.median(loads):.3f} s more than an empty cell")
     with tempfile.TemporaryDirectory() as folder:
         if (CASES / "stale_loop_bound.py").exists():
-            program_cost("stale_loop_bound", Path(folder), repeats)
-        program_cost("mpm3d", Path(folder), max(repeats // 2, 1))
+            program_cost("stale_loop_bound", "1.3.0", Path(folder), repeats)
+        program_cost("mpm3d", "1.3.3", Path(folder), max(repeats // 2, 1))
     growth("checking ten times the particles", PARTICLES, (200_000, 2_000_000))
     growth("running and checking ten times the threads", THREADS, (1 << 18, 10 << 18), arch="cuda")
 

@@ -26,6 +26,7 @@ from xml.etree import ElementTree
 from qdlab.compilers.quadrants import releases
 
 ACCUSATIONS = ("miscompiled", "backend", "user-error", "imprecise")
+WARNINGS = ("overflows a signed", "makes a NaN", "widens the f32 literal", "cuts a gradient")
 BATCH = 40
 PYTEST = ["-q", "-p", "no:cacheprovider", "-p", "no:hypothesispytest", "--tb=line"]
 PYTEST += ["-o", "addopts=", "-o", "pythonpath=tests"]
@@ -103,6 +104,12 @@ def report(results):
     tests, passed, skipped = (sum(each[key] for each in results.values()) for key in ("tests", "passed", "skipped"))
     print(f"{tests} tests ({passed} passed, {skipped} skipped), {len(launched)} kernels")
     print(f"decided: {1 - verdicts['undecided'] / max(len(launched), 1):.1%} {dict(verdicts)}")
+    in_part = [kernel for _, kernel in launched if kernel["verdict"] == "agrees" and not kernel["complete"]]
+    kinds = collections.Counter(each["kind"] for kernel in in_part for each in kernel["omissions"])
+    print(f"agree in part: {len(in_part)} {dict(kinds)}")
+    for words in WARNINGS:
+        warned = [f"{file} {kernel['name']}" for file, kernel in launched if words in " ".join(kernel["warnings"])]
+        print(f"{len(warned):5}  {words}: {', '.join(warned[:12])}")
     print("\nUndecided, by reason:")
     reasons = collections.Counter(
         re.sub(

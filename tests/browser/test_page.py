@@ -8,6 +8,7 @@ from xml.etree import ElementTree
 import numpy as np
 from msgspec.structs import asdict
 from playwright.sync_api import expect
+from programs import explore
 from views import samples
 from views.samples import trace_of
 
@@ -274,3 +275,11 @@ def test_many_kernels_start_with_a_table_that_sorts_and_opens_them(show):
     names.first.click()
     expect(page.locator(".qd-overview tr[aria-current=true]")).to_contain_text("k4")
     assert page.get_by_label("Kernel", exact=True).evaluate("select => select.selectedIndex") == 4
+
+
+def test_a_verdict_that_is_not_complete_is_not_green(show):
+    trace = explore("@qd.kernel\ndef draw() -> qd.f32:\n    return qd.random()\ndraw()")
+    header = show(trace).locator(".qd-verdict")
+    expect(header.locator(".qd-badge")).to_have_text("! agrees, in part")
+    expect(header).to_contain_text("The real run was left out, because it draws random numbers")
+    expect(header).to_have_class(re.compile("qd-tone-unsure"))

@@ -1,22 +1,28 @@
-"""Programs that tell one meaning of "undefined" from another, and a GPU's kernels, through the command line."""
+"""The cases that give a command line: the meanings of "undefined", a GPU's kernels, and what `agrees` must cover."""
 
 import json
 import re
 
 import pytest
 from known import CASES, listed
+from programs import need_release
 
 from qdlab import cli
 
-ALL = [(folder, case) for folder in ("semantics", "gpu") for case in listed(folder)]
+ALL = [(folder, case) for folder in ("semantics", "gpu", "coverage") for case in listed(folder)]
 
 
 @pytest.mark.parametrize(("folder", "case"), ALL, ids=[case["file"] for _, case in ALL])
-def test_the_verdict_and_the_pass(folder, case, capfd):
-    cli.main([str(CASES / folder / case["file"]), *case.get("options", []), "--json"])
+def test_the_verdict_and_the_pass(folder, case, capfd, monkeypatch):
+    options = case.get("options", [])
+    if "--quadrants" in options:
+        need_release(options[options.index("--quadrants") + 1])
+    monkeypatch.chdir(CASES / folder)
+    cli.main([case["file"], *options, "--json"])
     found = json.loads(capfd.readouterr().out)
     assert found["verdict"] in case["verdict"].split("|"), found["message"]
-    assert re.search(case.get("says", ""), found["message"])
+    warnings = [warning for kernel in found["kernels"] for warning in kernel["warnings"]]
+    assert re.search(case.get("says", ""), " ".join([found["message"], *warnings]))
     assert re.search(case.get("ran_on", ""), found["ran_on"])
     if "pass" in case:
         assert found["guilty"]["pass"] == case["pass"]

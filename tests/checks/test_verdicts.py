@@ -176,7 +176,7 @@ def test_launches_past_the_budget_are_said_to_be_unchecked():
         budget=1.5,
     )
     assert [kernel.verdict for kernel in trace.kernels] == ["agrees", "undecided"]
-    assert "Launches 1 to 3 of 10 were checked" in trace.kernel().message
+    assert "9 of 10 launches were checked: 1 did not fit --budget" in trace.kernel().message
     assert "--budget" in trace.message
 
 

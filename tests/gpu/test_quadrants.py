@@ -26,15 +26,16 @@ def run():
     for needed in ("quadrants", "msgspec", "rapidfuzz"):
         pytest.importorskip(needed)
     from qdlab import compilers
-    from qdlab.checks import verdict
+    from qdlab.checks import triage, verdict
     from qdlab.compilers.adapter import Program
     from qdlab.compilers.quadrants.notebook import Notebook
+    from qdlab.execute.protocol import Checks
     from qdlab.observer import Observer
     from qdlab.options import Options
 
     def run(body, variables=None, **options):
         program = Program("<cell>", HEAD + textwrap.dedent(body), notebook=Notebook(variables or {}))
-        trace = compilers.explore(program, Options(**options), Observer(), verdict.judge_kernel)
+        trace = compilers.explore(program, Options(**options), Observer(), Checks(verdict.judge_kernel, triage.triage))
         verdict.judge_program(trace, checked=True)
         return trace
 

@@ -17,7 +17,7 @@ from qdlab.compilers.llvm.host_only_faults import HostOnlyFaults, Ptx, Stale
 from qdlab.compilers.modules import Capture
 from qdlab.errors import CannotRun, QdlabError, SourceError
 from qdlab.execute.module import ModuleExecutor
-from qdlab.execute.protocol import Executor, Fault, KernelInfo, Validate
+from qdlab.execute.protocol import Checks, Executor, Fault, KernelInfo
 from qdlab.ir.model import Location
 from qdlab.languages.llvm import harness, process, source, syntax
 from qdlab.languages.llvm.module import Module
@@ -52,9 +52,9 @@ class FrontEnd(Protocol):
 
 
 def explore(
-    program: Program, options: Options, observer: Observer, validate: Validate | None, front_end: FrontEnd | None = None
+    program: Program, options: Options, observer: Observer, checks: Checks | None, front_end: FrontEnd | None = None
 ) -> Trace:
-    return _Capture(program, options, observer, front_end).run(validate)
+    return _Capture(program, options, observer, front_end).run(checks)
 
 
 def _foreign_ptx(options: Options) -> Ptx | None:
@@ -192,15 +192,15 @@ class _Capture(Capture):
             steps = [replace(step) for step in self._steps.steps]
             self.trace.kernels.append(Kernel(name, name, steps, settings, compile_seconds=seconds))
 
-    def judge(self, kernel: Kernel, validate: Validate | None) -> None:
+    def judge(self, kernel: Kernel, checks: Checks | None) -> None:
         entry = self._entries[self.trace.kernels.index(kernel)] if self._entries else None
         if entry is None or (self._ptx and self._ptx.is_foreign):
             obstacle = "choose the function to run with --entry"
             if self._ptx and self._ptx.is_foreign:
                 obstacle = f"{self._ptx.name} was not executed, and the check for globals proves no fault"
             self._plan(kernel, entry, {})
-            if validate:
-                self._validate(validate, kernel, Executor(KernelInfo(obstacle=obstacle)), entry, None)
+            if checks:
+                self._judge_with_statics(checks, kernel, Executor(KernelInfo(obstacle=obstacle)), entry, None)
             return
         runner = Runner(kernel.steps[0], entry, self.trace.main, self.deadline, self.options.launch)
         with contextlib.closing(ModuleExecutor(kernel.steps, runner, self.exchange)) as executor:
@@ -209,12 +209,12 @@ class _Capture(Capture):
             executor.generated.through, executor.generated.remake = self._through, self._remake
             self.execute(kernel, executor)
             self._plan(kernel, entry, _shapes(executor, runner))
-            if validate:
-                self._validate(validate, kernel, executor, entry, _stale(executor) if self._split else None)
+            if checks:
+                self._judge_with_statics(checks, kernel, executor, entry, _stale(executor) if self._split else None)
             self.record(kernel, executor)
 
-    def _validate(
-        self, validate: Validate, kernel: Kernel, executor: Executor, entry: str | None, stale: Stale | None
+    def _judge_with_statics(
+        self, checks: Checks, kernel: Kernel, executor: Executor, entry: str | None, stale: Stale | None
     ) -> None:
         info, failure = executor.info, self.trace.failure
         info.unfinished = info.unfinished or (failure and f"{failure.message}.")
@@ -227,7 +227,7 @@ class _Capture(Capture):
             info.static_faults = HostOnlyFaults(module, before, self._ptx, self.trace.main).faults(
                 found, stale, self._level
             )
-        validate(kernel, executor)
+        checks.judge(kernel, executor)
 
     def _remake(self, edit: Edit) -> str | None:
         return self._split and self.ptx_of(offload.with_ptx_names(edit(modules_of(self._split)[1].text)))

@@ -21,7 +21,7 @@ from qdlab.compilers.mlir.pipeline import Pass
 from qdlab.compilers.modules import Capture
 from qdlab.errors import QdlabError, SourceError
 from qdlab.execute.module import ModuleExecutor
-from qdlab.execute.protocol import Executor, Fault, KernelInfo, Validate
+from qdlab.execute.protocol import Checks, Executor, Fault, KernelInfo
 from qdlab.ir.model import Location
 from qdlab.languages.llvm import spelling
 from qdlab.languages.mlir import entry, process, source, storage
@@ -43,8 +43,8 @@ _LARGEST_TRANSLATED: Final = 16 << 20
 """LLVM IR spells out every element of a constant."""
 
 
-def explore(program: Program, options: Options, observer: Observer, validate: Validate | None) -> Trace:
-    return _Capture(program, options, observer).run(validate)
+def explore(program: Program, options: Options, observer: Observer, checks: Checks | None) -> Trace:
+    return _Capture(program, options, observer).run(checks)
 
 
 class _Capture(Capture):
@@ -236,17 +236,17 @@ class _Capture(Capture):
         where = Location(self.program.name, first.line) if first.line else None
         return Failure("compile-error", f"`{name}` fails: {message}" if name else message, where, "\n".join(details))
 
-    def judge(self, kernel: Kernel, validate: Validate | None) -> None:
+    def judge(self, kernel: Kernel, checks: Checks | None) -> None:
         module, published = self._modules[kernel.label], self._publications.get(kernel.label)
         refusal = module.failure and f"{module.failure.message.rstrip('.')}."
         if module.failure and kernel.label in self._publications:  # there is no graph, so nothing is compared
-            if validate:
-                validate(kernel, Executor(KernelInfo(refusal=self._with_counterexample(module, module.failure))))
+            if checks:
+                checks.judge(kernel, Executor(KernelInfo(refusal=self._with_counterexample(module, module.failure))))
             return
         if module.function is None or not process.is_installed():
             obstacle = process.MISSING if module.function else entry.why_none(kernel.steps[0])
-            if validate:
-                validate(kernel, Executor(KernelInfo(obstacle=obstacle, refusal=refusal, invalid=module.invalid)))
+            if checks:
+                checks.judge(kernel, Executor(KernelInfo(obstacle=obstacle, refusal=refusal, invalid=module.invalid)))
             return
         if published:
             executor = GraphExecutor(module, published, self.program.name, self.deadline, self.exchange)
@@ -258,8 +258,8 @@ class _Capture(Capture):
         executor.generated.remake = lambda edit: self.ptx_of(edit(spelling.for_llvm_22(kernel.steps[-2].text)))
         with closing(executor):
             self.execute(kernel, executor)
-            if validate:
-                validate(kernel, executor)
+            if checks:
+                checks.judge(kernel, executor)
             self.record(kernel, executor)
 
     def _with_counterexample(self, module: Module, failure: Failure) -> str:

@@ -73,12 +73,16 @@ class Plan:
         elif loops:
             rank = max(op.form.text.partition(") = (")[0].count("%") for op in loops)
             sizes = _TILES[min(rank, 3)]
+            # Tiling's `no-min-max-bounds` drops a loop's negative iterations (llvm-project 223233).
             yield from self._phase(
                 "offload",
                 "map",
-                f"func.func(scf-parallel-loop-tiling{{parallel-loop-tile-sizes={sizes} no-min-max-bounds=true}})",
+                f"func.func(scf-parallel-loop-tiling{{parallel-loop-tile-sizes={sizes}}})",
+                (r"affine\.min", "lower-affine"),  # the mapping finds a block's size in an `arith.minsi`
                 "func.func(gpu-map-parallel-loops,convert-parallel-loops-to-gpu),lower-affine,canonicalize",
             )
+            if self._has(r"scf\.parallel") and not self._has(r"gpu\.launch"):
+                self._say("Parallel loops are not offloaded, because the size of a tile is not a constant.")
         elif not self._has(r"gpu\.(launch|module)"):
             self._say("Nothing in the module is parallel, so there is no offload stage.")
         yield from self._phase(
@@ -120,6 +124,7 @@ class Plan:
             "lowering",
             "llvm",
             (r"vector\..*|print", "convert-vector-to-llvm"),
+            (r"math\.(expm1|log1p)", "convert-math-to-libm"),  # the next makes `exp(x) - 1` and `log(1 + x)` of them
             (r"math\..*", "convert-math-to-llvm"),
             (r"math\..*", "convert-math-to-libm"),
             (r"(?!llvm\.|module|end|decor).*", "convert-to-llvm,reconcile-unrealized-casts"),

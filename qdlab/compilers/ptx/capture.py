@@ -12,7 +12,7 @@ from qdlab.compilers.adapter import Program
 from qdlab.compilers.modules import Capture
 from qdlab.errors import CannotRun, QdlabError, SourceError
 from qdlab.execute.module import ModuleExecutor
-from qdlab.execute.protocol import Validate
+from qdlab.execute.protocol import Checks
 from qdlab.ir.model import Location
 from qdlab.languages.ptx import parser, reader
 from qdlab.languages.ptx.lower.modules import MOST_SHARED
@@ -33,8 +33,8 @@ _MOST_KERNELS: Final = 16
 _COMPLAINT: Final = re.compile(r"line (\d+); (?:error|fatal) ?: (?!Unsupported \.version|.*\.target)(.*)\)")
 
 
-def explore(program: Program, options: Options, observer: Observer, validate: Validate | None) -> Trace:
-    return _Capture(program, options, observer).run(validate)
+def explore(program: Program, options: Options, observer: Observer, checks: Checks | None) -> Trace:
+    return _Capture(program, options, observer).run(checks)
 
 
 def _shared_bytes(given: object) -> int | None:
@@ -102,7 +102,7 @@ class _Capture(Capture):
             if found := _COMPLAINT.search(str(error)):
                 raise SourceError(f"`ptxas` refuses it: {found[2]}", int(found[1])) from None
 
-    def judge(self, kernel: Kernel, validate: Validate | None) -> None:
+    def judge(self, kernel: Kernel, checks: Checks | None) -> None:
         runner = self._runners[kernel.name]
         runner.deadline, launch = self.deadline, runner.launch
         with contextlib.closing(ModuleExecutor(kernel.steps, runner, self.exchange)) as executor:
@@ -115,6 +115,6 @@ class _Capture(Capture):
                 self.say(
                     f"The dynamic shared memory is taken to be {launch.shared} bytes; --shared gives its real size."
                 )
-            if validate:
-                validate(kernel, executor)
+            if checks:
+                checks.judge(kernel, executor)
             self.record(kernel, executor)

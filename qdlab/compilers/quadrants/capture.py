@@ -1,49 +1,56 @@
 """Run a Quadrants program in a worker, and gather its output, steps and launches into a Trace."""
 
+import math
 import os
 import signal
 import time
 from collections import deque
-from contextlib import closing
+from collections.abc import Generator
+from contextlib import closing, contextmanager, suppress
 from typing import Any, Final, Literal
 
 from qdlab.compilers.adapter import Program
 from qdlab.compilers.quadrants import messages, overrides, releases, whereabouts, workers
 from qdlab.compilers.quadrants.destination import Destination, NeedsCpu
-from qdlab.compilers.quadrants.execute.executor import KernelExecutor
+from qdlab.compilers.quadrants.execute.bench import Bench
 from qdlab.compilers.quadrants.execute.memory import Recorded, keep_launches
+from qdlab.compilers.quadrants.ledger import Ledger
+from qdlab.compilers.quadrants.operators import Operators
 from qdlab.compilers.quadrants.recording import Record, Recording, label_for
 from qdlab.compilers.quadrants.sources import Sources
 from qdlab.compilers.quadrants.streams import Stream
 from qdlab.errors import QdlabError, own_bug
-from qdlab.execute.protocol import Validate
+from qdlab.execute.protocol import Checks
 from qdlab.ir.model import Location
 from qdlab.languages.quadrants.kernel import Compiling
 from qdlab.observer import Observer
 from qdlab.options import Options
 from qdlab.run.cpu import machine
 from qdlab.run.cuda import device
-from qdlab.trace import Failure, Trace
+from qdlab.trace import Failure, Omission, Trace
 
 _POLL: Final = 0.005
 _BETWEEN_REPORTS: Final = 0.5
 _LONGEST_INVENTED_LAUNCH: Final = 10.0
 _LONGEST_CHECK_OF_ENDLESS: Final = 10.0
+_SLOWDOWN: Final = 4
+_LEAST_ALLOWANCE: Final = 60.0
+"""Every launch is checked until that has cost so many times the program's own time, and at least so many seconds."""
 _KEPT_BYTES: Final = 32 << 20
 """How much of the recorded arrays goes into the trace."""
 
 
-def explore(program: Program, options: Options, observer: Observer, validate: Validate | None) -> Trace:
+def explore(program: Program, options: Options, observer: Observer, checks: Checks | None) -> Trace:
     release = releases.folder_for(options.get("quadrants"), observer.progress)
     overrides.parse(options.get("init") or "")
     workers.warm(release)
-    if validate:
+    if checks:
         machine.warm()
     observer.progress("Starting Quadrants")
 
     def run(destination: Destination) -> Trace:
         with closing(workers.Worker(release, stdin=program.reads_stdin)) as worker:
-            return _Capture(program, options, observer, validate, worker, release, destination).run()
+            return _Capture(program, options, observer, checks, worker, release, destination).run()
 
     try:
         return run(Destination(options))
@@ -57,13 +64,13 @@ class _Capture:
         program: Program,
         options: Options,
         observer: Observer,
-        validate: Validate | None,
+        checks: Checks | None,
         worker: workers.Worker,
         release: str | None,
         destination: Destination,
     ) -> None:
         self._program, self._options, self._observer = program, options, observer
-        self._validate, self._worker, self._destination = validate, worker, destination
+        self._checks, self._worker, self._destination = checks, worker, destination
         self._started = time.monotonic()
         self._deadline = self._started + options.timeout
         version = worker.version + (releases.LOCAL if releases.is_local(options.get("quadrants")) else "")
@@ -80,7 +87,10 @@ class _Capture:
             arch=destination.arch,
             init=options.get("init") or "",
             home=os.path.dirname(os.path.realpath(program.path)) if program.path else program.home or os.getcwd(),
-            budget=int(options.budget * (1 << 20)) if validate else 0,
+            budget=int(options.budget * (1 << 20)) if checks else 0,
+            allowance=messages.Allowance(
+                _SLOWDOWN, math.inf if options.launches == "all" else _LEAST_ALLOWANCE, options.timeout / 3
+            ),
             delivery=program.notebook.deliver(program.source or "") if program.notebook else None,
             virtual_sm=destination.virtual_sm,
             profiles=version not in releases.TESTED,
@@ -88,6 +98,7 @@ class _Capture:
         texts = dict(self._request.delivery.texts if self._request.delivery else {})
         texts |= {program.name: program.source} if program.source is not None else {}
         self._sources = Sources(texts, os.path.dirname(program.path) if program.path else self._request.home)
+        self._operators = Operators(self._sources)
         main = self._sources.include(program.path or program.name) if program.module is None else program.name
         self._trace = Trace("quadrants", version, main, self._sources.texts, [], "cpu", caveat=releases.caveat(version))
         self._trace.seconds = {"capture": 0.0, "check": 0.0}
@@ -102,6 +113,9 @@ class _Capture:
         self._ended = False
         self._kept_bytes = _KEPT_BYTES
         self._reported = self._started
+        self._bench = Bench(Recorded(worker.folder), self._ask)
+        insists = options.launches == "all"
+        self._ledger = checks and Ledger(checks, self._bench, self._request.budget, options.timeout, insists=insists)
 
     def run(self) -> Trace:
         try:
@@ -115,13 +129,15 @@ class _Capture:
         except Exception as error:  # the user keeps the output and the steps that there are
             self._trace.failure = Failure("crash", own_bug(error, "reading the compiler's output"))
             self._close_output()
+        finally:
+            self._bench.clear()
         self._trace.seconds["capture"] = time.monotonic() - self._started - self._trace.seconds["check"]
         return self._trace
 
     def _follow(self) -> None:
         """Steps are read while the compiler is still at work, on the other core."""
         while True:
-            busy = self._read_step()
+            busy = self._read_step() or (not self._worker.channel.poll() and self._check_ahead())
             try:
                 message = self._worker.channel.recv() if self._worker.channel.poll(0 if busy else _POLL) else None
                 dead = message is None and self._worker.exit_status() is not None and not self._worker.channel.poll()
@@ -131,7 +147,8 @@ class _Capture:
                 self._show_output()
             if isinstance(message, messages.Settle):
                 for kernel, count in message.launch_counts.items():
-                    self._recordings[kernel].kernel.launch_count = count
+                    self._recordings[kernel].kernel.launch_count = count.launches
+                    self._recordings[kernel].too_large += count.too_large
                 self._settle(final=message.final, longest=self._options.timeout)
                 if message.final:
                     return None
@@ -139,12 +156,36 @@ class _Capture:
                     stream.skip()  # what a replay printed
                 if self._worker.exit_status() is None:
                     self._worker.channel.send(None)
+            elif isinstance(message, messages.Full):
+                self._catch_up(message)
             elif dead or (time.monotonic() > self._deadline and not self._worker.channel.poll()):
                 return self._lose_worker(timed_out=not dead)
             elif message is not None:
                 self._handle(message)
             elif not busy:
                 self._report_progress()
+
+    @contextmanager
+    def _checking(self) -> Generator[None]:
+        """That time is not the program's."""
+        start = time.monotonic()
+        yield
+        spent = time.monotonic() - start
+        self._trace.seconds["check"] += spent
+        self._deadline += spent
+
+    def _check_ahead(self) -> bool:
+        if self._ledger is None or self._ended:
+            return False
+        with self._checking():
+            return self._ledger.work()
+
+    def _catch_up(self, full: messages.Full) -> None:
+        assert self._ledger is not None
+        self._report_progress()
+        self._read_all()
+        with self._checking(), suppress(OSError):
+            self._worker.channel.send(self._ledger.catch_up(full))
 
     def _report_progress(self) -> None:
         if time.monotonic() < self._reported + _BETWEEN_REPORTS:
@@ -178,10 +219,13 @@ class _Capture:
                 for note in self._destination.notes_on(message):
                     self._note(note)
             case Compiling():
-                recording = Recording(message, self._sources, label_for(message.name, trace.kernels), trace.main)
+                label = label_for(message.name, trace.kernels)
+                recording = Recording(message, self._sources, self._operators, label, trace.main)
                 recording.is_virtual, recording.gap = trace.ran_on == device.EMULATED, self._destination.gap
                 self._recordings.append(recording)
                 self._unread.append(recording)
+                if self._ledger:
+                    self._ledger.open(recording)
                 trace.kernels.append(recording.kernel)
                 if message.invented:
                     trace.notes.append(
@@ -200,7 +244,9 @@ class _Capture:
                 recording = self._recordings[message.kernel]
                 self._record = recording.records[message.number] = Record(message)
                 recording.kernel.launch_count = message.number
-            case messages.Launched() if self._record:
+                self._pair(self._record)
+            case messages.Launched() if self._record and self._ledger:
+                self._ledger.add(self._recordings[self._record.before.kernel], self._record)
                 self._record.after, self._record = message, None
                 self._deadline = self._started + trace.seconds["check"] + self._options.timeout
             case messages.Ended():
@@ -222,6 +268,12 @@ class _Capture:
                 trace.failure = Failure(message.kind, scrub(message.message), where, scrub(message.details))
             case _:
                 pass
+
+    def _pair(self, record: Record) -> None:
+        kernel, number = record.before.forward or (0, 0)
+        if forward := self._recordings[kernel].records.get(number):
+            record.forward, forward.awaits_gradient = (self._recordings[kernel].compiling, forward), False
+        record.awaits_gradient = record.before.is_taped and record.before.forward is None
 
     def _read_step(self) -> bool:
         while self._unread:
@@ -312,25 +364,41 @@ class _Capture:
             failure.kind = "compile-error"
             failure.message = f"{failure.message.rstrip('.')} (raised{self._doing()})"
         if final:
+            self._heed_other_processes()
             self._trace.seconds["capture"] = time.monotonic() - self._started - self._trace.seconds["check"]
             self._observer.steps(self._trace)
-        if self._validate is None:
-            return
-        start = time.monotonic()
-        recorded = Recorded(self._worker.folder)
+        if self._ledger:
+            with self._checking():
+                self._judge(self._ledger, pending, longest)
+
+    def _judge(self, ledger: Ledger, pending: list[Recording], longest: float) -> None:
+        assert self._checks is not None
+        ledger.close_books()
+        self._bench.deadline = time.monotonic() + min(longest, self._options.timeout - ledger.spent)
         for recording in pending:
-            first = next(iter(recording.records.values()), None)
+            first = recording.records.get(1)
             if recording.modules and not recording.is_virtual and first and first.after:
                 patience = 10 + 10 * first.after.seconds
                 if seconds := self._ask(messages.Time(first.before), patience):
                     recording.kernel.function("all tasks").seconds = seconds
         for recording in pending:
             self._observer.progress(f"Checking `{recording.kernel.label}`")
-            self._check(recording, start + longest)
-            self._kept_bytes -= keep_launches(recording, recorded, self._kept_bytes)
-        spent = time.monotonic() - start
-        self._trace.seconds["check"] += spent
-        self._deadline += spent
+            executor = ledger.executor(recording)
+            if not recording.compiled and not self._worker.reported(messages.BROKEN):
+                executor.info.obstacle = executor.info.refusal = "It did not compile."
+            self._checks.judge(recording.kernel, executor)
+            self._kept_bytes -= keep_launches(recording, self._bench.recorded, self._kept_bytes)
+            self._bench.tidy()
+        ledger.forget()
+
+    def _heed_other_processes(self) -> None:
+        launched = dict.fromkeys((self._worker.reported(messages.ELSEWHERE) or "").split())
+        wanted = self._options.kernel
+        names = [f"`{name.rpartition('.')[2]}`" for name in launched if wanted in (None, name, name.rpartition(".")[2])]
+        if names:
+            listed = ", ".join(names[:5]) + (", …" if names[5:] else "")
+            said = f"Another process launched {listed}, which qdlab cannot check there. Launch it from the main one."
+            self._trace.omissions = [Omission("kernels", said)]
 
     def _heed_mismatches(self, pending: list[Recording], *, final: bool) -> None:
         """Say so if this Quadrants is not one that qdlab can follow. Such kernels get no verdict."""
@@ -342,16 +410,8 @@ class _Capture:
             trace.failure = Failure("no-launch", lacking)
         for recording in pending:
             recording.mismatch = broken or lacking or recording.mismatch
-            if recording.mismatch and self._validate is None:
+            if recording.mismatch and self._checks is None:
                 self._note(f"Take care: {recording.mismatch}.")
-
-    def _check(self, recording: Recording, deadline: float) -> None:
-        assert self._validate is not None
-        recorded = Recorded(self._worker.folder)
-        with closing(KernelExecutor(recording, recorded, self._ask, deadline)) as executor:
-            if not recording.compiled and not self._worker.reported(messages.BROKEN):
-                executor.info.obstacle = executor.info.refusal = "It did not compile."
-            self._validate(recording.kernel, executor)
 
     def _ask(self, request: messages.Replay | messages.Time, longest: float) -> Any:
         if self._worker.exit_status() is not None:

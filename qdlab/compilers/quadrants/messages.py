@@ -5,6 +5,7 @@ from typing import Final, Literal, NamedTuple
 
 from qdlab.compilers.quadrants.pickling import Delivery, Returns
 from qdlab.languages.quadrants.kernel import Callee, FieldName, Node
+from qdlab.run.values import Values
 
 LOG: Final = "log"
 """In a kernel's folder: what the compiler printed."""
@@ -18,6 +19,20 @@ UNEMULATED: Final = "unemulated"
 """In the run's folder: what the program needed, and the virtual GPU lacks."""
 MEMORY: Final = "memory"
 """In the run's folder: the recorded bytes, which a `Span` points into."""
+ELSEWHERE: Final = "elsewhere"
+"""In the run's folder: a line with the name of each kernel that another process has launched."""
+LEAST_COST: Final = 32 << 10
+"""What holding a launch costs of the budget, even if all its bytes are stored already."""
+MOST_OUTPUT: Final = 4 << 20
+"""Characters of each stream that are shown and kept."""
+
+
+class Allowance(NamedTuple):
+    """By how many seconds checking every launch may slow the program: a `multiple` of its own, within bounds."""
+
+    multiple: float
+    least: float
+    most: float
 
 
 @dataclass
@@ -38,6 +53,7 @@ class Request:
     """The folder that the program imports from."""
     budget: int
     """Bytes for recorded launches; 0 if nothing will be checked."""
+    allowance: Allowance
     delivery: Delivery | None
     virtual_sm: int | None = None
     """The compute capability of the virtual GPU, if the program may use that."""
@@ -53,6 +69,8 @@ class Compiled:
     fields: list[FieldName]
     """These two replace the ones in `Compiling`, which lack what only `auto_diff` or a callee brings in."""
     callees: dict[str, Callee] = field(default_factory=dict[str, Callee])
+    cache: str | None = None
+    """The one that the launched kernel came from."""
 
 
 @dataclass
@@ -83,20 +101,34 @@ class ArrayArgument(NamedTuple):
     offset: int
     size: int
     shape: tuple[int, ...]
+    address: int
+
+
+class Interpreted(NamedTuple):
+    """What the kernel's own Python makes of a launch."""
+
+    values: Values
+    returns: list[int | float]
+    places: dict[str, tuple[str, int]]
+    """The last line that gave each its value."""
 
 
 @dataclass
 class Launching:
     kernel: int
     number: int
-    scalars: dict[tuple[int, ...], int | float]
-    arrays: dict[tuple[int, bool], ArrayArgument]
+    scalars: dict[tuple[int, ...], int | float] = field(default_factory=dict[tuple[int, ...], int | float])
+    arrays: dict[tuple[int, bool], ArrayArgument] = field(default_factory=dict[tuple[int, bool], ArrayArgument])
     """By argument index, and whether it is the gradient."""
-    segments: list[Segment]
-    addresses: dict[int, int]
+    segments: list[Segment] = field(default_factory=list[Segment])
+    addresses: dict[int, int] = field(default_factory=dict[int, int])
     """Where each child of a root really lies, for `qd.get_addr`."""
     resume: int = -1
     """The checkpoint that it resumes from."""
+    is_taped: bool = False
+    forward: tuple[int, int] | None = None
+    """For a gradient kernel, the kernel and the number of the launch that it undoes."""
+    interpreted: Interpreted | None = None
 
 
 @dataclass
@@ -109,10 +141,35 @@ class Launched:
 
 
 @dataclass
+class Full:
+    """The worker waits for `Held`."""
+
+    kernel: int | None
+    """The one whose launch it is about to record."""
+    room: int
+    """How many bytes may still be held."""
+
+
+@dataclass
+class Held:
+    """All that was sent has been checked, and only these are still needed."""
+
+    spans: set[Span]
+    launches: int
+    unwanted: list[int]
+    """The kernels of which no more launches need be recorded."""
+
+
+class Count(NamedTuple):
+    launches: int
+    too_large: int
+
+
+@dataclass
 class Settle:
     """The worker waits, with its kernels still loaded, and answers each `Replay` until it is sent None."""
 
-    launch_counts: dict[int, int]
+    launch_counts: dict[int, Count]
     final: bool
     """Whether the program has ended. If not, it is about to call `qd.init` again."""
 

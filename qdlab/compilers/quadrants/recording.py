@@ -1,10 +1,11 @@
 """One captured kernel: its steps as they arrive, and its recorded launches."""
 
 import shutil
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 from qdlab.compilers.quadrants.messages import Compiled, Launched, Launching
+from qdlab.compilers.quadrants.operators import Operators
 from qdlab.compilers.quadrants.pipeline import Dumps
 from qdlab.compilers.quadrants.sources import Sources
 from qdlab.compilers.quadrants.steps import LANGUAGE, Steps
@@ -20,6 +21,17 @@ from qdlab.tracefile import with_bases
 class Record:
     before: Launching
     after: Launched | None = None
+    is_passed: bool = False
+    """Whether it has been checked, and the verdict needs nothing of it."""
+    is_telling: bool = False
+    """Whether it has been checked, and the verdict does."""
+    forward: "tuple[Compiling, Record] | None" = None
+    """For a gradient kernel, the launch that this one undoes."""
+    awaits_gradient: bool = False
+
+    @property
+    def is_unseen(self) -> bool:
+        return self.after is not None and not (self.is_passed or self.is_telling)
 
 
 def label_for(name: str, earlier: Sequence[Kernel]) -> str:
@@ -28,13 +40,20 @@ def label_for(name: str, earlier: Sequence[Kernel]) -> str:
 
 
 class Recording:
-    def __init__(self, compiling: Compiling, sources: Sources, label: str, main: str) -> None:
+    def __init__(self, compiling: Compiling, sources: Sources, operators: Operators, label: str, main: str) -> None:
         self.main = main
         self.sources = sources
         self.compiling = compiling
         self.dumps = Dumps(compiling)
-        self.steps = Steps(compiling, sources)
+        self.steps = Steps(compiling, sources, operators)
         self.records: dict[int, Record] = {}
+        """Those that are held."""
+        self.passed = self.suspects = self.too_large = 0
+        """Counts of launches. Those that passed need no longer be held."""
+        self.traits: frozenset[str] = frozenset()
+        """Of the launches that are held for the verdict."""
+        self.is_out_of_time = False
+        self.cache: str | None = None
         self.compiled = False
         self.read = False
         self.mismatch: str | None = None
@@ -67,8 +86,24 @@ class Recording:
         self.compiled = self.dumps.finished = True
         self.kernel.compile_seconds = compiled.seconds
         self.compiling.nodes, self.compiling.fields = compiled.nodes, compiled.fields
-        self.compiling.callees = compiled.callees
+        self.compiling.callees, self.cache = compiled.callees, compiled.cache
         self._name_fields()
+
+    @property
+    def first_step_is_settled(self) -> bool:
+        """Whether it can be lowered now, though the compiler has more to say. Calls and comparands come later."""
+        steps, compiling = self.kernel.steps, self.compiling
+        if compiling.autodiff != "none" or compiling.checkpoints or not steps or steps[-1].stage != "lowering":
+            return False
+        return not any(op.form.kind == "call" or "atomic cas" in op.form.text for op in steps[1].ops)
+
+    def keep(self, identities: Collection[int]) -> None:
+        """Let go of all the records but these."""
+        for number, record in list(self.records.items()):
+            if id(record) not in identities:
+                del self.records[number]
+                if record.is_telling:  # the verdict cannot speak of it now
+                    self.too_large, self.traits = self.too_large + 1, frozenset()
 
     def read_one(self) -> bool:
         """Make a step of the next snapshot. False if there is none yet, or none left."""

@@ -6,6 +6,7 @@ import os
 import re
 import sys
 import tokenize
+import warnings
 from collections.abc import Mapping
 from typing import Final
 
@@ -23,6 +24,7 @@ class Sources:
         self._virtual = texts
         self._home = home
         self._names: dict[str, str] = {}
+        self._statements: dict[str, list[ast.stmt]] = {}
 
     def name(self, path: str) -> str:
         if path not in self._names:
@@ -50,13 +52,25 @@ class Sources:
     def locate(self, path: str, line: int) -> Location:
         return Location(self.include(path), line)
 
-    def updates_at(self, where: Location) -> list[type[ast.operator]]:
-        """The operators of the augmented assignments on a line."""
+    def statements(self, file: str) -> list[ast.stmt]:
+        """At every depth."""
+        if file not in self._statements:
+            self._statements[file] = self._parsed(file)
+        return self._statements[file]
+
+    def _parsed(self, file: str) -> list[ast.stmt]:
         try:
-            tree = ast.parse(self.texts.get(where.file, ""))
+            with warnings.catch_warnings(action="ignore"):
+                found = list(ast.parse(self.texts.get(file, "")).body)
         except (SyntaxError, ValueError):  # the file has changed since it was run
             return []
-        updates = (node for node in ast.walk(tree) if isinstance(node, ast.AugAssign))
+        for node in found:
+            found += (each for part in ("body", "orelse", "finalbody") for each in getattr(node, part, ()))
+        return found
+
+    def updates_at(self, where: Location) -> list[type[ast.operator]]:
+        """The operators of the augmented assignments on a line."""
+        updates = (node for node in self.statements(where.file) if isinstance(node, ast.AugAssign))
         return [type(node.op) for node in updates if node.lineno <= where.line <= (node.end_lineno or 0)]
 
     def scrub(self, text: str, only_if: str = "/") -> str:

@@ -2,6 +2,7 @@
 
 from itertools import pairwise
 
+from qdlab.compilers.quadrants.operators import Operators
 from qdlab.compilers.quadrants.pipeline import Snapshot
 from qdlab.compilers.quadrants.sources import Sources
 from qdlab.ir import diff
@@ -21,12 +22,12 @@ LANGUAGE = "quadrants"
 class Steps:
     """Every step holds the whole kernel. The compiler lowers one task at a time, and only that part changes."""
 
-    def __init__(self, compiling: Compiling, sources: Sources) -> None:
+    def __init__(self, compiling: Compiling, sources: Sources, operators: Operators) -> None:
         self.steps: list[Step] = []
         self.serial_loops: set[int] = set()
         """The loops under `loop_config(serialize=True)`, which the IR does not print."""
         self._compiling = compiling
-        self._sources = sources
+        self._sources, self._operators = sources, operators
         self._reader = Reader()
         self._identities = Identities()
         self._written_at: dict[int, int] = {}
@@ -82,7 +83,8 @@ class Steps:
     def _first_lowered(self, draft: Draft, front: Draft, locations: list[Location | None]) -> Listing:
         self._front = None
         origins = frontend.align(front, draft)
-        listing = self._identities.first(draft, [locations[origin] for origin in origins])
+        pairs = zip(draft.forms, origins, strict=True)
+        listing = self._identities.first(draft, [self._operators.place(form.kind, locations[at]) for form, at in pairs])
         statements = [at for at, form in enumerate(front.forms) if not form.role & (Role.DECOR | Role.SECTION)]
         levels = [self._compiling.outer_level] * len(front.forms)
         for count, level in self._compiling.level_marks:

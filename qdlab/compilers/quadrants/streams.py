@@ -2,10 +2,8 @@
 
 import codecs
 import os
-from typing import Final
 
-_MOST_OUTPUT: Final = 4 << 20
-"""Characters of each stream that are shown and kept."""
+from qdlab.compilers.quadrants.messages import MOST_OUTPUT
 
 
 class Stream:
@@ -17,14 +15,14 @@ class Stream:
         self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
 
     def more(self) -> str:
-        if len(self.text) >= _MOST_OUTPUT or os.path.getsize(self._path) <= self._offset:
+        if len(self.text) >= MOST_OUTPUT or os.path.getsize(self._path) <= self._offset:
             return ""
         with open(self._path, "rb") as file:
             file.seek(self._offset)
-            data = file.read(_MOST_OUTPUT)
+            data = file.read(MOST_OUTPUT)
         self._offset += len(data)
         more = self._decoder.decode(data)
-        if len(self.text) + len(more) >= _MOST_OUTPUT:
+        if len(self.text) + len(more) >= MOST_OUTPUT:
             more += "\n[qdlab: the rest of the output is left out]\n"
         self.text += more
         repeated = len(os.path.commonprefix([more, self._shown]))  # noqa: RUF071

@@ -8,6 +8,7 @@ import atexit
 import contextlib
 import json
 import os
+import shutil
 import signal
 import socket
 import subprocess
@@ -91,6 +92,7 @@ class Worker:
         self._keeper = Connection(keeper.detach())
         self.channel = Connection(channel.detach())
         self._status: int | None = None
+        self._has_folder = False
         try:
             with their_keeper, their_channel:
                 descriptors = [their_keeper.fileno(), their_channel.fileno(), *([0] if stdin else [])]
@@ -102,7 +104,7 @@ class Worker:
             self.close()
             raise QdlabError(answer)
         self._pid, folder, self.version, self._package = answer
-        self.folder = Path(folder)
+        self.folder, self._has_folder = Path(folder), True
 
     def exit_status(self, wait: float = 0) -> int | None:
         """As `Popen.returncode`."""
@@ -111,6 +113,8 @@ class Worker:
                 self._status = self._keeper.recv()
             except (EOFError, OSError):
                 self._status = -signal.SIGKILL
+                with contextlib.suppress(ProcessLookupError, PermissionError):  # its keeper is gone
+                    os.killpg(self._pid, signal.SIGKILL)
         return self._status
 
     def position(self) -> whereabouts.Position | None:
@@ -136,4 +140,6 @@ class Worker:
             while self._keeper.poll(10):
                 self._keeper.recv()
         self._keeper.close()
+        if self._has_folder:
+            shutil.rmtree(self.folder, ignore_errors=True)
         self.channel.close()

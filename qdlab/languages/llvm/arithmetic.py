@@ -9,6 +9,7 @@ from qdlab.languages.llvm.layout import bits, is_float, is_vector, is_word, lane
 from qdlab.languages.llvm.syntax import Instruction, Operand
 from qdlab.languages.llvm.writer import Writer, double, like, splat
 from qdlab.run.cpu import numbers
+from qdlab.run.cpu.layout import port
 
 _PROMISES: Final = syntax.FAST_MATH | {"nsw", "nuw", "exact", "disjoint", "nneg", "samesign"}
 UNDEFINED: Final = re.compile(r'(?<![\w.$%@"-])(?:undef|poison)\b')
@@ -128,8 +129,8 @@ def shuffle(w: Writer, each: Instruction) -> None:
 
 def observe(w: Writer, each: Instruction) -> None:
     """Addresses are left out, since they differ from step to step."""
-    for one in each.operands:
+    for place, one in enumerate(each.operands):
         scalar = lanes(one.type)[1] if is_vector(one.type) else one.type
         if is_word(scalar) and scalar != "ptr":
             for lane in w.leaves(one):
-                w.call(numbers.observe, w.row(each.line), w.word(lane))
+                w.call(numbers.observe, port(w.row(each.line), place), w.word(lane))

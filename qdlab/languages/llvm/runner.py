@@ -27,6 +27,7 @@ from qdlab.trace import Step
 
 _ODD_LAYOUT: Final = re.compile(r'^target datalayout = "(?:E|.*\bp0?:(?!64)|(?!.*i64:64))', re.MULTILINE)
 _OPEN_ZERO: Final = re.compile(r"@(?:llvm\.m(?:in|ax)num|(?:llvm\.vector\.reduce\.)?fm(?:in|ax))| (?:nsz|fast) ")
+_SKIPPED_GROUP: Final = re.compile(r"^attributes (#\d+) = .* optnone ", re.MULTILINE)
 _ONE: Final = (1, 1, 1)
 
 
@@ -177,6 +178,24 @@ class Runner(runner.Runner):
         if run.values and self.module.kernels and self.entry == harness.MAIN and not run.launches:
             return f"`{self.entry}` launches no kernel"
         return super().blind_spot(run)
+
+    def _skipped(self) -> tuple[list[str], float]:
+        """The functions that it runs and passes skip, and their share of the instructions."""
+        module = self.module
+        reached = [module.defined[name] for name in sorted(module.closure([self.entry])) if name in module.defined]
+        marks = {"optnone", *_SKIPPED_GROUP.findall(module.text)}
+        skipped = [each for each in reached if not marks.isdisjoint(module.lines[each.line].rpartition(")")[2].split())]
+        sizes = [sum(each.end - each.line for each in functions) for functions in (skipped, reached)]
+        return [f"`{each.name}`" for each in skipped], sizes[0] / max(sizes[1], 1)
+
+    def blind_to(self, steps: Sequence[Step]) -> str | None:
+        names, share = self._skipped()
+        advice = "Give clang `-Xclang -disable-O0-optnone`"
+        return f"the passes skip {', '.join(names[:3])}, for `optnone`. {advice}" if share > 0.5 else None
+
+    def partly_blind(self) -> str | None:
+        names, _ = self._skipped()
+        return f"The passes skip {', '.join(names[:3])}, for `optnone`." if names else None
 
 
 def _signature(function: Function) -> list[str]:

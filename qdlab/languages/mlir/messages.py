@@ -1,11 +1,17 @@
 """What passes between us and the process that holds MLIR."""
 
 from collections.abc import Mapping
-from typing import NamedTuple
+from typing import Final, NamedTuple
 
 from qdlab.errors import Expected
 from qdlab.languages.mlir.types import Type
 from qdlab.run.cpu.sites import Site
+
+BORROWED: Final = {
+    "tosa": "func.func(tosa-to-linalg-named,tosa-to-linalg,tosa-to-scf,tosa-to-arith,tosa-to-tensor)",
+    "complex": "convert-complex-to-standard",
+}
+"""Dialects that get their meaning from MLIR's own conversions."""
 
 
 class Diagnostic(NamedTuple):

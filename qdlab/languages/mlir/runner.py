@@ -12,7 +12,7 @@ from qdlab.ir.model import Listing, Role
 from qdlab.languages import runner
 from qdlab.languages.mlir import process, source
 from qdlab.languages.mlir.buffers import Dangling
-from qdlab.languages.mlir.messages import Lowered, Mode, Refused
+from qdlab.languages.mlir.messages import BORROWED, Lowered, Mode, Refused
 from qdlab.languages.mlir.signature import Call, Signature
 from qdlab.languages.mlir.types import Unsupported
 from qdlab.languages.runner import UNWRITTEN_RESULT, Code, Run, entry_names
@@ -150,6 +150,15 @@ class Runner(runner.Runner):
 
     def without_poison_flags(self, text: str) -> str:
         return _POISON_FLAGS.sub("", text)
+
+    def blind_to(self, steps: Sequence[Step]) -> str | None:
+        for dialect, pipeline in BORROWED.items():
+            passes = re.findall(r"[\w-]+", pipeline)
+            if step := next((step for step in steps if step.changes and step.name in passes), None):
+                return (
+                    f"it executes `{dialect}` by way of `{step.name}`, so it cannot check that pass. The others agree"
+                )
+        return None
 
     def is_on_device(self, step: Step) -> bool:
         modules = {op.id for op in step.ops if op.form.kind == "gpu.module"}

@@ -192,6 +192,8 @@ MOST_THREADS: Final = 1024
 MOST_COPIES: Final = 1024
 """That one thread has in flight."""
 MOST_SITES: Final = 1 << 24
+PORTS: Final = 4
+"""The keys under which one operation's values are observed: its first three operands', and then all the rest."""
 IN_FLIGHT: Final = MOST_SITES
 """Added to the site of an undefined value that was read from the target of an asynchronous copy."""
 THREAD_SHIFT, BLOCK_SHIFT = 25, 36
@@ -253,3 +255,7 @@ def locate(pointer: int) -> tuple[int, int]:
     """The object's number, which is 0 for a wild pointer, and the offset."""
     number = (pointer - TAG) >> OFFSET_BITS
     return number if 0 < number < MOST_OBJECTS else 0, pointer % (1 << OFFSET_BITS) - ORIGIN
+
+
+def port(operation: int, operand: int = PORTS) -> int:
+    return operation * PORTS + min(operand, PORTS - 1)

@@ -129,10 +129,10 @@ class Machine(Child):
         """The first undefined value of each site, in the order that they came."""
         return list(map(Origin.of, self.words(layout.UNDEFINED_SITES, self[Word.UNDEFINED_COUNT]).tolist()))
 
-    def take_digests(self, count: int) -> list[tuple[int, int]]:
-        """For each key of `observe`, how many values it saw and a hash of them."""
-        digests = self.words(layout.DIGESTS, 2 * count)
-        taken = list(zip(digests[::2].tolist(), digests[1::2].tolist(), strict=True))
+    def take_digests(self, count: int) -> NDArray[np.int64]:
+        """For each of so many operations and each of its ports, how many values it saw and a hash of them."""
+        digests = self.words(layout.DIGESTS, 2 * layout.PORTS * count)
+        taken = digests.reshape(count, layout.PORTS, 2).copy()
         digests[:] = 0
         return taken
 

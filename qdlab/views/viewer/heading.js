@@ -1,12 +1,12 @@
 // The bar that names the current step, with the kernel picker, the step buttons and the choice of what to compare.
 
 import { button, fill, h } from "./dom.js";
-import { CHECKS, SYMBOLS, TONES, place as placeOf, printable, size } from "./phrases.js";
+import { CHECKS, SYMBOLS, place as placeOf, printable, size, spoken } from "./phrases.js";
 
 /** In a comparison, the symbol says whether the two runs' results differ. */
-function option({ label, verdict, mismatch }, { is_comparison }) {
-  const compared = mismatch ? "≠" : "⇄";
-  return h("option", null, `${is_comparison ? compared : SYMBOLS[TONES.get(verdict) ?? "plain"]} ${printable(label)}`);
+function option(kernel, { is_comparison }) {
+  const compared = kernel.mismatch ? "≠" : "⇄";
+  return h("option", null, `${is_comparison ? compared : SYMBOLS[spoken(kernel).tone]} ${printable(kernel.label)}`);
 }
 
 export class Heading {

@@ -40,10 +40,18 @@ export function grouped(number) {
   return GROUPING.format(number);
 }
 
+/** The tone and the words of a verdict: a trace's, a kernel's or a side's. */
+export function spoken({ verdict, is_partial, omissions, kernels = [] }) {
+  const omits = [{ omissions }, ...Object.values(kernels)].some((each) => each.omissions?.length);
+  const inPart = verdict === "agrees" && (is_partial || omits);
+  const tone = inPart ? "unsure" : (TONES.get(verdict) ?? "plain");
+  return { tone, words: inPart ? "agrees, in part" : printable(verdict) };
+}
+
 /** A verdict after its symbol. */
-export function verdictOf({ verdict }) {
-  const tone = TONES.get(verdict) ?? "plain";
-  return h(`span.${tone}`, null, `${SYMBOLS[tone]} ${printable(verdict)}`);
+export function verdictOf(judged) {
+  const { tone, words } = spoken(judged);
+  return h(`span.${tone}`, null, `${SYMBOLS[tone]} ${words}`);
 }
 
 export function counted(count, noun) {

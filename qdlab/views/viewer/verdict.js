@@ -1,13 +1,18 @@
 // The verdict in one sentence, and under it what the reader can act on.
 
 import { button, fill, h } from "./dom.js";
-import { SYMBOLS, TONES, mismatch, printable, sentence } from "./phrases.js";
+import { SYMBOLS, mismatch, printable, sentence, spoken } from "./phrases.js";
 import { sidesTable } from "./sides.js";
 
 /** What a kernel's message adds to the program's, which has the caveat already. */
 function ownMessage({ message }, trace) {
   const own = message.endsWith(trace.caveat) ? message.slice(0, message.length - trace.caveat.length).trim() : message;
   return trace.message.includes(own) ? "" : own;
+}
+
+/** One that agrees has only its omissions to add, and the program's message has the first few of those. */
+function addsTo({ verdict, omissions = [] }, trace) {
+  return verdict !== "agrees" || omissions.some(({ message }) => !trace.message.includes(message));
 }
 
 export class Verdict {
@@ -26,16 +31,16 @@ export class Verdict {
     if (kernel === this.#kernel && trace === this.#trace) return;
     this.#trace = trace;
     this.#kernel = kernel;
-    const tone = (!trace.checking && TONES.get(trace.verdict)) || "plain";
+    const { tone, words } = trace.checking ? { tone: "plain" } : spoken(trace);
     const [badge, message] = trace.checking
       ? ["… checking", "The steps are ready, and the verdict follows."]
-      : [trace.is_comparison ? "⇄ compared" : `${SYMBOLS[tone]} ${printable(trace.verdict)}`, trace.message];
+      : [trace.is_comparison ? "⇄ compared" : `${SYMBOLS[tone]} ${words}`, trace.message];
     this.element.className = `qd-verdict qd-tone-${tone}${trace.sides.length ? " qd-compared" : ""}`;
     const go = (step, value) => () => place.select(value ?? null, { step, against: null, tab: "diff" });
     const link = (number, value) =>
       kernel.steps[number] && [" ", button(`step ${number}`, null, go(kernel.steps[number], value), "link")];
     const line = (heading, text, more) => h("li", null, h("b", null, heading), " ", sentence(text), more);
-    const own = !trace.checking && kernel && kernel.verdict !== "agrees" && ownMessage(kernel, trace);
+    const own = !trace.checking && kernel && addsTo(kernel, trace) && ownMessage(kernel, trace);
     const results = [" ", button("results", null, () => place.set({ tab: "results" }), "link")];
     fill(
       this.element,
@@ -51,7 +56,7 @@ export class Verdict {
       h(
         "ul",
         null,
-        own && line(printable(`${kernel.label}: ${kernel.verdict}`), own, link(kernel.guilty)),
+        own && line(printable(`${kernel.label}: ${spoken(kernel).words}`), own, link(kernel.guilty)),
         kernel?.mismatch &&
           line(trace.is_comparison ? "Difference" : "Mismatch", mismatch(kernel.mismatch, trace.sides), results),
         kernel?.workaround && line("Workaround", `A real run with \`${kernel.workaround}\` gave the right results.`),

@@ -126,13 +126,13 @@ def test_a_cache_folder_that_the_program_names_works_and_swallows_no_step(tmp_pa
     assert plain.endswith("True\n")
 
 
-def test_otherwise_no_cache_hits_and_print_ir_prints_nothing(tmp_path):
+def test_a_file_has_the_default_cache_and_print_ir_prints_nothing(tmp_path):
     again = "qd.init(arch=qd.cpu, offline_cache=True, print_ir=True)"
     body = f"{CACHED}    {again}\n    fast(a)\n    qd.field(qd.i32, 2).fill(1), qd.field(qd.i32, 2)[0]\n"
     source = program(f"{body}    print(fast._primal.src_ll_cache_observations.cache_loaded, qd.cfg.print_ir)\n")
     (tmp_path / "cached.py").write_text(source)
-    for trace in (qdlab.explore(source), qdlab.explore(tmp_path / "cached.py")):
-        assert (trace.failure, trace.stdout.splitlines()[1:]) == (None, ["False False", "False True"])
+    for trace, hits in ((qdlab.explore(source), False), (qdlab.explore(tmp_path / "cached.py"), True)):
+        assert (trace.failure, trace.stdout.splitlines()[1:]) == (None, ["False False", f"{hits} True"])
         assert [kernel.name for kernel in trace.kernels] == ["fast", "highest", "fast"]
 
 

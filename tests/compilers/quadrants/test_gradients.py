@@ -100,9 +100,10 @@ def test_kinks_broken_rules_and_stopped_gradients_blame_no_pass():
             x.grad.fill(1), y.grad.fill(1)
             kernel.grad()
     """)
-    assert {kernel.verdict for kernel in trace.kernels} <= {"agrees", "undecided"}
+    assert {kernel.verdict for kernel in trace.kernels} == {"agrees", "undecided", "user-error"}
     assert "kink at line 8" in trace.kernel("kinked.grad").message
-    assert "overwrites an element that it has already used" in trace.kernel("in_place.grad").message
+    assert "overwrites an element at line 12 that it has already used" in trace.kernel("in_place.grad").message
+    assert "x.grad[0]: 6.0 by the derivative" in trace.kernel("in_place.grad").message
     assert "`qd.stop_grad`" in trace.kernel("stopped.grad").message
 
 
@@ -122,3 +123,60 @@ def test_the_checks_that_a_validating_tape_adds_are_no_miscompilation():
     )
     assert any("differentiation_validation_check" in step.name for step in trace.kernel().steps)
     assert [kernel.verdict for kernel in trace.kernels] == ["agrees", "agrees"]
+
+
+TAPED = """
+    x, y, loss = (qd.field(qd.f32, (), needs_grad=True) for _ in range(3))
+    plain = qd.field(qd.f32, ())
+    @qd.kernel
+    def first():
+        {}
+    @qd.kernel
+    def second():
+        {}
+    x[None], y[None] = 3.0, 2.0
+    with qd.ad.Tape(loss):
+        first(), second()
+"""
+
+
+def test_a_value_that_a_later_kernel_overwrites_is_the_users_error():
+    trace = explore(TAPED.format("loss[None] += x[None] * y[None]", "y[None] = 5.0"))
+    assert trace.verdict == "user-error" and "reads `y` at line 8, and that is overwritten" in trace.message
+    assert "x.grad: 2.0 by the derivative, 5.0 by the gradient kernel" in trace.message
+
+
+def test_an_overwritten_value_that_the_gradient_does_not_need_is_no_error():
+    trace = explore(TAPED.format("loss[None] += x[None] + plain[None]", "plain[None] = 5.0"))
+    assert trace.verdict == "agrees" and trace.complete, trace.message
+
+
+@pytest.mark.parametrize(
+    ("second", "is_cut"), [("loss[None] += plain[None] * y[None]", True), ("loss[None] += y[None]", False)]
+)
+def test_a_cut_gradient_is_a_warning_only_if_the_loss_needs_it(second, is_cut):
+    trace = explore(TAPED.format("plain[None] = 3 * x[None]", second))
+    warnings = [finding.message for kernel in trace.kernels for finding in kernel.findings]
+    assert trace.verdict == "agrees" and len(warnings) == is_cut
+    assert all("at line 8: `plain` has none" in each for each in warnings)
+
+
+def test_a_stack_that_the_program_makes_too_small():
+    trace = explore(
+        """
+        x, y, n = qd.field(qd.f32, 1, needs_grad=True), qd.field(qd.f32, 1, needs_grad=True), qd.field(qd.i32, ())
+        @qd.kernel
+        def power():
+            for i in x:
+                v, w = x[i], x[i]
+                for _ in range(n[None]):
+                    v, w = qd.sin(w), qd.cos(v)
+                y[i] = v + w
+        x[0], n[None], y.grad[0] = 1, 20, 1
+        power(), power.grad()
+        """,
+        "ad_stack_experimental_enabled=True, ad_stack_size=4",
+    )
+    assert trace.verdict == "user-error", trace.message
+    assert "`ad_stack_size` gives the autodiff stack at line 8 room for 4" in trace.message
+    assert trace.worst.workaround == "ad_stack_size=32"

@@ -3,7 +3,7 @@
 import pytest
 import random_kernels
 from planting import become, judge_planted, last_of
-from programs import assert_every_step_agrees, explore, need_release
+from programs import assert_every_step_agrees, explore, is_oddity, need_release
 
 
 def test_integer_arithmetic_in_every_type():
@@ -269,7 +269,7 @@ def test_random_kernels(seeds):
     for kernel in trace.kernels:
         checks = [step.check for step in kernel.steps if step.language == "quadrants"][1:]
         if kernel.verdict == "agrees":
-            assert (set(checks), kernel.findings) == ({"same"}, [])
+            assert set(checks) == {"same"} and all(map(is_oddity, kernel.findings))
             assert "the real run give" in kernel.message
         else:
             assert (kernel.verdict, set(checks)) == ("miscompiled", {"same", "differs"}), kernel.message

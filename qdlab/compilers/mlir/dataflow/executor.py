@@ -21,7 +21,7 @@ from qdlab.execute.protocol import Fault, Leave
 from qdlab.execute.screening import Trial
 from qdlab.run.cpu.variation import Variation
 from qdlab.run.values import Inputs
-from qdlab.trace import Step
+from qdlab.trace import Omission, Step
 
 _ONE_SET: Final = 40_000
 _ALL_SETS: Final = 50_000
@@ -50,6 +50,7 @@ class GraphExecutor(ModuleExecutor):
 
     def _invent(self) -> None:
         super()._invent()
+        self._search = None  # the simulator is too slow for it, and has its own
         screened = [Trial(inputs, self.plain_run(self.first, at)) for at, inputs in enumerate(self.sets, 1)]
         defined = [trial for trial in screened if screening.is_defined(self.runner, self.first, trial)]
         if not self.info.doubtful_inputs and all(
@@ -66,21 +67,22 @@ class GraphExecutor(ModuleExecutor):
                 affordable.add(id(trial))
                 seen, spent = seen | outcome.choices, spent + outcome.firings
         kept = [trial for trial in defined if id(trial) in affordable]
-        kept += self._search(seen, is_needed=len(kept) < max(min(len(defined), 3), 1))
+        kept += self._steered(seen, is_needed=len(kept) < max(min(len(defined), 3), 1))
         if self._is_written and self._simulator.flaw:  # a graph must leave no token over, on any input
             kept, self.info.doubtful_inputs = [self._simulator.flaw], False
         elif kept and not defined:
-            self._gaps = [f"Other sets were left out: {self._why_undefined(screened[0])}."]
+            self._omissions = [Omission("inputs", f"Other sets were left out: {self._why_undefined(screened[0])}.")]
             self.info.doubtful_inputs = False
         elif len(kept) < len(defined):
-            self._gaps.append("The larger made-up sets take too long to simulate, and were left out.")
+            said = "The larger made-up sets take too long to simulate, and were left out."
+            self._omissions.append(Omission("inputs", said))
         self._keep(kept or by_work[:1] or screened)
 
     def _cost(self, inputs: Inputs, outcome: Simulation) -> int:
         """In firings, with the wiring of the graph and the copying of the arrays."""
         return outcome.firings + 4 * len(self._graph.nodes) + sum(each.size for each in inputs) // 8
 
-    def _search(self, seen: set[Choice], *, is_needed: bool) -> list[Trial]:
+    def _steered(self, seen: set[Choice], *, is_needed: bool) -> list[Trial]:
         """Sets on which the program is defined, and on which the graph goes a new way or goes wrong."""
         found, promising, spent = list[Trial](), list[Inputs](), 0
         types = list(self._simulator.signature.parameters.values())
@@ -111,7 +113,7 @@ class GraphExecutor(ModuleExecutor):
             return Leave(f", but the program as written {overlap.message}", overlap)
         return super().leave_to_differ(step, launch)
 
-    def gaps(self) -> list[str]:
+    def remarks(self) -> list[str]:
         count, orders = len(self._graph.complete.operands), self._simulator.fewest_orders
         witnesses = "its completion witness is" if count == 1 else f"its {count} completion witnesses are"
         said = [f"The graph is published: {witnesses} proved one-shot, and {orders} firing orders left no token over."]
@@ -120,7 +122,7 @@ class GraphExecutor(ModuleExecutor):
             said.append(
                 f"The inputs did not take the branch{'es at lines' if lines[1:] else ' at line'} {shown} both ways."
             )
-        return [*super().gaps(), *said]
+        return said
 
     def counterexample(self, given: object) -> str | None:
         """A sentence with an input on which the rejected witness fires other than once, or else tokens are left."""

@@ -6,7 +6,7 @@ from typing import Any, Final, cast
 import numpy as np
 from numpy.typing import NDArray
 
-from qdlab.compilers.quadrants.execute.memory import Bytes
+from qdlab.compilers.quadrants.contents import Bytes
 from qdlab.compilers.quadrants.messages import Launching
 from qdlab.errors import CannotRun
 from qdlab.languages.quadrants.lower import runtime
@@ -55,9 +55,19 @@ class Arena:
         at = self._setting.slots.get(key)
         return 0 if at is None else int(self._words[runtime.SLOTS // 8 + at])
 
-    def prepare(self, launch: Launching, segments: list[Bytes], variation: Variation) -> None:
+    def fill(self, key: Hashable, word: int) -> None:
+        if (at := self._setting.slots.get((key,))) is not None:
+            self._words[runtime.SLOTS // 8 + at] = word
+
+    def put(self, places: NDArray[Any], values: NDArray[Any]) -> None:
+        """`places` are counted from `shadowed_start`."""
+        data = np.frombuffer(values.tobytes(), np.uint8).reshape(-1, values.itemsize)
+        self._bytes[runtime.SHADOWED + places.reshape(-1, 1) + np.arange(values.itemsize)] = data
+
+    def prepare(self, launch: Launching, segments: list[Bytes], variation: Variation, *, is_ours: bool) -> None:
+        """`is_ours` says that no other arena has used the machine's memory since this one did."""
         machine, (given, end) = self.machine, self._arrange(launch, segments)
-        is_usable = self._span and machine.block.size and machine[Word.CLOCK] < layout.LAST_TIME // 2
+        is_usable = is_ours and self._span and machine.block.size and machine[Word.CLOCK] < layout.LAST_TIME // 2
         if end - runtime.SHADOWED > self._span or not is_usable:
             self._span = max(self._span, end - runtime.SHADOWED)
             planes = 1 + runtime.SHADOW_BYTES + runtime.TANGENT_BYTES

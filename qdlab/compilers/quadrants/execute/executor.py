@@ -1,55 +1,58 @@
 """Run the steps of one Quadrants kernel on its recorded launches, for the checks."""
 
+import contextlib
 import itertools
 import time
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import ExitStack
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Final
 
-from qdlab.compilers.quadrants import remedies
-from qdlab.compilers.quadrants.execute import memory
+from qdlab.compilers.quadrants import contents, remedies
+from qdlab.compilers.quadrants.contents import Contents
+from qdlab.compilers.quadrants.execute import coverage, oddities, stacks
 from qdlab.compilers.quadrants.execute.arena import Arena, scalar_of
+from qdlab.compilers.quadrants.execute.bench import Bench
+from qdlab.compilers.quadrants.execute.code import Code
 from qdlab.compilers.quadrants.execute.derivatives import Derivatives
+from qdlab.compilers.quadrants.execute.duals import Duals, accumulations
 from qdlab.compilers.quadrants.execute.faults import Faults
-from qdlab.compilers.quadrants.execute.memory import Contents, Recorded
 from qdlab.compilers.quadrants.messages import Launched, Replay
 from qdlab.compilers.quadrants.recording import Recording
 from qdlab.compilers.quadrants.steps import LANGUAGE
 from qdlab.errors import CannotRun
 from qdlab.execute import protocol
-from qdlab.execute.protocol import Executor, Fault, KernelInfo, Outcome
-from qdlab.ir.model import NOWHERE, Role
+from qdlab.execute.protocol import Executor, Fault, KernelInfo, Outcome, ShortStack, Written
+from qdlab.ir.model import NOWHERE, Op, Role
+from qdlab.languages.quadrants import surprises
 from qdlab.languages.quadrants.layout import Trees
-from qdlab.languages.quadrants.lower import launching, lowering, runtime
-from qdlab.languages.quadrants.lower.control import Unsupported
+from qdlab.languages.quadrants.lower import launching, lowering, probes
 from qdlab.languages.quadrants.lower.datatypes import NUMBERED
 from qdlab.languages.quadrants.lower.function import Mode, Setting
-from qdlab.run.cpu import layout, machine, traps
+from qdlab.languages.quadrants.lower.probes import Surprise
+from qdlab.run.cpu import layout, traps
 from qdlab.run.cpu.layout import Stop, Word
 from qdlab.run.cpu.variation import Variation, patience
 from qdlab.run.cuda import ptx_text
 from qdlab.run.values import Values, are_identical
-from qdlab.trace import Step
+from qdlab.trace import Omission, Step
 
 _MOST_OBSERVED: Final = 20_000
 _MOST_SUSPECTS: Final = 32
 _OBSERVED_WORK: Final = 1_000_000
 _REWRITES: Final = {"reverse": "auto_diff", "forward": "auto_diff", "validation": "differentiation_validation_check"}
 _FAST_MATH_PASSES: Final = frozenset({"alg_simp", "binary_op_simplify"})
-_OVER_BUDGET: Final = "its arrays and fields do not fit the memory for recorded launches (--budget)"
-
-Replayer = Callable[[Replay, float], Launched | None]
+_PROBING: Final = Mode(probes=True)
 
 
 class KernelExecutor(Executor):
-    def __init__(self, recording: Recording, recorded: Recorded, replay: Replayer, deadline: float) -> None:
-        self._recording, self._recorded, self._replay, self._deadline = recording, recorded, replay, deadline
+    """It is made while the program runs, so `take_stock` must come before the verdict."""
+
+    def __init__(self, recording: Recording, bench: Bench) -> None:
+        self._recording, self._bench, self._recorded = recording, bench, bench.recorded
         self._compiling = recording.compiling
-        self._setting = Setting(self._compiling, Trees(self._compiling.nodes))
-        self._resources = ExitStack()
-        self._entries: dict[tuple[int, Mode], str] = {}
+        self._setting = Setting(self._compiling, Trees(self._compiling.nodes), symbols=bench.symbols)
+        self._code = Code(recording, self._setting, bench)
         self._return_types: list[str] = []
         self._replays: dict[tuple[int, str, tuple[str, ...]], Values | None] = {}
         steps = recording.kernel.steps
@@ -66,65 +69,89 @@ class KernelExecutor(Executor):
         has_floats = bool(self._typed) and any(
             "<f" in op.form.text or " f" in op.form.text[:30] for op in steps[self._typed[0]].ops
         )
-        obstacle = recording.mismatch or self._compiling.unrecordable or (None if recording.records else _OVER_BUDGET)
         is_fast = self._setting.fast_math and has_floats
         self.info = KernelInfo(
-            launches=list(recording.records),
             steps=[] if recording.mismatch else [number for number in self._typed if number >= start],
             has_real_run=True,
             fast_math_passes=_FAST_MATH_PASSES if is_fast else frozenset(),
             finite_math=is_fast,
             doubtful_inputs=self._compiling.invented,
-            aliased={number: said for number in recording.records if (said := self._aliasing(number))},
-            obstacle=obstacle,
+            obstacle=recording.mismatch or self._compiling.unrecordable,
             main=recording.main,
-            emulated=[step.number for step in steps if step.language == "ptx" and recording.is_virtual],
+            cache=recording.cache,
             strict_option=remedies.STRICT,
             serial_option=None if self._setting.on_gpu else remedies.ONE_THREAD,
-            derive=Derivatives(recording, self._typed, start, self.execute).check if is_gradient else None,
+            derive=Derivatives(Duals(recording, self.execute), self._typed, start, bench).check
+            if is_gradient
+            else None,
         )
+        if is_gradient and self._typed:
+            self._setting.accumulations = accumulations(recording, steps[self._typed[0]])
+        self._literals: dict[int, list[Op]] = {}
+        if self.info.steps and not (is_gradient or self._compiling.invented):
+            flow = surprises.Flow(self._first.ops)
+            self._setting.may_overflow, self._literals = flow.may_overflow(), flow.widened_literals()
+            self._setting.literals = {op: list(map(surprises.readings, each)) for op, each in self._literals.items()}
 
-    def close(self) -> None:
-        self._resources.close()
+    @property
+    def _first(self) -> Step:
+        return self._recording.kernel.steps[self.info.steps[0]]
+
+    def foresee(self) -> None:
+        """Compile the first step while the compiler is still at work. Its floats will most likely need probing."""
+        self._precompile([(self._first, Mode()), *[(self._first, Mode(jitter=True))] * self.info.finite_math])
+
+    def prepare(self) -> None:
+        """Compile what every launch will need, while there is time to spare."""
+        steps = self.info.worth_running(self._recording.kernel)
+        self._precompile([(step, Mode()) for step in (*steps[:1], *steps[-1:])])
+
+    def _precompile(self, wanted: Sequence[tuple[Step, Mode]]) -> None:
+        with contextlib.suppress(CannotRun):
+            for step, mode in () if self.info.obstacle or self._bench.is_crowded else wanted:
+                self._entry(step, mode)
+
+    def catch_up(self) -> None:
+        """For one that was made before its kernel's last steps came."""
+        steps = self._recording.kernel.steps
+        self.info.steps = [
+            *self.info.steps,
+            *(s.number for s in steps[self._typed[-1] + 1 :] if s.language == LANGUAGE),
+        ]
+        self.info.cache, self.info.obstacle = self._recording.cache, self._recording.mismatch or self.info.obstacle
+
+    def take_stock(self, kernels: int) -> None:
+        recording, info = self._recording, self.info
+        info.launches, info.passed = coverage.for_the_verdict(recording)
+        info.aliased = {number: said for number in info.launches if (said := self._aliasing(number))}
+        info.emulated = [
+            each.number for each in recording.kernel.steps if each.language == "ptx" and recording.is_virtual
+        ]
+        info.obstacle = recording.mismatch or info.obstacle or (None if info.launches else coverage.why_none(recording))
+        info.steps = [] if recording.mismatch else info.steps
+        info.is_out_of_time, info.kernels = recording.is_out_of_time, kernels
 
     def _first_step(self, name: str) -> int:
         steps = self._recording.kernel.steps
         return next((step.number for step in steps if name in step.name.split("+")), len(steps))
 
-    def gaps(self) -> list[str]:
-        recorded, launched = len(self._recording.records), self._recording.kernel.launch_count
-        said = (
-            f"Launches 1 to {recorded} of {launched} were checked"
-            if recorded > 1
-            else f"Launch 1 of {launched} was checked"
-        )
-        called = dict.fromkeys(f"`{name.rsplit('_', 2)[0]}`" for name in self._compiling.callees)
-        unseen = f"The passes over the `qd.real_func` {', '.join(called)} were not checked."
-        gaps = [f"{said}; the rest did not fit --budget."] if recorded < launched else []
-        return [*gaps, *[unseen] * bool(called), *filter(None, [self._recording.gap])]
+    def omissions(self) -> list[Omission]:
+        return coverage.omissions(self._recording, len(self.info.launches) + self.info.passed)
 
     def _aliasing(self, launch: int) -> str | None:
         arrays = self._recording.records[launch].before.arrays
         for (a, first), (b, second) in itertools.combinations(arrays.items(), 2):
             gap = second.offset - first.offset
             if first.segment == second.segment and -second.size < gap < first.size and first.size and second.size:
-                names = " and ".join(f"`{memory.array_name(self._compiling, *key)}`" for key in (a, b))
+                names = " and ".join(f"`{contents.array_name(self._compiling, *key)}`" for key in (a, b))
                 return f"{names} are one array, which Quadrants does not support."
         return None
 
-    @cached_property
-    def _machine(self) -> machine.Machine:
-        borrowed = self._resources.enter_context(machine.borrow(self._deadline))
-        borrowed.library(runtime.library())
-        return borrowed
-
-    @cached_property
-    def _lowering(self) -> lowering.Lowering:
-        return lowering.Lowering(self._setting, self._recording.steps, self._recording.kernel.steps[self.info.steps[0]])
-
-    @cached_property
-    def _arena(self) -> Arena:
-        return Arena(self._machine, self._setting)
+    def _entry(self, step: Step, mode: Mode) -> tuple[str, Arena]:
+        notices = step is self._first and mode in (Mode(), _PROBING)
+        return self._code.entry(
+            self._first, step, mode._replace(clamps=step.number < self._clamped_at, notices=notices)
+        )
 
     def execute(
         self,
@@ -136,22 +163,25 @@ class KernelExecutor(Executor):
         ready: Callable[[Arena], None] | None = None,
     ) -> Arena:
         """Leaves the results in the arena. `ready` is called when the launch has been set out there."""
-        mode = mode._replace(jitter=variation.jitter > 0, clamps=step.number < self._clamped_at)
         before = self._recording.records[launch].before
         try:
-            if (step.number, mode) not in self._entries:
-                self._entries[step.number, mode] = self._lowering.module(step, mode, self._machine.load)
-            self._arena.prepare(before, self._recorded.before(before), variation)
-        except Unsupported as error:
-            raise Faults(self._recording, step).unsupported(error) from None
+            entry, arena = self._entry(step, mode._replace(jitter=variation.jitter > 0))
+            is_ours, self._bench.tenant = self._bench.tenant is arena, arena
+            arena.prepare(before, self._recorded.before(before), variation, is_ours=is_ours)
         except (OSError, MemoryError) as error:
             raise CannotRun(f"step {step.number} could not be executed ({str(error)[:200]})") from None
         if mode.dual or not self._watches_races(step):
-            self._machine[Word.WATCHES_RACES] = 0
+            arena.machine[Word.WATCHES_RACES] = 0
         if ready:
-            ready(self._arena)
-        self._machine.run(self._entries[step.number, mode])
-        return self._arena
+            ready(arena)
+        arena.machine.run(entry)
+        return arena
+
+    def _results(self, launch: int, arena: Arena) -> Values:
+        returns = arena.returns()
+        self._return_types = self._return_types or [value.dtype.name for value in returns]
+        values = Contents(self._compiling, self._recording.records[launch].before, arena.segments()).values()
+        return contents.returned(returns) | values | arena.printed()
 
     def _watches_races(self, step: Step) -> bool:
         is_one_thread = self._compiling.options.get("cpu_max_num_threads") == "1" and self._compiling.threads_chosen
@@ -170,17 +200,14 @@ class KernelExecutor(Executor):
         arena = self.execute(step, launch, variation, Mode())
         if arena.stop:
             fault = Faults(self._recording, step).trapped(arena)
-            first = self._recording.kernel.steps[self.info.steps[0]]
-            if fault.kind == "assertion" and all(op.id not in fault.ops for op in first.ops):
+            if fault.kind == "assertion" and all(op.id not in fault.ops for op in self._first.ops):
                 raise CannotRun(f"it {fault.message}, which debug mode added")
             return Outcome({}, fault)
-        returns = arena.returns()
-        self._return_types = self._return_types or [value.dtype.name for value in returns]
-        values = Contents(self._compiling, self._recording.records[launch].before, arena.segments()).values()
         outcome = Outcome(
-            memory.returned(returns) | values | arena.printed(),
+            self._results(launch, arena),
             work=arena.work,
             zero_sign_is_open=bool(arena["tie"]),
+            has_wrapped=bool(arena.slot(probes.WRAPPED)),
         )
         ordered, drew, overlap = arena["ordered"], arena["drew"], traps.Party.at(arena.machine, layout.LATER)
         poison = arena["poison"] or arena["customary_poison"]
@@ -226,7 +253,7 @@ class KernelExecutor(Executor):
         """Threads get many undefined values that are harmless. Find the one that is not."""
         if not self._setting.has_threads or (plain := self.run(step, launch, Variation())).fault:
             return None
-        for origin in [each for each in self._machine.undefined() if each.site][:_MOST_SUSPECTS]:
+        for origin in [each for each in self._bench.machine().undefined() if each.site][:_MOST_SUSPECTS]:
             for poison in (1, 2):
                 varied = self.run(
                     step, launch, Variation(poison=poison, focus=origin.site, most_work=patience(plain.work))
@@ -235,9 +262,9 @@ class KernelExecutor(Executor):
                     return Faults(self._recording, step).undefined(origin)
         return None
 
-    def diverging(self, before: Step, after: Step, launch: int) -> list[int]:
+    def diverging(self, before: Step, after: Step, launch: int) -> protocol.Diverging:
         if max(len(before.ops), len(after.ops)) > _MOST_OBSERVED:
-            return []
+            return {}
         seen: list[protocol.Digests] = []
         for step in (before, after):
             arena = self.execute(step, launch, Variation(most_work=_OBSERVED_WORK), Mode(observes=True))
@@ -247,8 +274,39 @@ class KernelExecutor(Executor):
         return protocol.diverging(*seen)
 
     def inputs(self, launch: int) -> Values:
-        before = self._recording.records[launch].before
-        return Contents(self._compiling, before, self._recorded.before(before)).values()
+        return self._recorded.values_before(self._compiling, self._recording.records[launch].before)
+
+    def symptoms(self, launch: int, outcome: Outcome) -> list[str]:
+        made = (count := oddities.non_finite(outcome.values)) and count > oddities.non_finite(self.inputs(launch))
+        signs = {Surprise.OVERFLOW: outcome.has_wrapped, Surprise.NON_FINITE: made and not self._compiling.invented}
+        return [kind.name for kind, shows in signs.items() if shows]
+
+    def oddities(self, launch: int, outcome: Outcome) -> list[Fault]:
+        symptoms = self.symptoms(launch, outcome)
+        return list(self._oddities.of(launch, outcome, symptoms)) if symptoms or self._literals else []
+
+    @cached_property
+    def _oddities(self) -> "oddities.Oddities":
+        def probe(launch: int, ready: Callable[[Arena], None], work: int) -> tuple[Arena, Values | None]:
+            arena = self.execute(self._first, launch, Variation(most_work=patience(work)), _PROBING, ready=ready)
+            return arena, None if arena.stop else self._results(launch, arena)
+
+        return oddities.Oddities(probe, Faults(self._recording, self._first), self._first.ops, self._literals)
+
+    def short_stack(self, launch: int) -> ShortStack | None:
+        if self.info.derive is None:
+            return None
+        probe = partial(self.execute, launch=launch, variation=Variation(), mode=_PROBING)
+        return stacks.shortest(self.info.worth_running(self._recording.kernel), probe, self._compiling.options)
+
+    def as_written(self, launch: int) -> Written | None:
+        if (found := self._recording.records[launch].before.interpreted) is None:
+            return None
+        places = {name: self._recording.sources.locate(*place) for name, place in found.places.items()}
+        return Written(self._returned(found.returns) | found.values, places)
+
+    def afresh(self, launch: int) -> Values | None:
+        return self.replay(launch, "")
 
     def real(self, launch: int) -> Values | None:
         return self._values_after(launch, self._recording.records[launch].after)
@@ -256,13 +314,15 @@ class KernelExecutor(Executor):
     def _values_after(self, launch: int, after: Launched | None) -> Values | None:
         if after is None:
             return None
-        segments = [self._recorded[span] for span in after.contents]
-        values = Contents(self._compiling, self._recording.records[launch].before, segments).values()
-        if len(after.returns) != len(self._return_types):
-            return values
+        values = self._recorded.values_after(self._compiling, self._recording.records[launch].before, after)
+        return self._returned(after.returns) | values
+
+    def _returned(self, returns: Sequence[int | float]) -> Values:
+        if len(returns) != len(self._return_types):
+            return {}
         scalars = {scalar.dtype: scalar for scalar in NUMBERED}
-        typed = zip(self._return_types, after.returns, strict=True)
-        return memory.returned([scalar_of(scalars[dtype], value) for dtype, value in typed]) | values
+        typed = zip(self._return_types, returns, strict=True)
+        return contents.returned([scalar_of(scalars[dtype], value) for dtype, value in typed])
 
     def remedies(self, step: Step) -> Sequence[str]:
         return remedies.for_step(step, self._compiling.options)
@@ -280,7 +340,7 @@ class KernelExecutor(Executor):
             patience = (
                 10 + 3 * self._recording.kernel.compile_seconds + 30 * (record.after.seconds if record.after else 0)
             )
-            after = self._replay(request, min(patience, max(self._deadline - time.monotonic(), 1)))
+            after = self._bench.replay(request, min(patience, max(self._bench.deadline - time.monotonic(), 1)))
             self._replays[key] = self._values_after(launch, after)
         return self._replays[key]
 

@@ -4,8 +4,8 @@ import ast
 from collections.abc import Sequence
 from typing import Final
 
+from qdlab.compilers.quadrants.contents import field_of
 from qdlab.compilers.quadrants.execute.arena import Arena
-from qdlab.compilers.quadrants.execute.memory import field_of
 from qdlab.compilers.quadrants.recording import Recording
 from qdlab.errors import CannotRun
 from qdlab.execute.protocol import Fault
@@ -80,7 +80,7 @@ class Faults:
         return Fault("undefined", message, tuple(sites))
 
     def overlap(self, identity: int) -> Fault:
-        name = self._storage(self._ops[identity])
+        name = self.storage(self._ops[identity])
         message = f"reads and writes {name} in different parallel iterations{self.at(identity)}"
         return Fault("race", message, (identity,))
 
@@ -160,7 +160,7 @@ class Faults:
             pointer = self._ops[pointer.operands[0]]
         return pointer
 
-    def _storage(self, op: Op) -> str:
+    def storage(self, op: Op) -> str:
         name = self._recording.kernel.aliases.get(memory := memory_of(op, self._ops) or "")
         if name or memory.startswith("S"):
             return f"`{name or memory}`"
@@ -173,7 +173,7 @@ class Faults:
 
     def _element(self, op: Op, indices: Sequence[int], limits: Sequence[int]) -> tuple[str, str]:
         """The element, and a phrase that says what it is outside of."""
-        name, memory = self._storage(op), memory_of(op, self._ops) or ""
+        name, memory = self.storage(op), memory_of(op, self._ops) or ""
         if not indices or self._origin(op).form.kind in ("get child", "lookup"):  # these indices are not the user's
             return name, "out of bounds"
         origin: Sequence[int] = ()

@@ -1,27 +1,19 @@
-"""Recorded bytes, and the user's arrays and fields in them."""
+"""The recorded bytes, and the launches that go into the trace."""
 
-import math
 import mmap
-import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, Final
+from typing import Final
 
 import numpy as np
-from numpy.typing import NDArray
 
+from qdlab.compilers.quadrants.contents import Bytes, Contents, returned
 from qdlab.compilers.quadrants.messages import MEMORY, Launched, Launching, Span
 from qdlab.compilers.quadrants.recording import Recording
-from qdlab.languages.quadrants import layout
-from qdlab.languages.quadrants.kernel import Compiling, FieldName, Node
-from qdlab.languages.quadrants.lower import encodings, internals
-from qdlab.languages.quadrants.lower.datatypes import SCALARS
-from qdlab.run.values import ActiveCells, Values
+from qdlab.languages.quadrants.kernel import Compiling
+from qdlab.run.values import Values
 from qdlab.trace import Array, Launch, Value
 
-Bytes = NDArray[np.uint8]
-_Read = Callable[[Bytes, str], NDArray[Any]]
-RETURNED: Final = "return value"
 _MOST_KEPT_LAUNCHES: Final = 8
 _MOST_PRINTED: Final = 20_000
 
@@ -37,155 +29,36 @@ class Recorded:
         self._folder = folder
 
     def __getitem__(self, span: Span) -> Bytes:
-        if span.offset + span.size > self._bytes.size:  # a replay has added to the file
+        if span.offset + span.size > self._bytes.size:  # the file has grown
             self._bytes = Recorded(self._folder)._bytes
         return self._bytes[span.offset : span.offset + span.size]
 
     def printed(self, launch: Launched) -> str:
         with open(self._folder / "stdout", "rb") as file:
             file.seek(launch.printed.offset)
-            return file.read(min(launch.printed.size, _MOST_PRINTED)).decode(errors="replace")
+            return file.read(min(max(launch.printed.size, 0), _MOST_PRINTED)).decode(errors="replace")
 
     def before(self, launch: Launching) -> list[Bytes]:
         return [self[segment.contents] for segment in launch.segments]
 
+    def values_before(self, compiling: Compiling, launch: Launching) -> Values:
+        return Contents(compiling, launch, self.before(launch)).values()
 
-def array_name(compiling: Compiling, argument: int, is_gradient: bool) -> str:
-    return compiling.parameters[argument].name + (".grad" if is_gradient else "")
-
-
-def field_of(compiling: Compiling, place: int) -> FieldName:
-    return next(
-        (field for field in compiling.fields if place in field.places), FieldName(f"S{place}", (place,), (), ())
-    )
-
-
-def _typed(raw: Bytes, dtype: str) -> NDArray[Any]:
-    return raw.view(dtype)
-
-
-def _named(pairs: Sequence[tuple[str, NDArray[Any]]]) -> Values:
-    values: Values = {}
-    for name, value in pairs:
-        while name in values:
-            name += "'"
-        values[name] = value
-    return values
-
-
-class Contents:
-    """One launch's memory at one moment."""
-
-    def __init__(self, compiling: Compiling, launch: Launching, segments: Sequence[Bytes]) -> None:
-        self._compiling, self._launch, self._segments = compiling, launch, segments
-        self._trees = layout.Trees(compiling.nodes)
-        self._homes = {(each.node, each.is_block): data for each, data in zip(launch.segments, segments, strict=True)}
-
-    def values(self) -> Values:
-        """Under the user's names, and with the user's order of axes. They share the segments' bytes where they can."""
-        return _named([*self._arrays(_typed), *self._fields(_typed), *self._activity()])
-
-    def addresses(self, origin: int) -> Values:
-        """In place of each element of `values`, where its bytes are in our own memory, counted from `origin`."""
-
-        def locate(raw: Bytes, dtype: str) -> NDArray[Any]:
-            typed = raw.view(dtype)
-            steps = (
-                grid * stride for grid, stride in zip(np.indices(typed.shape, sparse=True), typed.strides, strict=True)
-            )
-            return np.asarray(sum(steps) + (typed.ctypes.data - origin))
-
-        return _named([*self._arrays(locate), *self._fields(locate)])
-
-    def _arrays(self, read: _Read) -> Iterator[tuple[str, NDArray[Any]]]:
-        for (argument, is_gradient), array in self._launch.arrays.items():
-            printed = self._compiling.parameters[argument].type
-            scalar = SCALARS[re.findall(r"\b[iuf]\d+\b", printed)[0]]
-            raw = self._segments[array.segment][array.offset : array.offset + array.size]
-            if self._compiling.parameters[argument].is_builder:
-                yield from internals.triplets(array_name(self._compiling, argument, is_gradient), raw, scalar)
-                continue
-            element = tuple(map(int, re.findall(r"\d+", "".join(re.findall(r"\((.*?)\)", printed)))))
-            flat = read(raw, scalar.dtype)
-            shapes = [shape for shape in (array.shape + element, array.shape) if math.prod(shape) == flat.size]
-            yield array_name(self._compiling, argument, is_gradient), flat.reshape(shapes[0] if shapes else -1)
-
-    def _fields(self, read: _Read) -> Iterator[tuple[str, NDArray[Any]]]:
-        nodes = self._compiling.nodes
-        for field in dict.fromkeys(field_of(self._compiling, at) for at, node in nodes.items() if node.kind == "place"):
-            places = [nodes[place] for place in field.places]
-            lanes = [self._by_axis(each, self._elements(each, read)) for each in places]
-            if field.axes:
-                lanes = [lane.transpose(np.argsort(field.axes)) for lane in lanes]
-            whole = (
-                np.stack(lanes, -1).reshape(lanes[0].shape + field.element_shape) if field.element_shape else lanes[0]
-            )
-            yield field.name, whole
-
-    def _elements(self, place: Node, read: _Read) -> NDArray[Any]:
-        if not self._trees.is_quantized(place):
-            return read(self._containers(place), SCALARS[place.dtype].dtype)
-        holder = self._compiling.nodes[place.parent]
-        return encodings.values_in(self._trees.member(place), self._containers(holder), self._trees.cells(holder))
-
-    def _activity(self) -> Iterator[tuple[str, NDArray[Any]]]:
-        trees = self._trees
-        for node in self._compiling.nodes.values():
-            if node.kind not in layout.SPARSE:
-                continue
-            flags, count = self._containers(node)[..., trees.activity_offset(node) :], trees.cells(node)
-            if node.kind == "dynamic":
-                active = np.arange(count) < flags[..., :4].view(np.int32)
-            elif node.kind == "pointer":
-                active = flags[..., ::8] != 0
-            else:
-                active = np.unpackbits(flags, -1, count, "little") != 0
-            place = next((each.id for each in trees.descendants(node) if each.kind == "place"), node.id)
-            yield ActiveCells(field_of(self._compiling, place).name, node.kind), self._by_axis(node, active)
-
-    def _containers(self, node: Node) -> Bytes:
-        """The bytes of all the node's containers, with an axis for each level above it."""
-        trees, parent = self._trees, self._compiling.nodes[node.parent]
-        if parent.kind == "root":
-            return self._homes[node.id, False]
-        counts = [trees.cells(level) for level in trees.path(parent)]
-        if parent.kind in layout.INDIRECT:
-            cells = self._homes[parent.id, True]
-        else:
-            cells = self._containers(parent)[..., : counts[-1] * parent.cell_size]
-        return cells.reshape(*counts, parent.cell_size)[..., node.offset : node.offset + trees.container_size(node)]
-
-    def _by_axis(self, node: Node, cells: NDArray[Any]) -> NDArray[Any]:
-        """From an axis for each level of the tree to one for each index."""
-        digits = [
-            digit for level in self._trees.path(node) for digit in self._trees.shape(level).items() if digit[1] != 1
-        ]
-        order = sorted(range(len(digits)), key=lambda at: digits[at][0])
-        return (
-            cells.reshape([count for _, count in digits]).transpose(order).reshape([size for _, size in node.extents])
-        )
-
-
-def returned(values: Sequence[NDArray[Any]]) -> Values:
-    """A vector comes as one array, and a struct of several types as its scalars."""
-    if len({value.dtype for value in values}) > 1:
-        return {f"{RETURNED} {at}": value for at, value in enumerate(values)}
-    return {RETURNED: values[0] if len(values) == 1 else np.stack(values)} if values else {}
+    def values_after(self, compiling: Compiling, launch: Launching, after: Launched) -> Values:
+        return Contents(compiling, launch, [self[span] for span in after.contents]).values()
 
 
 def keep_launches(recording: Recording, recorded: Recorded, room: int) -> int:
     """Put the first launches, the last, and one that went wrong into the trace. Gives the bytes that they take."""
-    kernel, numbers = recording.kernel, list(recording.records)
+    kernel, numbers = recording.kernel, sorted(recording.records)
     wrong = [kernel.mismatch.launch] if kernel.mismatch else []
     used = 0
     for number in dict.fromkeys([*wrong, *numbers[:1], *numbers[-1:], *numbers[: _MOST_KEPT_LAUNCHES - 1]]):
         record = recording.records[number]
         if used + 2 * sum(segment.contents.size for segment in record.before.segments) > room:
             break
-        before = Contents(recording.compiling, record.before, recorded.before(record.before)).values()
-        after = before
-        if record.after:
-            after = Contents(recording.compiling, record.before, [recorded[s] for s in record.after.contents]).values()
+        before = recorded.values_before(recording.compiling, record.before)
+        after = recorded.values_after(recording.compiling, record.before, record.after) if record.after else before
         values = [Value(name, Array.of(np.asarray(value)), None) for name, value in _scalars(recording, record.before)]
         for name, value in before.items():
             was, now = Array.of(value), Array.of(after[name])

@@ -101,6 +101,7 @@ class Layouts:
         runtime = impl.get_runtime()
         managers = runtime.target_tape, runtime.fwd_mode_manager
         runtime.target_tape = runtime.fwd_mode_manager = None  # they would record this launch as the user's
+        _address_of._primal.reset()  # or it may run the code that it had for a tree that is destroyed
         try:
             with configured(offline_cache=False, print_ir=False):
                 return _address_of(qd.SNode(self._native[top.id]))

@@ -1,6 +1,7 @@
 """The warm process. It imports Quadrants once, and forks a keeper and a program for every run."""
 
 import contextlib
+import ctypes
 import gc
 import importlib
 import os
@@ -11,7 +12,13 @@ import sys
 import tempfile
 from collections.abc import Callable
 from multiprocessing.connection import Connection, wait
-from typing import Any, NoReturn
+from typing import Any, Final, NoReturn
+
+from qdlab.compilers.quadrants.messages import MOST_OUTPUT
+
+_MOST_OUTPUT: Final = 4 * MOST_OUTPUT
+"""In bytes."""
+_SET_PARENT_DEATH_SIGNAL: Final = 1
 
 
 def serve(descriptor: int) -> None:
@@ -67,6 +74,7 @@ def _keep(program: Any, control: int, channel: int, stdin: int | None = None) ->
         while (status := _status(pid)) is None:
             if owner in wait([owner, alive], 0.1):
                 return
+            _bound_output(folder)
         _kill(os.killpg, pid)  # now, since another group may get this number later
         owner.send(status)
         owner.poll(None)
@@ -76,6 +84,14 @@ def _keep(program: Any, control: int, channel: int, stdin: int | None = None) ->
             _kill(os.kill, pid)
             os.waitpid(pid, 0)
         shutil.rmtree(folder, ignore_errors=True)
+
+
+def _bound_output(folder: str) -> None:
+    """What is cut off was too much to show anyway. The program appends, so it goes on from the cut."""
+    for name in ("stdout", "stderr"):
+        with contextlib.suppress(OSError):
+            if os.path.getsize(path := os.path.join(folder, name)) > _MOST_OUTPUT:
+                os.truncate(path, _MOST_OUTPUT)
 
 
 def _status(pid: int) -> int | None:
@@ -92,6 +108,8 @@ def _kill(send: Callable[[int, int], None], pid: int) -> None:
 def _become(program: Any, folder: str, channel: int, stdin: int | None) -> NoReturn:
     try:
         os.setsid()
+        if sys.platform == "linux":  # the keeper itself may be killed
+            ctypes.CDLL(None).prctl(_SET_PARENT_DEATH_SIGNAL, signal.SIGKILL)
         os.set_inheritable(channel, False)
         if stdin is not None:
             os.dup2(stdin, 0)

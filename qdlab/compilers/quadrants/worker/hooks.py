@@ -11,17 +11,31 @@ from pathlib import Path
 from typing import Any, Final
 
 from qdlab.compilers.quadrants import whereabouts
-from qdlab.compilers.quadrants.messages import LOG, Compiled, Launched, Loaded, Replay, Request, Settle, Time
-from qdlab.compilers.quadrants.worker import device, dumping
+from qdlab.compilers.quadrants.messages import (
+    ELSEWHERE,
+    LACKING,
+    LOG,
+    Compiled,
+    Count,
+    Launching,
+    Loaded,
+    Replay,
+    Request,
+    Settle,
+    Time,
+)
+from qdlab.compilers.quadrants.worker import caches, device, dumping
 from qdlab.compilers.quadrants.worker.building import Build, Builds
-from qdlab.compilers.quadrants.worker.cache_bypass import CacheBypass
 from qdlab.compilers.quadrants.worker.field_memory import FieldMemory
 from qdlab.compilers.quadrants.worker.fields import Layouts, field_names, note_chunk_sizes
 from qdlab.compilers.quadrants.worker.library import RELEASE, configured, core, flush, impl, kernels, parameters_of, qd
+from qdlab.compilers.quadrants.worker.python.kernel import Interpreter
 from qdlab.compilers.quadrants.worker.recorder import Arguments, Recorder
 from qdlab.compilers.quadrants.worker.replay import Replayable, replay, time_on_gpu
+from qdlab.compilers.quadrants.worker.supply import Captured, Finish, Supply
+from qdlab.compilers.quadrants.worker.tapes import Tapes
 from qdlab.compilers.quadrants.worker.virtual import VirtualGpu
-from qdlab.compilers.quadrants.worker.wrapping import member, wrap
+from qdlab.compilers.quadrants.worker.wrapping import member, report, wrap
 from qdlab.languages.quadrants import layout
 from qdlab.languages.quadrants.kernel import Checkpoint, Compiling, FieldName, Grid, Node
 
@@ -31,17 +45,10 @@ _SHOWN_OPTIONS: Final = (
     "detect_read_only", "cache_loop_invariant_global_vars", "demote_dense_struct_fors", "demote_no_access_mesh_fors",
     "make_cpu_multithreading_loop", "cpu_work_scheduling", "cpu_max_num_threads", "make_thread_local",
     "make_block_local",
-    "real_matrix_scalarize", "force_scalarize_matrix", "ad_stack_experimental_enabled", "random_seed",
+    "real_matrix_scalarize", "force_scalarize_matrix", "ad_stack_experimental_enabled", "ad_stack_size",
+    "random_seed",
 )  # fmt: skip
 _SUFFIXES: Final = {"reverse": ".grad", "forward": ".forward"}
-
-
-@dataclass
-class _Captured:
-    compiling: Compiling
-    replayable: Replayable
-    launches: int = 0
-    recording: bool = True
 
 
 @dataclass
@@ -49,27 +56,30 @@ class _Call:
     """A call of `Kernel.launch_kernel` that is under way."""
 
     kernel: Any
+    key: Any
     native: Any
-    is_twin: bool
     build: Build
     arguments: tuple[Any, ...]
-    launched: Launched | None = None
+    finish: Finish | None = None
 
 
 class Hooks:
     def __init__(self, request: Request, channel: Connection, folder: str) -> None:
         self.inventing = False
         """Set while kernels are launched on arguments of our own."""
-        self.captured: list[_Captured] = []
+        self.captured: list[Captured] = []
         self.skipped: dict[str, None] = {}
         """The user's kernels that `--kernel` left out."""
-        self.cache_bypass: Final = CacheBypass(os.path.join(folder, "cache"), self.wants)
+        self.caches: Final = caches.Caches(folder)
         self._request, self._channel, self._folder = request, channel, folder
         self._pid = os.getpid()
         self._lock = threading.RLock()
         self._beacon = whereabouts.Beacon(folder)
         self._builds = Builds()
-        self._recorder = Recorder(folder, request.budget)
+        self._recorder = Recorder(folder)
+        self._supply = Supply(request, channel, self._recorder, self.captured)
+        self._tapes = Tapes()
+        self._elsewhere: set[str] = set()
         self._layouts = Layouts()
         self._call: _Call | None = None
         self._settled = 0
@@ -96,20 +106,27 @@ class Hooks:
         with self._lock:
             outer = self._call, self._recorder.arguments
             self._call = self._recorder.arguments = call = None
-            if os.getpid() == self._pid and self.wants(kernel.func):
-                traced = self.cache_bypass.traced(native)
-                self._call = call = _Call(kernel, traced, traced is not native, self._builds.of(traced), rest[1:])
+            if self.wants(kernel.func) and os.getpid() != self._pid:
+                self._note_elsewhere(kernel.func.__qualname__)
+            elif self.wants(kernel.func):
+                self._call = call = _Call(kernel, key, native, self._builds.of(native), rest[1:])
                 known = self.captured[call.build.number] if call.build.number is not None else None
-                if self._request.budget and self._can_record() and (known is None or known.recording):
+                if self._request.budget and self._can_record() and (known is None or known.is_wanted):
                     self._recorder.arguments = Arguments()
             arguments = self._recorder.arguments
             try:
                 return original(kernel, key, native, *rest, **named)
             finally:
                 self._call, self._recorder.arguments = outer
-                if call and call.launched and arguments:
-                    call.launched.returns = [value for _, value in sorted(arguments.returns.items())]
-                    self._channel.send(call.launched)
+                self.caches.forget_build()
+                if call and call.finish and arguments:
+                    call.finish([value for _, value in sorted(arguments.returns.items())])
+
+    def _note_elsewhere(self, name: str) -> None:
+        if name not in self._elsewhere:
+            self._elsewhere.add(name)
+            with open(os.path.join(self._folder, ELSEWHERE), "ab") as file:
+                file.write(f"{name}\n".encode())
 
     @staticmethod
     def _can_record() -> bool:
@@ -117,37 +134,67 @@ class Hooks:
 
     def _compile(self, original: Callable[..., Any], program: Any, config: Any, caps: Any, native: Any) -> Any:
         call = self._call
-        if call and call.build.number is None:
-            result = self._capture(call, config, partial(original, program, config, caps, call.native))
-            if native is call.native:
-                return result
-        with configured(print_ir=config.print_ir and self.cache_bypass.reads_ir()):
-            return original(program, config, caps, native)
+        compile_kernel = partial(original, program, config, caps)
+        if call is None or call.build.number is not None or native is not call.native:
+            is_ours = call is not None and native is call.native  # a twin, which is being dumped
+            with configured(print_ir=config.print_ir and (is_ours or self.caches.reads_ir())):
+                return compile_kernel(native)
+        if not self.caches.reads_ir():
+            return self._capture(call, config, compile_kernel)
+        own = compile_kernel(native)
+        self._capture(call, config, compile_kernel, is_compiled=True, cache=caches.OFFLINE if own.cache_hit else None)
+        return own
 
-    def _capture(self, call: _Call, config: Any, compile_kernel: Callable[[], Any]) -> Any:
-        native = call.native
+    def _capture(
+        self,
+        call: _Call,
+        config: Any,
+        compile_kernel: Callable[[Any], Any],
+        *,
+        is_compiled: bool = False,
+        cache: str | None = None,
+    ) -> Any:
+        """If the kernel `is_compiled` already, only its twin is traced."""
         dumping.wait_for_reader([each.compiling.folder for each in self.captured])
-        call.build.number = len(self.captured)
-        compiling = self._describe(call, config)
+        build, native = call.build, self._twin(call) if is_compiled else call.native
+        call.native, call.build = native, self._builds.of(native)
+        build.number = call.build.number = len(self.captured)
+        ir = native.to_string()
+        compiling = self._describe(call, config, ir)
         replayable = Replayable(native, compiling.loops, FieldMemory({}, {}), Arguments())
-        self.captured.append(_Captured(compiling, replayable))
+        self.captured.append(Captured(compiling, replayable, Interpreter(call.kernel, compiling, ir)))
         os.mkdir(compiling.folder)
         Path(compiling.folder, LOG).touch()
         self._channel.send(compiling)
         start = time.perf_counter()
-        # A kernel whose body equals an earlier one's would come from the cache, with no dumps. `random_seed` is part
-        # of the cache's key, and no pass reads it.
-        with configured(random_seed=config.random_seed ^ len(self.captured), offline_cache=False):
-            result = dumping.compile_into(Path(compiling.folder), compile_kernel, profiles=self._request.profiles)
-        replayable.compiled = result.compiled_kernel_data if call.is_twin else None
+
+        def dumped(kernel: Any) -> Any:
+            folder, profiles = Path(compiling.folder), self._request.profiles
+            return dumping.compile_into(folder, partial(compile_kernel, kernel), profiles=profiles)
+
+        result = dumped(native) if self.caches.are_on and not is_compiled else None
+        if result is None or result.cache_hit:
+            traced, cache = (self._twin(call), caches.OFFLINE) if result else (native, cache)
+            # A kernel whose body equals an earlier one's would come from the cache in memory, with no dumps.
+            # `random_seed` is part of the cache's key, and no pass reads it.
+            with configured(random_seed=config.random_seed ^ len(self.captured), offline_cache=False):
+                fresh = dumped(traced)
+            result = result or fresh
         seconds = time.perf_counter() - start
         callees = self._builds.callees(native, Path(compiling.folder, LOG))
         if compiling.autodiff != "none" or callees:
             dumps = [dump.read_text(errors="replace") for dump in Path(compiling.folder).glob("*_after_offload.ll")]
             dumps += [callee.text for callee in callees.values()]
-            compiling.nodes, compiling.fields = self._fields(call, "".join([native.to_string(), *dumps]))
-        self._channel.send(Compiled(compiling.kernel, seconds, compiling.nodes, compiling.fields, callees))
+            compiling.nodes, compiling.fields = self._fields(call, "".join([ir, *dumps]))
+        self._channel.send(Compiled(compiling.kernel, seconds, compiling.nodes, compiling.fields, callees, cache))
         return result
+
+    def _twin(self, call: _Call) -> Any:
+        if (twin := self.caches.twin(call.kernel, call.key)) is None:
+            report(
+                LACKING, "a kernel came from Quadrants' cache, and could not be built again. Set `offline_cache=False`"
+            )
+        return twin or call.native
 
     def _fields(self, call: _Call, ir: str) -> tuple[dict[int, Node], list[FieldName]]:
         nodes = self._layouts.used_by(ir)
@@ -155,9 +202,9 @@ class Hooks:
         arguments = dict(zip(names, call.arguments, strict=False))
         return nodes, field_names(call.kernel.func, arguments, nodes)
 
-    def _describe(self, call: _Call, config: Any) -> Compiling:
+    def _describe(self, call: _Call, config: Any, ir: str) -> Compiling:
         kernel = call.kernel
-        nodes, fields = self._fields(call, call.native.to_string())
+        nodes, fields = self._fields(call, ir)
         levels = member(kernel, "graph_do_while_levels", (), since=(1, 1))
         loops = [(level.cond_cpp_arg_id, level.parent_id) for level in levels]
         whole_kernel_repeats = not loops and getattr(kernel, "graph_do_while_arg", None) is not None
@@ -202,33 +249,34 @@ class Hooks:
 
     def _launch(self, original: Callable[..., Any], program: Any, compiled: Any, context: Any) -> None:
         call = self._call
-        if call and call.is_twin and call.build.number is None:  # the program's own came from the fast cache
-            program.compile_kernel(program.config(), program.get_device_caps(), call.native)
+        if call and call.build.number is None:  # it was never compiled
+            compile_kernel = partial(program.compile_kernel, program.config(), program.get_device_caps())
+            cache = caches.FAST if self.caches.has_loaded else caches.KEPT
+            self._capture(call, program.config(), compile_kernel, is_compiled=True, cache=cache)
         if call is None or call.build.number is None:
             return original(program, compiled, context)
         captured = self.captured[call.build.number]
         captured.launches += 1
-        compiled = captured.replayable.compiled = captured.replayable.compiled or compiled
+        captured.replayable.compiled = compiled
         with self._beacon.launching(whereabouts.Running(call.build.number, captured.launches)):
             return self._record(call, captured, partial(original, program, compiled, context), context)
 
-    def _record(self, call: _Call, captured: _Captured, run: Callable[[], None], context: Any) -> None:
+    def _record(self, call: _Call, captured: Captured, run: Callable[[], None], context: Any) -> None:
         arguments = self._recorder.arguments
         if captured.launches == 1 and device.on_cuda():
             run = partial(self._load, captured.compiling, run)
-        recorded = None
-        if arguments is not None and not captured.compiling.unrecordable:
-            if captured.launches == 1:
-                fields = FieldMemory(captured.compiling.nodes, self._layouts.addresses(captured.compiling.nodes))
-                captured.replayable.fields, captured.replayable.arguments = fields, arguments
-            recorded = self._recorder.before(captured.compiling.kernel, captured.launches, captured.replayable.fields)
-        if recorded is None:
-            captured.recording = False
+        compiling = captured.compiling
+        if arguments is None or compiling.unrecordable:
+            captured.is_wanted = False
             run()
             return flush() if call.kernel.has_print else None
-        recorded[0].resume = member(context, "resume_from_checkpoint", -1, since=(1, 1))
-        self._channel.send(recorded[0])
-        call.launched = self._recorder.launch(run, recorded[1])
+        if captured.launches == 1:
+            fields = FieldMemory(compiling.nodes, self._layouts.addresses(compiling.nodes))
+            captured.replayable.fields, captured.replayable.arguments = fields, arguments
+        head = Launching(compiling.kernel, captured.launches)
+        head.resume = member(context, "resume_from_checkpoint", -1, since=(1, 1))
+        self._tapes.pair(head, compiling.autodiff, call.kernel.func, call.arguments)
+        call.finish = self._supply.launch(captured, head, call.arguments, run)
         return None
 
     def _load(self, compiling: Compiling, launch: Callable[[], None]) -> None:
@@ -247,7 +295,11 @@ class Hooks:
             self._settled, self._layouts = len(self.captured), Layouts()
             if os.getpid() != self._pid or not (pending or final):
                 return
-            self._channel.send(Settle({each.compiling.kernel: each.launches for each in pending}, final))
+            for each in pending:
+                self._supply.send_latest(each)
+                each.is_wanted = False
+            counts = {each.compiling.kernel: Count(each.launches, each.too_large) for each in pending}
+            self._channel.send(Settle(counts, final))
             while isinstance(request := self._channel.recv(), Replay | Time):
                 try:
                     kernel = self.captured[request.launch.kernel].replayable

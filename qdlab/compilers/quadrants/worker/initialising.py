@@ -9,7 +9,7 @@ from typing import Any, cast
 
 from qdlab.compilers.quadrants.messages import Request, Started
 from qdlab.compilers.quadrants.worker import device
-from qdlab.compilers.quadrants.worker.cache_bypass import CacheBypass
+from qdlab.compilers.quadrants.worker.caches import Caches
 from qdlab.compilers.quadrants.worker.library import RELEASE, end_at_once_on_crashes, given, impl, log_level, misc, qd
 from qdlab.compilers.quadrants.worker.virtual import VirtualGpu
 from qdlab.compilers.quadrants.worker.wrapping import on_their_behalf, wrap
@@ -18,7 +18,7 @@ from qdlab.run.cuda.device import EMULATED
 
 def install(
     request: Request,
-    cache_bypass: CacheBypass,
+    caches: Caches,
     virtual: VirtualGpu,
     before_reset: Callable[[], None],
     after_init: Callable[[Started], None],
@@ -33,8 +33,6 @@ def install(
             ours = given(request.init)
         options |= options.pop("kwargs", {})
         names_folder = "offline_cache_file_path" in options | ours
-        if not names_folder and "offline_cache" not in options:  # or Quadrants may warn that its cache hides the IR
-            ours.setdefault("offline_cache", False)
         if request.source is not None:
             # It would look for a cell's text on disk, and write files. 1.6.0 refuses to be given both of its names.
             ours["src_ll_cache"] = False
@@ -71,12 +69,15 @@ def install(
 
     def create_program(original: Callable[..., Any], runtime: Any) -> None:
         config = impl.default_cfg()
-        cache_bypass.configure(config, names_folder=names_folder, is_virtual=virtual.is_attached)
+        is_altered = bool(request.init) or (virtual.is_attached and config.arch == qd.cuda)
+        caches.configure(config, names_folder=names_folder, is_altered=is_altered)
         # Compile threads would interleave their prints, and `print_ir` would start one. With none, an error in a
         # task's lowering is an exception, and not the end of the process.
-        prints, config.print_ir, config.num_compile_threads = config.print_ir, False, 0
+        theirs = config.print_ir, config.num_compile_threads
+        config.print_ir, config.num_compile_threads = False, 0
         original(runtime)
-        runtime.prog.config().print_ir = prints
+        # The pool is made by now, and its size is part of the fast cache's key.
+        runtime.prog.config().print_ir, runtime.prog.config().num_compile_threads = theirs
 
     def reset(original: Callable[..., Any]) -> None:
         before_reset()

@@ -8,17 +8,18 @@ import importlib.util
 import io
 import linecache
 import os
+import re
 import runpy
 import sys
 import threading
 import types
 from multiprocessing.connection import Connection
-from typing import Any, cast
+from typing import Any, Final, cast
 
 import numpy as np
 
 from qdlab.compilers.quadrants import names
-from qdlab.compilers.quadrants.messages import Ended, Request, Started, Stopped
+from qdlab.compilers.quadrants.messages import ELSEWHERE, Ended, Request, Started, Stopped
 from qdlab.compilers.quadrants.pickling import Shown
 from qdlab.compilers.quadrants.worker import (
     cupy_arrays,
@@ -35,6 +36,7 @@ from qdlab.compilers.quadrants.worker.library import FOLDER, VERSION, flush, imp
 from qdlab.compilers.quadrants.worker.unpacking import Unpacking
 
 __all__ = ["FOLDER", "VERSION", "main"]
+_CODING: Final = re.compile(rb"(?:.*\n)?[ \t\f]*#.*?coding[:=]")
 
 
 def main(channel: Connection, folder: str) -> None:
@@ -43,6 +45,9 @@ def main(channel: Connection, folder: str) -> None:
     os.environ.clear()
     os.environ.update(request.environment)
     os.environ.pop("QD_DUMP_CFG", None)  # it changes which optimisations run
+    os.environ["QDLAB_ELSEWHERE"] = os.path.join(folder, ELSEWHERE)
+    site = os.path.join(os.path.dirname(__file__), "site")
+    os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [site, os.environ.get("PYTHONPATH")]))
     for stream in (sys.stdout, sys.stderr):
         cast(io.TextIOWrapper, stream).reconfigure(line_buffering=True, encoding="utf-8")
     np.random.seed()  # every fork would otherwise draw the same numbers
@@ -64,9 +69,7 @@ class _Run:
         self._hooks = Hooks(request, channel, folder)
         self._unpacking = Unpacking(request.delivery, vars(self._main)) if request.delivery else None
         cupy_arrays.accept()
-        initialising.install(
-            request, self._hooks.cache_bypass, self._hooks.virtual, self._before_reset, self._after_init
-        )
+        initialising.install(request, self._hooks.caches, self._hooks.virtual, self._before_reset, self._after_init)
 
     def _before_reset(self) -> None:
         if self._unpacking:
@@ -133,6 +136,7 @@ class _Run:
             namespace["__file__"] = request.path
             with open(request.path, "rb") as file:
                 source = file.read()
+            _require_encoded(source, request.path)
         tree: Any = compile(source, request.path or request.name, "exec", ast.PyCF_ONLY_AST, dont_inherit=True)
         body, last = last_expression.split(tree, request.source or "") if self._unpacking else (tree, None)
         code = compile(body, request.path or request.name, "exec", dont_inherit=True)
@@ -183,6 +187,17 @@ class _Run:
             except Exception as error:
                 return reporting.describe(error, {})
         return stopped
+
+
+def _require_encoded(source: bytes, path: str) -> None:
+    """As `python FILE` does, and `compile` does not."""
+    try:
+        source.decode("latin-1" if _CODING.match(source) else "utf-8")
+    except UnicodeDecodeError as error:
+        line = source.count(b"\n", 0, error.start) + 1
+        said = f"Non-UTF-8 code starting with '\\x{source[error.start]:02x}' in file {path} on line {line}"
+        advice = "but no encoding declared; see https://peps.python.org/pep-0263/ for details"
+        raise SyntaxError(f"{said}, {advice}", (path, line, None, None)) from None
 
 
 def _flush_files() -> None:

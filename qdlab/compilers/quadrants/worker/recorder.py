@@ -1,24 +1,20 @@
 """Record launches: the arguments as the IR numbers them, and every byte that a launch can touch, before and after."""
 
-import hashlib
 import inspect
 import os
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any, Final, NamedTuple
+from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
-from qdlab.compilers.quadrants.messages import MEMORY, ArrayArgument, Launched, Launching, Segment, Span
+from qdlab.compilers.quadrants.messages import ArrayArgument, Launched, Launching, Segment, Span
 from qdlab.compilers.quadrants.worker.device import Region, bytes_at, synchronize
 from qdlab.compilers.quadrants.worker.field_memory import FieldMemory
 from qdlab.compilers.quadrants.worker.library import core, flush, impl, kernels, qd
+from qdlab.compilers.quadrants.worker.store import Store
 from qdlab.compilers.quadrants.worker.wrapping import wrap
-
-_LEAST_COST: Final = 32 << 10
-"""What a launch costs of the budget even if all its bytes are stored already. It bounds the number of launches."""
-
 
 _Place = tuple[int, int, tuple[int, ...]]
 
@@ -29,7 +25,12 @@ class Reach(NamedTuple):
     arrays: list[Region]
     fields: FieldMemory
 
+    @property
+    def size(self) -> int:
+        return sum(region.size for region in self.arrays) + self.fields.size
+
     def contents(self) -> list[memoryview]:
+        synchronize()
         return [bytes_at(*region) for region in self.arrays] + self.fields.contents()
 
 
@@ -52,15 +53,11 @@ def _path(index: Any) -> tuple[int, ...]:
 
 
 class Recorder:
-    def __init__(self, folder: str, budget: int) -> None:
+    def __init__(self, folder: str) -> None:
         self.arguments: Arguments | None = None
         """Set while a launch is being recorded."""
-        self.memory = os.open(os.path.join(folder, MEMORY), os.O_RDWR | os.O_CREAT)
+        self.store = Store(folder)
         self._stdout = os.path.join(folder, "stdout")
-        self._budget = budget
-        self._spent = 0
-        self._size = 0
-        self._stored: dict[bytes, Span] = {}
         context = core.KernelLaunchContext
         for kind in ("int", "uint", "float"):
             for setter in (f"set_arg_{kind}", f"set_args_{kind}", f"set_struct_arg_{kind}"):
@@ -122,12 +119,8 @@ class Recorder:
             if gradient:
                 self.arguments.arrays[_path(index)[0], True] = gradient, size, tuple(shape)
 
-    def has_room(self, *, first: bool, size: int = 0) -> bool:
-        """A kernel's first launch may go over the budget by as much again, so that late kernels get a verdict too."""
-        return self._spent + _LEAST_COST + 2 * size <= self._budget * (2 if first else 1)
-
-    def before(self, kernel: int, number: int, fields: FieldMemory) -> tuple[Launching, Reach] | None:
-        """None if the launch does not fit the budget."""
+    def plan(self, head: Launching, fields: FieldMemory) -> tuple[Launching, Reach]:
+        """Gives the launch its arguments."""
         assert self.arguments is not None
         regions: list[Region] = []
         arrays: dict[tuple[int, bool], ArrayArgument] = {}
@@ -137,19 +130,21 @@ class Recorder:
                 regions[-1] = Region(start, max(length, address + size - start))
             else:
                 regions.append(Region(address, size))
-            arrays[key] = ArrayArgument(len(regions) - 1, address - regions[-1].address, size, shape)
-        if not self.has_room(first=number == 1, size=sum(region.size for region in regions) + fields.size):
-            return None
-        self._spent += _LEAST_COST
-        synchronize()
-        reach = Reach(regions, fields)
-        homes = [(None, False)] * len(regions) + fields.homes
-        segments = [Segment(*home, self._store(data)) for home, data in zip(homes, reach.contents(), strict=True)]
-        return Launching(
-            kernel, number, self.arguments.scalars, dict(sorted(arrays.items())), segments, fields.addresses
-        ), reach
+            arrays[key] = ArrayArgument(len(regions) - 1, address - regions[-1].address, size, shape, address)
+        head.scalars, head.arrays, head.addresses = (
+            self.arguments.scalars,
+            dict(sorted(arrays.items())),
+            fields.addresses,
+        )
+        return head, Reach(regions, fields)
 
-    def launch(self, run: Callable[[], None], reach: Reach) -> Launched:
+    @staticmethod
+    def before(head: Launching, reach: Reach, spans: Iterable[Span]) -> Launching:
+        homes = [(None, False)] * len(reach.arrays) + reach.fields.homes
+        head.segments = [Segment(*home, span) for home, span in zip(homes, spans, strict=True)]
+        return head
+
+    def launch(self, run: Callable[[], None], reach: Reach, put: Callable[[memoryview], Span]) -> Launched:
         """Run a launch, and store its memory. The caller adds what it returned."""
         synchronize()
         flush()
@@ -158,17 +153,5 @@ class Recorder:
         synchronize()
         seconds = time.perf_counter() - start
         flush()
-        contents = [self._store(data) for data in reach.contents()]
+        contents = list(map(put, reach.contents()))
         return Launched(contents, [], seconds, Span(printed, os.path.getsize(self._stdout) - printed))
-
-    def _store(self, data: memoryview) -> Span:
-        size = len(data)
-        digest = hashlib.sha1(data, usedforsecurity=False).digest()
-        if digest not in self._stored:
-            written = 0
-            while written < size:
-                written += os.pwrite(self.memory, data[written:], self._size + written)
-            self._stored[digest] = Span(self._size, size)
-            self._size += size
-            self._spent += size
-        return self._stored[digest]

@@ -3,7 +3,6 @@
 This confirms a workaround with the real compiler, and runs none of the user's host code a second time.
 """
 
-import os
 import statistics
 from collections.abc import Generator
 from contextlib import ExitStack, contextmanager
@@ -35,13 +34,13 @@ def replay(request: Replay, kernel: Replayable, recorder: Recorder) -> Launched 
     if kernel.fields.has_blocks:  # what the runtime has allocated cannot be put back as it was
         return None
     program = impl.get_runtime().prog
-    # A kernel remembers its cache key, whatever the options. This empties the cache, and no traced kernel is saved.
+    # A kernel remembers its cache key, whatever the options. This empties the cache in memory.
     program.dump_cache_data_to_disk()
     # The option holds through the launch: on CUDA, that is when the PTX is made, and `fast_math` is read again.
     with configured(**given(request.option), offline_cache=False, print_ir=False) as config:
         compiled = program.compile_kernel(config, program.get_device_caps(), kernel.native_kernel).compiled_kernel_data
         with _as_before(request.launch, kernel, recorder) as (context, reach):
-            launched = recorder.launch(lambda: program.launch_kernel(compiled, context), reach)
+            launched = recorder.launch(lambda: program.launch_kernel(compiled, context), reach, recorder.store.put)
     launched.returns = [getattr(context, getter)(path) for path, getter in sorted(kernel.arguments.getters.items())]
     return launched
 
@@ -82,5 +81,5 @@ def _as_before(launch: Launching, kernel: Replayable, recorder: Recorder) -> Gen
         for region in kernel.fields.regions:
             stack.callback(device.put, region.address, bytes(device.bytes_at(*region)))
         for region, segment in zip([*copies, *kernel.fields.regions], launch.segments, strict=True):
-            device.put(region.address, os.pread(recorder.memory, segment.contents.size, segment.contents.offset))
+            device.put(region.address, recorder.store[segment.contents])
         yield context, Reach(copies, kernel.fields)

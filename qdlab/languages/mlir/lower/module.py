@@ -21,7 +21,7 @@ from qdlab.languages.mlir.lower import (
 )
 from qdlab.languages.mlir.lower.reading import attribute
 from qdlab.languages.mlir.lower.translator import Translator, body_of, flat
-from qdlab.languages.mlir.messages import Lowered, Mode
+from qdlab.languages.mlir.messages import BORROWED, Lowered, Mode
 from qdlab.languages.mlir.types import Unsupported
 from qdlab.run.cpu import control, layout
 from qdlab.run.cpu.builder import Builder, bits_of
@@ -43,17 +43,12 @@ _TOPICS: Final = (
     asynchrony,
 )
 _MEANINGS: Final = {name: meaning for topic in _TOPICS for name, meaning in topic.MEANINGS.items()}
-_BORROWED: Final = {
-    "tosa.": "func.func(tosa-to-linalg-named,tosa-to-linalg,tosa-to-scf,tosa-to-arith,tosa-to-tensor)",
-    "complex.": "convert-complex-to-standard",
-}
-"""Dialects that get their meaning from MLIR's own conversions."""
 
 
 def lower(module: Operation, text: str, entry: str, name: str, mode: Mode) -> Lowered:
     """Raises Unsupported, with the step's line as its second argument."""
-    for dialect, pipeline in _BORROWED.items():
-        if f" {dialect}" in text:
+    for dialect, pipeline in BORROWED.items():
+        if f" {dialect}." in text:
             passmanager.PassManager.parse(f"builtin.module({pipeline})").run(module)
     t = Translator(module, _MEANINGS, mode)
     try:

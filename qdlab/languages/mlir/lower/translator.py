@@ -13,7 +13,7 @@ from qdlab.languages.mlir.messages import Handover, Mode
 from qdlab.languages.mlir.types import Type, Unsupported
 from qdlab.run.cpu import control, fast_paths, numbers, objects, races
 from qdlab.run.cpu.builder import Builder, Int, Lane, Lanes, Slots, stored
-from qdlab.run.cpu.layout import Kind, Manner
+from qdlab.run.cpu.layout import PORTS, Kind, Manner, port
 from qdlab.run.cpu.sites import Cause, Site, Sites
 
 Results = Sequence[Lanes] | None
@@ -146,17 +146,18 @@ class Translator:
         results = meaning(self, op)
         self.bind(op.results, results or [[] for _ in op.results])
         if self.mode.observes and len(op.operands) and not len(op.successors):
-            self._observe([*op.operands, *op.results])
+            self._observe(enumerate[Value](op.operands))
+            self._observe((PORTS, result) for result in op.results)
         self.op = outer
         return results
 
-    def _observe(self, values: Iterable[Value]) -> None:
+    def _observe(self, values: Iterable[tuple[int, Value]]) -> None:
         """Addresses are left out, since they differ from step to step."""
-        for value in values:
+        for place, value in values:
             shaped = type_of(value)
             if shaped.family in ("scalar", "vector") and not shaped.is_address:
                 for lane in self[value]:
-                    numbers.observe(self.code, max(self.line - 1, 0), lane.word())
+                    numbers.observe(self.code, port(max(self.line - 1, 0), place), lane.word())
 
     def inline(self, block: Block, arguments: Iterable[Lanes]) -> Operation:
         """Translate a block up to its terminator, and give that."""

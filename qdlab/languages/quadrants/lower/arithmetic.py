@@ -11,7 +11,7 @@ from typing import Final
 
 from qdlab.errors import CannotRun
 from qdlab.ir.model import Op
-from qdlab.languages.quadrants.lower import datatypes
+from qdlab.languages.quadrants.lower import datatypes, probes
 from qdlab.languages.quadrants.lower.datatypes import F16, F32, F64, I32, I64, SCALARS, U1, U64, Scalar, Type
 from qdlab.languages.quadrants.lower.function import Function, Meaning, Number, Tensor, constant, lanes_for
 from qdlab.languages.quadrants.lower.runtime import Trap
@@ -64,7 +64,8 @@ def _flushed(f: Function, value: Number, *, is_operand: bool = False) -> Number:
 def _cast(f: Function, value: Number, to: Scalar) -> Number:
     if not (value.scalar.is_float and to.is_float):
         return convert(f, value, to)
-    return _flushed(f, convert(f, _flushed(f, value, is_operand=True), to))
+    result = convert(f, _flushed(f, value, is_operand=True), to)
+    return _flushed(f, probes.real(f, (value,), result) if to.bits < value.scalar.bits else probes.widened(f, result))
 
 
 def bits_of(f: Function, value: Number) -> str:
@@ -109,7 +110,7 @@ def _float(f: Function, name: str, *values: Number) -> Number:
             return f.number(within, f"{name} {operands[0]}, {operands[1].text}")
         return _intrinsic(f, name, *operands)
 
-    rounded = convert(f, compute(F32 if scalar == F16 else scalar), scalar)
+    rounded = probes.real(f, values, convert(f, compute(F32 if scalar == F16 else scalar), scalar))
     if not f.mode.jitter or name in ("floor", "ceil", "round", "fabs", "minnum", "maxnum", "frem"):
         return rounded
     # A quotient may become a product with a reciprocal, and a library function may be folded by another library.
@@ -144,7 +145,7 @@ def _real(f: Function, value: Number) -> Number:
 
 def _plain(integer: str, real: str | None, f: Function, a: Number, b: Number) -> Number:
     if not a.scalar.is_float:
-        return f.number(a.scalar, f"{integer} {a}, {b.text}")
+        return probes.integer(f, integer, a, b, f.number(a.scalar, f"{integer} {a}, {b.text}"))
     if real is None:
         raise CannotRun("it is a bit operation on floats")
     return _float(f, real, a, b)

@@ -13,6 +13,7 @@ from qdlab.languages.quadrants.lower.arithmetic import bits_of, convert, index_o
 from qdlab.languages.quadrants.lower.datatypes import I32, I64, U1, Type
 from qdlab.languages.quadrants.lower.function import Function, Loop, Meaning, Number, Tensor
 from qdlab.languages.quadrants.reader import parts_of
+from qdlab.run.cpu.layout import PORTS, port
 
 
 class Unsupported(CannotRun):
@@ -39,21 +40,22 @@ def lower(f: Function, op: Op) -> None:
         if op.form.role & Role.DANGLING and op.form.kind not in ("while control", "continue", "decorate"):
             raise CannotRun("it uses a value that nothing defines")
         if f.mode.observes:
-            _observe(f, op, [f.values.get(operand) for operand in op.operands])
+            _observe(f, op, enumerate(map(f.values.get, op.operands)))
         f.values[op.id] = meaning(f, op, parts_of(op.form)[1])
         if f.mode.observes:
-            _observe(f, op, [f.values[op.id]])
+            _observe(f, op, [(PORTS, f.values[op.id])])
     except Unsupported:
         raise
     except CannotRun as reason:
         raise Unsupported(op, reason) from None
 
 
-def _observe(f: Function, op: Op, values: Iterable[object]) -> None:
+def _observe(f: Function, op: Op, values: Iterable[tuple[int, object]]) -> None:
     if not op.form.role & Role.CONSTANT:
         key = f.setting.observed.setdefault(op.id, len(f.setting.observed))
-        for lane in (lane for value in values if isinstance(value, Tensor) for lane in value.lanes):
-            f.do(f"call void @qd.observe(i64 {key}, i64 {bits_of(f, lane)})")
+        for place, value in values:
+            for lane in value.lanes if isinstance(value, Tensor) else ():
+                f.do(f"call void @qd.observe(i64 {port(key, place)}, i64 {bits_of(f, lane)})")
 
 
 def block(f: Function, parent: Op) -> None:

@@ -129,14 +129,14 @@ def _shift(meaning: Meaning, f: Function, op: Op, text: str) -> object:
     return pointer
 
 
-def _shadows(f: Function, op: Op, pointer: Pointer, mark: Mark, forbidden: int) -> list[Pointer]:
+def _shadows(f: Function, op: Op, pointer: Pointer, mark: int, forbidden: int) -> list[Pointer]:
     """Where the tangent of each lane is kept."""
     size, lanes = pointer.type.scalar.size, range(pointer.type.lanes)
     if isinstance(shadow := f.tangents.get(op.operands[0]), Pointer):
         return [pointers.moved(f, shadow, str(8 * lane), "true") for lane in lanes]
     if pointer.space == "private":
         return []
-    rest = f"i1 {pointer.inside}, i8 {mark.value}, i8 {forbidden}, i64 {op.id}"
+    rest = f"i1 {pointer.inside}, i8 {int(mark)}, i8 {forbidden}, i64 {op.id}"
     places = [
         f.let(f"call ptr @quadrants.tangent_of(i64 {f.add(pointer.address, lane * size)}, {rest})") for lane in lanes
     ]
@@ -145,7 +145,7 @@ def _shadows(f: Function, op: Op, pointer: Pointer, mark: Mark, forbidden: int) 
 
 def _load(meaning: Meaning, f: Function, op: Op, text: str) -> object:
     pointer = storage.pointer_of(f, op, writes=False)
-    if shadows := _shadows(f, op, pointer, Mark.READ, 0):
+    if shadows := _shadows(f, op, pointer, 0 if op.id in f.setting.accumulations else Mark.READ, 0):
         f.tangents[op.id] = Tensor(tuple([pointers.load(f, shadow).lanes[0] for shadow in shadows]), pointer.type.shape)
     return meaning(f, op, text)
 
@@ -154,7 +154,8 @@ def _write(meaning: Meaning, f: Function, op: Op, text: str) -> object:
     """A reverse-mode kernel sees memory as the forward run left it, so there a write changes only the tangent."""
     pointer = storage.pointer_of(f, op, writes=True)
     name = text.removeprefix("atomic ").partition("(")[0] if op.form.kind == "atomic" else None
-    shadows = _shadows(f, op, pointer, Mark.WRITTEN, Mark.READ | (0 if name else Mark.WRITTEN))
+    adds = name or op.id in f.setting.accumulations
+    shadows = _shadows(f, op, pointer, Mark.WRITTEN, Mark.READ | (0 if adds else Mark.WRITTEN))
     frozen = f.mode.dual == "reverse" and pointer.space == "shared"
     if name and frozen and storage.is_used(f, op.id):
         raise CannotRun("its result cannot be had again in reverse mode")

@@ -18,6 +18,8 @@ from qdlab.languages.quadrants.lower.datatypes import Scalar, Type
 from qdlab.run.cpu import layout
 
 T = TypeVar("T")
+Dual = Literal["forward", "reverse", "undone"]
+"""`undone` is the forward launch of a reverse-mode kernel."""
 
 
 class Number(NamedTuple):
@@ -68,6 +70,11 @@ class Setting:
     """Numbers for the names of LLVM functions."""
     by_words: set[int] = field(default_factory=set[int])
     """The `quant_array` nodes whose loops are bit-vectorized, which a task does not print."""
+    accumulations: frozenset[int] = frozenset()
+    """The loads and stores that a `+=` or `-=` is made of, where that is not atomic."""
+    may_overflow: frozenset[int] = frozenset()
+    literals: dict[int, list[tuple[float, float]]] = field(default_factory=dict[int, list[tuple[float, float]]])
+    """These two are what `probes` looks at: operations, and for a conversion, f32 constants with their meant values."""
     has_threads: bool = False
     """Whether a step may run on the machine's scheduler, which then has the heap."""
 
@@ -99,8 +106,12 @@ class Mode(NamedTuple):
     clamps: bool = False
     """`boundary="clamp"` is still implicit."""
     observes: bool = False
-    dual: Literal["forward", "reverse"] | None = None
+    dual: Dual | None = None
     """Every float carries its derivative, for checking this kind of autodiff."""
+    notices: bool = False
+    """Whether signed arithmetic overflows is noted."""
+    probes: bool = False
+    """See the module of that name."""
 
 
 class Loop(NamedTuple):

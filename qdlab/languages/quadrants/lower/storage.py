@@ -14,6 +14,8 @@ from qdlab.languages.quadrants.lower.pointers import Index, Pointer
 from qdlab.languages.quadrants.reader import parts_of
 from qdlab.run.cpu.layout import Record
 
+DEEPEST: Final = "deepest"
+"""With a stack's identity, the slot for the most entries that it has held."""
 _THREAD_LOCAL_BYTES: Final = 1 << 16
 
 
@@ -28,6 +30,7 @@ class Stack(NamedTuple):
 
     top: str
     type: Type
+    depth: str
 
 
 def numbers_in(text: str) -> tuple[int, ...]:
@@ -237,7 +240,8 @@ def _new_entry(f: Function, stack: Stack, below: str | None) -> None:
 
 
 def _new_stack(f: Function, op: Op, _: str) -> Stack:
-    stack = Stack(f.variable("ptr"), _type_of(op))
+    stack = Stack(f.variable("ptr"), _type_of(op), f.variable("i64"))
+    f.do(f"store i64 0, ptr {stack.depth}")
     _new_entry(f, stack, None)  # popping an empty stack leaves it empty
     return stack
 
@@ -252,10 +256,28 @@ def _push(f: Function, op: Op, _: str) -> None:
     stack = f.operand(op, 0, Stack)
     _new_entry(f, stack, f.let(f"load ptr, ptr {stack.top}"))
     pointers.store(f, _top(f, op, adjoint=False), f.operand(op, 1, Tensor))
+    depth = _deepen(f, stack, 1)
+    if f.mode.probes:
+        slot = f.slot(DEEPEST, op.operands[0])
+        f.do(f"store i64 {f.let(f'call i64 @llvm.smax.i64(i64 {depth}, i64 {_loaded(f, slot)})')}, ptr {slot}")
+
+
+def _loaded(f: Function, place: str) -> str:
+    return f.let(f"load i64, ptr {place}")
+
+
+def _deepen(f: Function, stack: Stack, by: int) -> str:
+    """Depths are counted only for a probe."""
+    if not f.mode.probes:
+        return "0"
+    depth = f.let(f"call i64 @llvm.smax.i64(i64 {f.add(_loaded(f, stack.depth), by)}, i64 0)")
+    f.do(f"store i64 {depth}, ptr {stack.depth}")
+    return depth
 
 
 def _pop(f: Function, op: Op, _: str) -> None:
-    top = f.operand(op, 0, Stack).top
+    _deepen(f, stack := f.operand(op, 0, Stack), -1)
+    top = stack.top
     entry = f.let(f"load ptr, ptr {top}")
     f.do(f"store ptr {f.let(f'load ptr, ptr {entry}')}, ptr {top}")
 
