@@ -100,6 +100,7 @@ class _Jit:
 
 
 jit = functools.cache(_Jit)
+"""A process must use one code model only: LLVM has one table of symbols, and each runtime has its own state."""
 
 
 def attach(file: int, size: int) -> int:

@@ -2,6 +2,7 @@
 
 import re
 
+import llvmlite.binding
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -12,7 +13,6 @@ from qdlab.errors import CannotRun, SourceError
 from qdlab.languages.ptx import parser
 from qdlab.languages.ptx.lower import modules
 from qdlab.languages.ptx.lower.targets import Mode
-from qdlab.run.cpu import server
 from qdlab.run.cpu.sites import Sites
 
 FUNCTIONS = """
@@ -173,7 +173,7 @@ def test_damaged_ptx_is_refused_at_a_line_or_compiles(edits):
         assert module.address_bits != 64 or "9" * 30 in text
     else:
         for each in lowered:
-            server.jit().parse(each, "")
+            llvmlite.binding.parse_assembly(each).verify()
 
 
 def test_a_file_past_the_limit_is_refused(tmp_path):
