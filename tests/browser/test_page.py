@@ -181,6 +181,7 @@ def test_graphs_pan_zoom_export_and_lead_to_the_ir(show):
     page.keyboard.press("3")
     expect(page.locator(".qd-box.qd-mark-changed").first).to_contain_text("global load")
     page.keyboard.press("2")
+    expect(page.locator(".qd-edge-back")).to_have_count(1)  # the last graph stays until this one is laid out
     expect(page.locator(".qd-edge-back")).to_contain_text("do_while")
     expect(page.locator(".qd-edge-data").first).to_contain_text("tmp")
     task = page.locator(".qd-box", has_text="task 1")
