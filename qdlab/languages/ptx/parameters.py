@@ -226,8 +226,9 @@ def _scalar(name: str, kind: Type) -> Parameter:
 
 def _pointer(name: str, accessed: list[Type | None], length: int) -> Parameter:
     kinds = Counter(each for each in accessed if each and 8 <= each.bits <= 64)
-    floats = [each for each, _ in kinds.most_common() if each.is_float]
-    element = next(iter(floats or [each for each, _ in kinds.most_common()]), TYPES["b32"])
+    ranked = [each for each, _ in kinds.most_common()]
+    floats = [each for each in ranked if each.is_float]
+    element = next(iter(floats or ranked), TYPES["b32"])
     return Parameter(
         name,
         f"a pointer to .{element.name.removesuffix('x2')}" if kinds else "a pointer",

@@ -93,3 +93,8 @@ class Compiling:
     callees: dict[str, Callee] = field(default_factory=dict[str, Callee])
     checkpoints: Sequence[Checkpoint] = ()
     grid: Grid = Grid(0, 0)  # noqa: RUF009
+
+    @property
+    def is_dense(self) -> bool:
+        """Whether none of its fields is sparse or packed."""
+        return all(node.kind in ("root", "dense", "place") for node in self.nodes.values())

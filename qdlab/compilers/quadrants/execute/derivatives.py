@@ -27,7 +27,6 @@ _SMALLEST_WEIGHED: Final = 0.01
 _UNITS: Final = 32
 """Of the adjoints' own precision, allowed on top of the tolerance."""
 _FORBIDDEN: Final = "which the rules of reverse-mode autodiff forbid"
-_DENSE: Final = ("root", "dense", "place")
 
 
 class Derivatives:
@@ -37,7 +36,7 @@ class Derivatives:
         steps = self._recording.kernel.steps
         self._primal = [steps[at] for at in typed if at < first and (at == typed[0] or steps[at].changes)]
         self._suffix = ".dual" if self._kind == "forward" else ".grad"
-        self._is_dense = all(node.kind in _DENSE for node in self._recording.compiling.nodes.values())
+        self._is_dense = self._recording.compiling.is_dense
         self._cuts = None
         if self._kind == "reverse" and self._primal and self._is_dense:
             self._cuts = Cuts(duals, self._primal[0], self._inputs, bench.cuts)
@@ -87,10 +86,10 @@ class Derivatives:
         self, launch: int, names: Sequence[str], inputs: Values, results: Values, found: Derivation
     ) -> Derivation:
         """The gradient is right for the memory that it sees. It may not be for the memory that its launch had."""
-        faults = Faults(self._recording, self._primal[0])
-        reads = {faults.storage(op): op for op in reversed(self._primal[0].ops) if op.form.role == Role.READS}
         if (restored := self._restored(launch, inputs)) is None:
             return found
+        faults = Faults(self._recording, self._primal[0])
+        reads = {faults.storage(op): op for op in reversed(self._primal[0].ops) if op.form.role == Role.READS}
         restored = {name: each for name, each in restored.items() if f"`{name}`" in reads}
         if not restored or not (truth := self._compare(launch, names, inputs, results, restored)).expected:
             return replace(found, broken_rule=None)

@@ -16,8 +16,9 @@ def label(place: int) -> str:
 
 
 def _targets(op: Op) -> list[str]:
-    places = [each for each in op.frame.function.targets(op.instruction) if each is not None]
-    if len(places) < len(op.frame.function.targets(op.instruction)):
+    targets = op.frame.function.targets(op.instruction)
+    places = [each for each in targets if each is not None]
+    if len(places) < len(targets):
         named = op.operands[-1]
         raise op.malformed(f"There is no label `{named.text}`" if isinstance(named, Name) else "Expected a label")
     if op.target.is_checked and min(places) <= op.place:

@@ -55,7 +55,7 @@ _NOT_EXECUTED: Final = frozenset(
     for name in ["absdiff", "add", "avrg", "max", "min", "set", "shl", "shr", "sub"]
     for lanes in ("", "2", "4")
 }
-_MOST_PARAMETER_BYTES: Final = 1 << 16
+MOST_PARAMETER_BYTES: Final = 1 << 16
 
 
 def pointed_to(function: Function) -> Iterator[Variable | str]:
@@ -118,7 +118,7 @@ def lower_body(frame: Frame) -> None:
     for each in function.mentions:
         if not isinstance(each, Variable) or each in frame.buffers:
             continue
-        if each.size > (_MOST_PARAMETER_BYTES if each.space == "param" else layout.THREAD_STACK // 2):
+        if each.size > (MOST_PARAMETER_BYTES if each.space == "param" else layout.THREAD_STACK // 2):
             if each.space in ("param", "local"):
                 raise SourceError(f"`{each.name}` is larger than a thread's memory can be", each.row + 1)
         elif each.space == "param":

@@ -22,7 +22,6 @@ from qdlab.run.launch import Launch
 MOST_SHARED: Final = 228 << 10
 """What a block can have on any GPU."""
 _FIRST_PARAMETER: Final = 8 * (specials.DYNAMIC_SHARED + 2)
-_MOST_PARAMETER_BYTES: Final = 1 << 16
 _FIRST_SHARED: Final = 1 << 10
 
 
@@ -112,7 +111,7 @@ def _entry(unit: Unit, kernel: Function, symbol: str, texts: list[str], *, waits
     for size in sizes:
         places.append(end)
         end += size + -size % 16
-    if end > _MOST_PARAMETER_BYTES:
+    if end > functions.MOST_PARAMETER_BYTES:
         raise SourceError(f"The parameters of `{kernel.name}` are larger than a launch can pass", kernel.row + 1)
     thread, target = Builder(f"{symbol}.thread", (), unit.declarations), unit.target
     words = target.at(thread, layout.WORDS) if isinstance(target, Native) else control.words(thread)

@@ -120,10 +120,8 @@ class Lowering:
             self._in_host_loops(body, statements, placed, lambda op: body.do(f"call void @{names[op.id]}(ptr %arena)"))
         else:
             body = self._function(mode, ops)
-            if mode.dual in (
-                "reverse",
-                "undone",
-            ):  # undo `reverse_segments`, which allows only loops and their bounds, or no loop
+            if mode.dual in ("reverse", "undone"):
+                # Undo `reverse_segments`, which allows only loops and their bounds, or no loop.
                 loops = [op for op in statements if op.form.kind in ("for", "struct for")]
                 statements = [op for op in statements if op not in loops] + loops[::-1]
             self._in_host_loops(body, statements, placed, lambda op: control.lower(body, op))

@@ -24,7 +24,6 @@ _FUEL: Final = 20_000
 """Expressions, over all of a kernel's launches."""
 _MOST_LAUNCHES: Final = 8
 _MOST_BYTES: Final = 1 << 20
-_DENSE: Final = ("root", "dense", "place")
 _OF_THE_PROGRAM: Final = (
     LeftOut, ArithmeticError, LookupError, AttributeError, TypeError, ValueError, OSError, SyntaxError, RecursionError,
 )  # fmt: skip
@@ -41,7 +40,7 @@ class Interpreter:
     def __init__(self, kernel: Any, compiling: Compiling, ir: str) -> None:
         self._kernel, self._compiling, self._host = kernel, compiling, Host()
         self._types = set(re.findall(r"\bf(?:32|64)\b", ir)) | {compiling.options["default_fp"]}
-        is_plain = compiling.autodiff == "none" and all(node.kind in _DENSE for node in compiling.nodes.values())
+        is_plain = compiling.autodiff == "none" and compiling.is_dense
         self._fuel = _FUEL if is_plain else 0
 
     def wants(self, launch: int, size: int) -> bool:
@@ -73,9 +72,8 @@ class Interpreter:
         found: dict[str, Any] = {}
         parameters = {each.name: each for each in self._compiling.parameters.values()}
         declared = [meta for meta in parameters_of(self._kernel) if not is_template(meta.annotation)]
-        require(
-            len(self._compiling.parameters) <= len(declared)
-        )  # or members of an object are passed too, and are no constants
+        # With more, members of an object are passed too, and are no constants.
+        require(len(self._compiling.parameters) <= len(declared))
         for at, (meta, value) in enumerate(zip(parameters_of(self._kernel), given, strict=True)):
             kind, name = meta.annotation, meta.name
             if is_template(kind):
