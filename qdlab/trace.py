@@ -29,6 +29,9 @@ WORST_FIRST: Final[tuple[Verdict, ...]] = (
     "unchecked",
 )
 
+EDIT: Final = "edit"
+"""The name of an edited step, in place of a pass."""
+
 Number = bool | int | float
 
 
@@ -140,6 +143,8 @@ class Step(Struct):
     executed: bool = False
     command: str = ""
     """A shell command that makes this step from its parent, where the compiler has one."""
+    seconds: float | None = None
+    """How long the pass took, where the compiler lets that be measured."""
 
     @property
     def ops(self) -> list[Op]:
@@ -237,6 +242,8 @@ class Kernel(Struct):
     """For `qdlab.kernel`, by the name of the function to call."""
     omissions: list[Omission] = []
     """What a verdict of `agrees` does not cover. Its message ends with these."""
+    edited: int | None = None
+    """The step whose text is the user's and not the compiler's. Its name is `EDIT`."""
 
     @property
     def complete(self) -> bool:
@@ -306,6 +313,12 @@ class Trace(Struct):
     """With `sides`, only in a comparison. There, a `Mismatch` has the first side's value as `expected`."""
     omissions: list[Omission] = []
     """Launches that belong to none of `kernels`, and were not checked at all."""
+    skipped: tuple[str, ...] = ()
+    """The passes that were left out at the user's wish."""
+
+    @property
+    def is_edited(self) -> bool:
+        return any(kernel.edited is not None for kernel in self.kernels)
 
     @property
     def complete(self) -> bool:

@@ -159,7 +159,7 @@ def _check(trace: Trace) -> None:
                 raise ValueError("its steps are out of order")
         if any(
             step is not None and step not in steps
-            for step in (kernel.guilty, kernel.opens_at, *(f.step for f in kernel.findings))
+            for step in (kernel.guilty, kernel.opens_at, kernel.edited, *(f.step for f in kernel.findings))
         ):
             raise ValueError("it names a step that it does not hold")
         if any(not -1 <= loop.parent < at for at, loop in enumerate(kernel.loops)):
