@@ -19,6 +19,8 @@ class Parser(argparse.ArgumentParser):
             owners = ", ".join(known.owners(flag))
             add(flag.spelled, metavar=flag.metavar or "|".join(flag.choices), help=f"{owners}: {flag.help}")
         add("--kernel", metavar="NAME", help="only this kernel (default: every kernel that the program launches)")
+        add("--skip", metavar="PASS", action="append", help="leave that pass out, and show both runs side by side")
+        add("--edit", metavar="N=FILE", help="put that text in place of step N, and run it")
         add("--arch", metavar="auto|cuda|cpu", help="where to run (default: what the program asks for, if present)")
         add("--sm", metavar="90", help="the compute capability to make PTX for (default: that of the GPU here, or 80)")
         add("--no-check", action="store_true", help="explore without validating")

@@ -2,9 +2,10 @@
 
 import math
 import os
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, fields
-from typing import Any, Final, Literal, NamedTuple
+from typing import Any, Final, Literal, NamedTuple, cast
 
 from qdlab.errors import QdlabError
 
@@ -38,6 +39,10 @@ class Options:
     grid: int | str | Sequence[int] | None = None
     block: int | str | Sequence[int] | None = None
     kernel: str | None = None
+    skip: tuple[str, ...] = ()
+    """May be given as `"a,b"` or as a list."""
+    edit: str | None = None
+    """As `N=FILE`."""
     arch: str = "auto"
     sm: int | None = None
     """May be given as `90`, `"90"` or `"sm_90"`, and is kept as a number."""
@@ -64,6 +69,9 @@ class Options:
                 object.__setattr__(self, name, os.path.expanduser(getattr(self, name)))
         if self.sm is not None:
             object.__setattr__(self, "sm", _capability(self.sm))
+        object.__setattr__(self, "skip", _names(self.skip))
+        if self.edit is not None and not re.fullmatch(r"\d{1,9}=.+", str(self.edit)):
+            raise QdlabError(f"--edit takes a step number and a file, as in 12=step.mlir, not {self.edit!r}.")
         self.shape("grid")
         if math.prod(self.shape("block")) > 1024:
             raise QdlabError(f"--block must come to at most 1024 threads, not {self.block!r}.")
@@ -98,6 +106,13 @@ class Options:
 
 
 COMMON: Final = tuple(each.name for each in fields(Options) if each.name != "own")
+
+
+def _names(given: Any) -> tuple[str, ...]:
+    listed: Any = [given] if isinstance(given, str) else given or ()
+    if not isinstance(listed, list | tuple) or not all(isinstance(each, str) for each in cast(Any, listed)):
+        raise QdlabError(f"--skip takes the names of passes, not {given!r}.")
+    return tuple(dict.fromkeys(",".join(cast(Any, listed)).replace(",", " ").split()))
 
 
 def _capability(given: object) -> int:
