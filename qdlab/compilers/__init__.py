@@ -36,6 +36,10 @@ class Compiler(NamedTuple):
     """The function that a program passes a workaround to."""
     front_end: str | None = None
     """For a language that only compiles to this compiler's, the module that does so."""
+    package: str | None = None
+    """What a program imports to use it."""
+    follower: str | None = None
+    """The module that is its `Follower`, for pytest."""
 
     def explorer(self) -> "Explore":
         explore = importlib.import_module(self.capture).explore
@@ -74,6 +78,8 @@ BY_SUFFIX: Final = {
         reducer="qdlab.compilers.quadrants.reducer",
         releases="qdlab.compilers.quadrants.releases",
         settings_call="qd.init",
+        package="quadrants",
+        follower="qdlab.compilers.quadrants.follower",
     ),
     ".mlir": Compiler(
         name="MLIR",
@@ -107,6 +113,7 @@ BY_SUFFIX: Final = {
         fence="ptx",
     ),
 }
+COMPILERS: Final = tuple(BY_SUFFIX.values())
 _GPU_KERNEL_COMPILER: Final = BY_SUFFIX[".ll"]._replace(front_end="qdlab.compilers.gpu_kernel.program")
 SUFFIXES: Final = tuple(BY_SUFFIX)
 _STARTS_AS_MLIR: Final = re.compile(
