@@ -15,7 +15,7 @@ from qdlab.options import Options
 
 if TYPE_CHECKING:
     from qdlab.compilers.adapter import Program
-    from qdlab.compilers.quadrants.notebook import Notebook
+    from qdlab.compilers.python.notebook import Notebook
     from qdlab.trace import Trace
 
 _NEEDED_BY_A_CELL: Final = ("qdlab.api", "qdlab.views.cell", *(each.capture for each in compilers.BY_SUFFIX.values()))
@@ -72,7 +72,7 @@ class _Magics:
             return None
 
         from qdlab.compilers.adapter import Program
-        from qdlab.compilers.quadrants.notebook import Notebook
+        from qdlab.compilers.python.notebook import Notebook
 
         self._notebook = self._notebook or Notebook(self._shell.user_ns, self._shell.user_ns_hidden)
         # The magic's own line is kept, as a comment, so that line numbers are those in the editor's margin.

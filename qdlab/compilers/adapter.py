@@ -14,7 +14,7 @@ from qdlab.options import Options
 from qdlab.trace import Trace
 
 if TYPE_CHECKING:
-    from qdlab.compilers.quadrants.notebook import Notebook
+    from qdlab.compilers.python.notebook import Notebook
 
 
 @dataclass(frozen=True)

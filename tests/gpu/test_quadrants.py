@@ -28,7 +28,7 @@ def run():
     from qdlab import compilers
     from qdlab.checks import triage, verdict
     from qdlab.compilers.adapter import Program
-    from qdlab.compilers.quadrants.notebook import Notebook
+    from qdlab.compilers.python.notebook import Notebook
     from qdlab.execute.protocol import Checks
     from qdlab.observer import Observer
     from qdlab.options import Options

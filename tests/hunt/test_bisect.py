@@ -1,5 +1,8 @@
 """The search over releases, with a stand-in for the compiler; `tests/cases` runs it on real ones."""
 
+import importlib.metadata
+import sys
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -68,5 +71,5 @@ def test_with_no_network_the_cached_releases_are_listed(tmp_path, monkeypatch):
     monkeypatch.setenv("UV_OFFLINE", "1")
     monkeypatch.setenv("UV_NO_CACHE", "1")
     for name in ("quadrants-1.0.2", "quadrants-1.1.0.partial"):
-        (tmp_path / releases.sys.implementation.cache_tag / name).mkdir(parents=True)
-    assert releases.finals(print) == (["1.0.2", releases.importlib.metadata.version("quadrants")], False)
+        (tmp_path / sys.implementation.cache_tag / name).mkdir(parents=True)
+    assert releases.finals(print) == (["1.0.2", importlib.metadata.version("quadrants")], False)

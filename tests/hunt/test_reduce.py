@@ -8,7 +8,8 @@ from programs import need_release, program
 
 import qdlab
 from qdlab.compilers.adapter import Program
-from qdlab.compilers.quadrants import python_edits, releases
+from qdlab.compilers.python import edits as python_edits
+from qdlab.compilers.quadrants import releases
 from qdlab.compilers.reproducer import Reproducer
 from qdlab.hunt import bisection, reduction
 from qdlab.options import Options

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 from programs import assert_every_step_agrees, explore
 
-from qdlab.compilers.quadrants.notebook import Notebook
-from qdlab.compilers.quadrants.pickling import Returns
+from qdlab.compilers.python.notebook import Notebook
+from qdlab.compilers.python.pickling import Returns
 
 
 def test_torch_tensors():

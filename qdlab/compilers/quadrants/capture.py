@@ -10,15 +10,16 @@ from contextlib import closing, contextmanager, suppress
 from typing import Any, Final, Literal
 
 from qdlab.compilers.adapter import Program
-from qdlab.compilers.quadrants import messages, overrides, releases, whereabouts, workers
+from qdlab.compilers.python import whereabouts
+from qdlab.compilers.python.sources import Sources
+from qdlab.compilers.python.streams import Stream
+from qdlab.compilers.quadrants import messages, overrides, releases, workers
 from qdlab.compilers.quadrants.destination import Destination, NeedsCpu
 from qdlab.compilers.quadrants.execute.bench import Bench
 from qdlab.compilers.quadrants.execute.memory import Recorded, keep_launches
 from qdlab.compilers.quadrants.ledger import Ledger
 from qdlab.compilers.quadrants.operators import Operators
 from qdlab.compilers.quadrants.recording import Record, Recording, label_for
-from qdlab.compilers.quadrants.sources import Sources
-from qdlab.compilers.quadrants.streams import Stream
 from qdlab.errors import QdlabError, own_bug
 from qdlab.execute.protocol import Checks
 from qdlab.ir.model import Location
@@ -95,9 +96,9 @@ class _Capture:
             virtual_sm=destination.virtual_sm,
             profiles=version not in releases.TESTED,
         )
-        texts = dict(self._request.delivery.texts if self._request.delivery else {})
-        texts |= {program.name: program.source} if program.source is not None else {}
-        self._sources = Sources(texts, os.path.dirname(program.path) if program.path else self._request.home)
+        self._sources = Sources(
+            self._request.texts, os.path.dirname(program.path) if program.path else self._request.home
+        )
         self._operators = Operators(self._sources)
         main = self._sources.include(program.path or program.name) if program.module is None else program.name
         self._trace = Trace("quadrants", version, main, self._sources.texts, [], "cpu", caveat=releases.caveat(version))

@@ -1,9 +1,11 @@
 """What qdlab and its worker tell each other. These go over a private socket, and never into a file."""
 
 from dataclasses import dataclass, field
-from typing import Final, Literal, NamedTuple
+from typing import Final, NamedTuple
 
-from qdlab.compilers.quadrants.pickling import Delivery, Returns
+from qdlab.compilers.python.messages import Ended as Ended
+from qdlab.compilers.python.messages import Invocation
+from qdlab.compilers.python.messages import Stopped as Stopped
 from qdlab.languages.quadrants.kernel import Callee, FieldName, Node
 from qdlab.run.values import Values
 
@@ -23,8 +25,6 @@ ELSEWHERE: Final = "elsewhere"
 """In the run's folder: a line with the name of each kernel that another process has launched."""
 LEAST_COST: Final = 32 << 10
 """What holding a launch costs of the budget, even if all its bytes are stored already."""
-MOST_OUTPUT: Final = 4 << 20
-"""Characters of each stream that are shown and kept."""
 
 
 class Allowance(NamedTuple):
@@ -36,25 +36,14 @@ class Allowance(NamedTuple):
 
 
 @dataclass
-class Request:
-    name: str
-    source: str | None
-    path: str | None
-    module: str | None
-    argv: tuple[str, ...]
-    cwd: str
-    environment: dict[str, str]
-    search_path: list[str]
+class Request(Invocation):
     kernel: str | None
     arch: str
     init: str
     """Keyword arguments, as source, that replace the program's own in each `qd.init`."""
-    home: str
-    """The folder that the program imports from."""
     budget: int
     """Bytes for recorded launches; 0 if nothing will be checked."""
     allowance: Allowance
-    delivery: Delivery | None
     virtual_sm: int | None = None
     """The compute capability of the virtual GPU, if the program may use that."""
     profiles: bool = False
@@ -203,22 +192,3 @@ class Started:
     """The compute capability of the GPU that it runs on."""
     obstacle: str | None = None
     """Why there is no virtual GPU."""
-
-
-@dataclass
-class Stopped:
-    kind: Literal["compile-error", "exception", "no-launch", "no-such-kernel"]
-    message: str
-    position: tuple[str, int] | None = None
-    details: str = ""
-    is_exit: bool = False
-    """Whether the program chose to end."""
-
-
-@dataclass
-class Ended:
-    """The program's own code has ended."""
-
-    stopped: Stopped | None
-    main_path: str | None
-    returns: Returns | None

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import Final
 
-from qdlab.compilers.quadrants.sources import Sources
+from qdlab.compilers.python.sources import Sources
 from qdlab.ir.model import Location
 
 _KINDS: Final[dict[type[ast.AST], tuple[str, ...]]] = {

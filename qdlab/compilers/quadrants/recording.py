@@ -4,10 +4,10 @@ import shutil
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
+from qdlab.compilers.python.sources import Sources
 from qdlab.compilers.quadrants.messages import Compiled, Launched, Launching
 from qdlab.compilers.quadrants.operators import Operators
 from qdlab.compilers.quadrants.pipeline import Dumps
-from qdlab.compilers.quadrants.sources import Sources
 from qdlab.compilers.quadrants.steps import LANGUAGE, Steps
 from qdlab.ir import packed_store, scopes
 from qdlab.ir.model import Listing

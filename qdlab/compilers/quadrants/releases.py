@@ -1,167 +1,25 @@
-"""Which Quadrants a run uses: the installed one, another release fetched once into a cache, or a local build."""
+"""The releases of Quadrants."""
 
-import contextlib
-import importlib.metadata
-import os
-import re
-import shutil
-import subprocess
-import sys
-import time
-from collections.abc import Callable
-from pathlib import Path
+from functools import partial
 from typing import Final
 
-from packaging.version import InvalidVersion, Version
-
-from qdlab import cache
-from qdlab.compilers.quadrants import builds
-from qdlab.errors import QdlabError
-from qdlab.observer import Download, Progress
+from qdlab.compilers.python import releases
+from qdlab.compilers.python.builds import Package
+from qdlab.compilers.python.releases import LOCAL as LOCAL
+from qdlab.compilers.python.releases import is_local as is_local
+from qdlab.compilers.python.releases import number as number
 
 TESTED: Final = (
     "1.0.2", "1.1.0", "1.1.1", "1.1.2", "1.1.3", "1.2.0", "1.3.0", "1.3.1", "1.3.2", "1.3.3", "1.4.0", "1.6.0",
 )  # fmt: skip
 """The releases whose hooks and passes have been checked, oldest first. `docs/releases.md` says how to add one."""
 OPTION: Final = "quadrants"
-LOCAL: Final = " (local build)"
-"""Follows the version of one."""
-_LONGEST_FETCH: Final = 900
-_PYTHON: Final = f"Python {sys.version_info.major}.{sys.version_info.minor}"
+_PACKAGE: Final = Package("Quadrants", "1.6.0", marker="lang/__init__.py", extension="_lib/core/quadrants_python")
 
-
-def _for_this_python() -> Path:
-    return cache.folder() / sys.implementation.cache_tag
-
-
-def _version(choice: object) -> Version | None:
-    try:
-        return None if isinstance(choice, os.PathLike) else Version(str(choice))
-    except InvalidVersion:
-        return None
-
-
-def is_local(choice: object) -> bool:
-    """Whether the value of `--quadrants` is a path."""
-    return choice is not None and _version(choice) is None
-
-
-def number(version: str) -> Version:
-    """Of a trace's `version`."""
-    return Version(version.removesuffix(LOCAL))
+folder_for = partial(releases.folder_for, _PACKAGE)
+cached = partial(releases.cached, _PACKAGE)
+finals = partial(releases.finals, _PACKAGE)
 
 
 def caveat(version: str) -> str:
-    """What every verdict from that release has to add."""
-    if number(version) <= Version(TESTED[-1]):
-        return ""
-    return f"Quadrants {number(version)} is newer than any release that this qdlab was tested with ({TESTED[-1]})."
-
-
-def folder_for(choice: str | os.PathLike[str] | None, progress: Progress) -> str | None:
-    """The folder to put first on the worker's path, or None for the installed release."""
-    if choice is None:
-        return None
-    if (version := _version(choice)) is None:
-        build = builds.find(str(choice))
-        return _made_once(build.key, lambda draft: _install(build.path, draft, progress))
-    if version == Version(importlib.metadata.version("quadrants")):
-        return None
-    return _made_once(f"quadrants-{version}", lambda draft: _fetch(version, draft, progress))
-
-
-def _made_once(name: str, make: Callable[[Path], None]) -> str:
-    """Make it beside its place and rename, so that a killed download leaves nothing that looks whole."""
-    folder = _for_this_python() / name
-    if folder.is_dir():
-        return str(folder)
-
-    import filelock
-
-    draft = Path(f"{folder}.partial")
-    try:
-        folder.parent.mkdir(parents=True, exist_ok=True)
-        with filelock.FileLock(f"{folder}.lock"):
-            if not folder.is_dir():
-                shutil.rmtree(draft, ignore_errors=True)
-                try:
-                    make(draft)
-                    draft.rename(folder)
-                finally:
-                    shutil.rmtree(draft, ignore_errors=True)
-    except OSError as error:
-        raise QdlabError(f"Cannot write to {folder.parent}: {error.strerror}; set QDLAB_CACHE.") from None
-    return str(folder)
-
-
-def cached() -> list[str]:
-    folders = _for_this_python().glob("quadrants-*[0-9]")
-    return sorted((folder.name.removeprefix("quadrants-") for folder in folders), key=number)
-
-
-def finals(progress: Progress) -> tuple[list[str], bool]:
-    """The final releases that this Python can install, oldest first, and whether the package index was reached.
-
-    uv cannot list versions, so it is asked for the newest below each in turn. That way it uses the user's own index.
-    """
-    import uv
-
-    command = [uv.find_uv_bin(), "pip", "compile", "-", "--quiet", "--no-deps", "--only-binary=:all:", "--no-header"]
-    command += ["--no-annotate", "--prerelease=disallow", "--python", sys.executable]
-    listed = _for_this_python() / "releases.txt"
-    known = listed.read_text().split() if listed.exists() else []
-    found: list[str] = []
-    while not found or found[-1] not in known:
-        progress(f"Listing Quadrants' releases: {len(found)} so far")
-        wanted = f"quadrants<{found[-1]}" if found else "quadrants"
-        answer = subprocess.run(command, input=wanted, capture_output=True, text=True, check=False)
-        if not (version := re.search(r"^quadrants==([\d.]+)$", answer.stdout, re.MULTILINE)):
-            if not found or "No solution found" not in answer.stderr or "network" in answer.stderr:
-                here = {importlib.metadata.version("quadrants"), *cached(), *known}
-                return sorted((each for each in here if re.fullmatch(r"[\d.]+", each)), key=number), False
-            break
-        found.append(version[1])
-    everything = sorted({*known, *found}, key=number)
-    with contextlib.suppress(OSError):
-        listed.parent.mkdir(parents=True, exist_ok=True)
-        (draft := listed.with_suffix(f".{os.getpid()}")).write_text("\n".join(everything))
-        draft.replace(listed)
-    return everything, True
-
-
-def _fetch(version: Version, folder: Path, progress: Progress) -> None:
-    refusal = _uv_install(f"quadrants=={version}", folder, lambda: progress(Download(f"Fetching Quadrants {version}")))
-    if refusal is None:
-        return
-    if "No solution found" in refusal and "offline" not in refusal and "network" not in refusal:
-        others = ", ".join(finals(progress)[0])
-        raise QdlabError(f"Quadrants has no wheel of {version} for {_PYTHON} on this platform; it has {others}.")
-    raise QdlabError(f"Quadrants {version} is not in the cache and could not be fetched; check the network connection.")
-
-
-def _install(build: Path, folder: Path, progress: Progress) -> None:
-    """A package is linked to, and not its parent, whose other packages would stand in for ours."""
-    if build.is_dir():
-        folder.mkdir()
-        (folder / "quadrants").symlink_to(build)
-    elif (refusal := _uv_install(str(build), folder, lambda: progress(f"Unpacking {build.name}"))) is not None:
-        raise QdlabError(f"{build.name} cannot be installed for {_PYTHON} ({refusal[:300]}).")
-
-
-def _uv_install(requirement: str, folder: Path, tick: Callable[[], None]) -> str | None:
-    """None, or what uv has against it."""
-    import uv
-
-    command = [uv.find_uv_bin(), "pip", "install", "--quiet", "--color=never", "--no-deps", "--only-binary=:all:"]
-    command += ["--compile-bytecode", "--python", sys.executable, "--target", str(folder), requirement]
-    deadline = time.monotonic() + _LONGEST_FETCH
-    with subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=subprocess.STDOUT) as child:
-        try:
-            while time.monotonic() < deadline:
-                tick()
-                with contextlib.suppress(subprocess.TimeoutExpired):
-                    output = child.communicate(timeout=0.2)[0].decode(errors="replace")
-                    return " ".join(output.split()) if child.returncode else None
-        finally:
-            child.kill()
-    return f"it took more than {_LONGEST_FETCH} s"
+    return releases.caveat(_PACKAGE, version, TESTED[-1])

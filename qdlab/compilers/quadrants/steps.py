@@ -2,9 +2,9 @@
 
 from itertools import pairwise
 
+from qdlab.compilers.python.sources import Sources
 from qdlab.compilers.quadrants.operators import Operators
 from qdlab.compilers.quadrants.pipeline import Snapshot
-from qdlab.compilers.quadrants.sources import Sources
 from qdlab.ir import diff
 from qdlab.ir.identity import Draft, Identities
 from qdlab.ir.model import NOWHERE, Listing, Location, Role

@@ -1,145 +1,17 @@
-"""Start worker processes, and keep them warm.
+"""The warm processes that have imported Quadrants."""
 
-For each release there is one process that has imported Quadrants and done nothing else. It forks for every run.
-Each of these processes ends, and removes its files, when its socket to us closes, however that comes about.
-"""
-
-import atexit
-import contextlib
-import json
-import os
-import shutil
-import signal
-import socket
-import subprocess
-import sys
-import threading
-from multiprocessing.connection import Connection
-from pathlib import Path
-from typing import Final
-
-from qdlab.compilers.quadrants import whereabouts
-from qdlab.errors import QdlabError
-
-_BOOT: Final = (
-    "import json, sys; sys.path[:] = json.loads(sys.argv[1]); "
-    "from qdlab.compilers.quadrants.worker.forker import serve; serve(int(sys.argv[2]))"
-)
-_MOST_WARM: Final = 3
+from qdlab.compilers.python import workers
+from qdlab.compilers.python.workers import search_path as search_path
 
 
-def search_path(release: str | None) -> list[str]:
-    return [release, *sys.path] if release else list(sys.path)
+def _host(release: str | None) -> workers.Host:
+    return workers.Host("Quadrants", "qdlab.compilers.quadrants.worker.program", release)
 
 
-class _Forker:
-    def __init__(self, release: str | None) -> None:
-        self.socket, theirs = socket.socketpair()
-        # Without the current folder, where a user's `random.py` would stand in for the real one.
-        path = [folder for folder in search_path(release) if folder not in ("", os.getcwd())]
-        with theirs:
-            self.process = subprocess.Popen(
-                [
-                    sys.executable,
-                    "-P",
-                    "-c",
-                    _BOOT,
-                    json.dumps([*path, str(Path(__file__).parents[3])]),
-                    str(theirs.fileno()),
-                ],
-                pass_fds=[theirs.fileno()],
-                stdin=subprocess.DEVNULL,
-                stdout=subprocess.DEVNULL,
-                stderr=subprocess.DEVNULL,
-                start_new_session=True,  # Jupyter's interrupt goes to a whole process group
-            )
-
-    def close(self) -> None:
-        self.socket.close()
-        self.process.kill()
-        self.process.wait()
+def warm(release: str | None = None) -> None:
+    workers.warm(_host(release))
 
 
-_forkers: dict[str | None, _Forker] = {}
-_lock = threading.Lock()
-
-
-def warm(release: str | None = None) -> _Forker:
-    """Start the process for a release's folder, if it is not running. Does not wait for it."""
-    with _lock:
-        forker = _forkers.pop(release, None)
-        if forker is not None and forker.process.poll() is not None:
-            forker.close()
-            forker = None
-        _forkers[release] = forker = forker or _Forker(release)
-        if len(_forkers) > _MOST_WARM:
-            _forkers.pop(next(iter(_forkers))).close()
-        return forker
-
-
-@atexit.register
-def close_all() -> None:
-    while _forkers:
-        _forkers.popitem()[1].close()
-
-
-class Worker:
-    """One run: a process for the program, a folder for its files, and a keeper that clears both away."""
-
+class Worker(workers.Worker):
     def __init__(self, release: str | None, *, stdin: bool) -> None:
-        keeper, their_keeper = socket.socketpair()
-        channel, their_channel = socket.socketpair()
-        self._keeper = Connection(keeper.detach())
-        self.channel = Connection(channel.detach())
-        self._status: int | None = None
-        self._has_folder = False
-        try:
-            with their_keeper, their_channel:
-                descriptors = [their_keeper.fileno(), their_channel.fileno(), *([0] if stdin else [])]
-                socket.send_fds(warm(release).socket, [b"!"], descriptors)
-            answer: tuple[int, str, str, str] | str = self._keeper.recv()
-        except (EOFError, OSError):
-            answer = "Quadrants could not be loaded: the process ended as it started."
-        if isinstance(answer, str):
-            self.close()
-            raise QdlabError(answer)
-        self._pid, folder, self.version, self._package = answer
-        self.folder, self._has_folder = Path(folder), True
-
-    def exit_status(self, wait: float = 0) -> int | None:
-        """As `Popen.returncode`."""
-        if self._status is None and self._keeper.poll(wait):
-            try:
-                self._status = self._keeper.recv()
-            except (EOFError, OSError):
-                self._status = -signal.SIGKILL
-                with contextlib.suppress(ProcessLookupError, PermissionError):  # its keeper is gone
-                    os.killpg(self._pid, signal.SIGKILL)
-        return self._status
-
-    def position(self) -> whereabouts.Position | None:
-        """The user's line that it is at. Ask only before `kill`."""
-        if self.exit_status() is not None:
-            return None
-        return whereabouts.position(self.folder, self._pid, self._package)
-
-    def reported(self, file: str) -> str | None:
-        """The sentence in `LACKING` or `BROKEN`."""
-        return (self.folder / file).read_text("utf-8") if (self.folder / file).exists() else None
-
-    def kill(self) -> None:
-        if self.exit_status() is None:
-            with contextlib.suppress(ProcessLookupError):
-                os.kill(self._pid, signal.SIGKILL)
-            self.exit_status(wait=10)
-
-    def close(self) -> None:
-        """Returns when the process and its folder are gone."""
-        with contextlib.suppress(EOFError, OSError):
-            self._keeper.send(None)
-            while self._keeper.poll(10):
-                self._keeper.recv()
-        self._keeper.close()
-        if self._has_folder:
-            shutil.rmtree(self.folder, ignore_errors=True)
-        self.channel.close()
+        super().__init__(_host(release), stdin=stdin)

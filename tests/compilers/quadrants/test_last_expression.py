@@ -6,7 +6,7 @@ from programs import program
 
 from qdlab import compilers
 from qdlab.compilers.adapter import Program
-from qdlab.compilers.quadrants.notebook import Notebook
+from qdlab.compilers.python.notebook import Notebook
 from qdlab.observer import Observer
 from qdlab.options import Options
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from qdlab.compilers.quadrants.pickling import kind_of
+from qdlab.compilers.python.pickling import kind_of
 from qdlab.compilers.quadrants.worker import device
 from qdlab.compilers.quadrants.worker.library import kernels
 from qdlab.compilers.quadrants.worker.wrapping import theirs, wrap

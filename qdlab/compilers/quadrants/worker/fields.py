@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, cast
 
-from qdlab.compilers.quadrants.pickling import is_data_oriented, leaves, unwrapped
+from qdlab.compilers.python.pickling import is_data_oriented, leaves, unwrapped
 from qdlab.compilers.quadrants.worker.library import configured, core, impl, qd
 from qdlab.compilers.quadrants.worker.wrapping import wrap
 from qdlab.languages.quadrants.kernel import FieldName, Node

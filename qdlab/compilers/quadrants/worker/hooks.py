@@ -10,7 +10,7 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any, Final
 
-from qdlab.compilers.quadrants import whereabouts
+from qdlab.compilers.python import whereabouts
 from qdlab.compilers.quadrants.messages import (
     ELSEWHERE,
     LACKING,

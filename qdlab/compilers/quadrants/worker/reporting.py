@@ -5,8 +5,8 @@ import traceback
 from collections.abc import Mapping
 from typing import Final
 
+from qdlab.compilers.python.whereabouts import is_library, users_line
 from qdlab.compilers.quadrants.messages import Stopped
-from qdlab.compilers.quadrants.whereabouts import is_library, users_line
 from qdlab.compilers.quadrants.worker.library import FOLDER, qd
 
 _POSITION: Final = re.compile(r'File "(.*)", line (\d+), in .*:\n(?:.*\n[ ^\t]*\n)*')

@@ -6,9 +6,9 @@ from typing import Any, Final, cast
 
 import numpy as np
 
+from qdlab.compilers.python.pickling import is_data_oriented
 from qdlab.compilers.quadrants.contents import RETURNED, element_shape
 from qdlab.compilers.quadrants.messages import Interpreted, Launching
-from qdlab.compilers.quadrants.pickling import is_data_oriented
 from qdlab.compilers.quadrants.worker.library import impl, parameters_of
 from qdlab.compilers.quadrants.worker.python import functions
 from qdlab.compilers.quadrants.worker.python.expressions import World

@@ -1,21 +1,24 @@
 """Values on their way between a notebook and the worker that runs one of its cells.
 
 Arrays and fields travel as plain data, once each however many values hold them, so that changes can be written back.
-Functions and classes travel as source, because Quadrants compiles from source. Anything else is binding.
+Functions and classes travel as source, because kernels are compiled from source. Anything else is pickled.
 """
 
+import importlib
 import io
 import sys
+import types
 import uuid
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal, cast
 
 import cloudpickle
+import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 
-from qdlab.compilers.quadrants.overlaps import Place, Placed, place_of
+from qdlab.compilers.python.overlaps import Place, Placed, place_of
 from qdlab.run.cuda import cupy_device
 
 Contents = dict[str, NDArray[Any]]
@@ -128,9 +131,36 @@ def _is_from(value: object, package: str) -> bool:
     return str(type(value).__module__).partition(".")[0] == package
 
 
+def definition_behind(value: Any) -> Any:
+    """The function or class that a `def` or a `class` made, if the value is one or a kernel made of one."""
+    while _is_from(value, "triton") and hasattr(value, "fn"):
+        value = value.fn
+    if isinstance(value, type | types.FunctionType) or type(value).__name__ == "QuadrantsCallable":
+        return value
+    return None
+
+
+def _is_numeric(dtype: np.dtype[Any]) -> bool:
+    return dtype.kind in "biufc" or hasattr(ml_dtypes, dtype.name)
+
+
+def _array_of(tensor: Any) -> NDArray[Any]:
+    """They share their memory. torch gives NumPy no bf16 or fp8."""
+    if narrow := getattr(ml_dtypes, str(tensor.dtype).removeprefix("torch."), None):
+        return tensor.view(getattr(sys.modules["torch"], f"int{8 * tensor.element_size()}")).numpy().view(narrow)
+    return tensor.numpy()
+
+
+def tensor_of(values: NDArray[Any]) -> Any:
+    torch = importlib.import_module("torch")
+    if hasattr(ml_dtypes, values.dtype.name):
+        return torch.from_numpy(values.view(f"i{values.itemsize}")).view(getattr(torch, values.dtype.name))
+    return torch.from_numpy(values)
+
+
 def kind_of(value: Any) -> Kind | None:
     if isinstance(value, np.ndarray):
-        return None if cast(NDArray[Any], value).dtype.kind not in "biufc" else "numpy"
+        return None if not _is_numeric(cast(NDArray[Any], value).dtype) else "numpy"
     if _is_from(value, "torch") and isinstance(value, sys.modules["torch"].Tensor):
         return "torch"
     if _is_from(value, "cupy") and isinstance(value, sys.modules["cupy"].ndarray):
@@ -165,7 +195,7 @@ def contents_of(value: Any) -> Contents:
     if kind == "numpy":
         return {"": value}
     if kind == "torch":
-        return {"": value.detach().cpu().numpy()}
+        return {"": _array_of(value.detach().cpu())}
     if kind == "cupy":
         return {"": value.get()}
     return {path: np.asarray(leaf.to_numpy()) for path, leaf in leaves(unwrapped(value)).items()}
@@ -179,7 +209,7 @@ def store(target: Any, path: str, values: NDArray[Any]) -> None:
     elif kind == "cupy":
         cupy_device.upload(target, values)
     elif kind == "torch" and target.device.type != "cpu":
-        target.detach().copy_(sys.modules["torch"].from_numpy(values))
+        target.detach().copy_(tensor_of(values))
 
 
 def place_of_array(value: Any) -> Place:
@@ -262,7 +292,7 @@ class Packer:
         except Unshareable:
             raise
         except Exception as error:  # the user's own `__reduce__` may raise anything
-            raise Unshareable(f"it cannot be binding ({error})") from error
+            raise Unshareable(f"it cannot be pickled ({error})") from error
         return Binding(name, tuple(needs), pickled=stream.getvalue(), holdings=tuple(holdings))
 
 

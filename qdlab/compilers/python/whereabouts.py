@@ -35,14 +35,14 @@ class Running(NamedTuple):
     launch: int
 
 
-def is_library(file: str, quadrants: str) -> bool:
-    """Whether a frame is Quadrants' or ours. `quadrants` is that package's folder."""
-    return file.startswith((quadrants + os.sep, f"{Path(__file__).parents[2]}{os.sep}", runpy.__file__, "<frozen "))
+def is_library(file: str, package: str) -> bool:
+    """Whether a frame is the compiler's or ours. `package` is the compiler's folder."""
+    return file.startswith((package + os.sep, f"{Path(__file__).parents[2]}{os.sep}", runpy.__file__, "<frozen "))
 
 
-def users_line(stack: Sequence[Position], quadrants: str) -> Position | None:
+def users_line(stack: Sequence[Position], package: str) -> Position | None:
     """The innermost frame of the user's own, or else of an installed package. The outermost comes first."""
-    outside = [frame for frame in stack if not is_library(frame[0], quadrants)]
+    outside = [frame for frame in stack if not is_library(frame[0], package)]
     own = [frame for frame in outside if not frame[0].startswith(_INSTALLED)]
     return next(reversed(own or outside), None)
 
@@ -72,7 +72,7 @@ def running(folder: Path) -> Running | None:
     return None
 
 
-def position(folder: Path, pid: int, quadrants: str) -> Position | None:
+def position(folder: Path, pid: int, package: str) -> Position | None:
     """For a worker that is about to be killed: reading the stack of a running thread may crash it."""
     dump, deadline = "", time.monotonic() + _LONGEST_ANSWER
     with contextlib.suppress(FileNotFoundError, ProcessLookupError):
@@ -86,7 +86,7 @@ def position(folder: Path, pid: int, quadrants: str) -> Position | None:
     launching = [frames for frames in threads if any(function == "launch_kernel" for _, _, function in frames)]
     frames = (launching or threads)[-1]
     stack = [(_unescaped(file), int(line)) for file, line, _ in reversed(frames) if file != "<string>"]
-    return users_line(stack, quadrants)
+    return users_line(stack, package)
 
 
 def _unescaped(file: str) -> str:

@@ -6,7 +6,7 @@ from typing import Any, Final, cast
 
 import numpy as np
 
-from qdlab.compilers.quadrants.pickling import Shown, Unshareable, hold, kind_of
+from qdlab.compilers.python.pickling import Shown, Unshareable, hold, kind_of
 
 _PLAIN: Final = (type(None), bool, int, float, complex, str, bytes)
 

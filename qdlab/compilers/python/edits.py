@@ -155,7 +155,12 @@ def unwrapped(source: str, kernel: str) -> Iterator[str]:
 
 def launches(node: ast.AST, kernel: str) -> list[ast.Call]:
     calls = (each for each in ast.walk(node) if isinstance(each, ast.Call))
-    return [call for call in calls if f".{ast.unparse(call.func)}".endswith(f".{kernel}")]
+    return [call for call in calls if f".{ast.unparse(_callee(call))}".endswith(f".{kernel}")]
+
+
+def _callee(call: ast.Call) -> ast.expr:
+    """Without the grid of `kernel[grid](...)`."""
+    return call.func.value if isinstance(call.func, ast.Subscript) else call.func
 
 
 def fewer_operands(source: str) -> Iterator[str]:

@@ -1,4 +1,4 @@
-"""The warm process. It imports Quadrants once, and forks a keeper and a program for every run."""
+"""The warm process. It imports a compiler once, and forks a keeper and a program for every run."""
 
 import contextlib
 import ctypes
@@ -14,19 +14,20 @@ from collections.abc import Callable
 from multiprocessing.connection import Connection, wait
 from typing import Any, Final, NoReturn
 
-from qdlab.compilers.quadrants.messages import MOST_OUTPUT
+from qdlab.compilers.python.messages import MOST_OUTPUT
 
 _MOST_OUTPUT: Final = 4 * MOST_OUTPUT
 """In bytes."""
 _SET_PARENT_DEATH_SIGNAL: Final = 1
 
 
-def serve(descriptor: int) -> None:
+def serve(descriptor: int, title: str, module: str) -> None:
+    """The `module` has `main`, and the compiler's `VERSION` and `FOLDER`."""
     requests = socket.socket(fileno=descriptor)
     try:
-        program: Any = importlib.import_module("qdlab.compilers.quadrants.worker.program")
+        program: Any = importlib.import_module(module)
     except Exception as error:
-        program = _refusal(error)
+        program = _refusal(title, error)
     gc.freeze()  # a collection would otherwise copy every page of the imported modules into each child
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)
     while descriptors := socket.recv_fds(requests, 1, 3)[1]:
@@ -40,12 +41,13 @@ def serve(descriptor: int) -> None:
             os.close(each)
 
 
-def _refusal(error: Exception) -> str:
-    said = f"{type(error).__name__}: {error}"
-    if "quadrants" not in sys.modules:
-        return f"Quadrants could not be loaded: {said}."
-    version = ".".join(map(str, getattr(sys.modules["quadrants"], "__version__", ())))
-    return f"Quadrants {version} lacks a part that qdlab relies on ({said}); choose another with --quadrants."
+def _refusal(title: str, error: Exception) -> str:
+    said, name = f"{type(error).__name__}: {error}", title.lower()
+    if name not in sys.modules:
+        return f"{title} could not be loaded: {said}."
+    version: Any = getattr(sys.modules[name], "__version__", ())
+    number = version if isinstance(version, str) else ".".join(map(str, version))
+    return f"{title} {number} lacks a part that qdlab relies on ({said}); choose another with --{name}."
 
 
 def _keep(program: Any, control: int, channel: int, stdin: int | None = None) -> None:

@@ -3,7 +3,7 @@
 import codecs
 import os
 
-from qdlab.compilers.quadrants.messages import MOST_OUTPUT
+from qdlab.compilers.python.messages import MOST_OUTPUT
 
 
 class Stream:

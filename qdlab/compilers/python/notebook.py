@@ -4,14 +4,13 @@ import ast
 import copy
 import linecache
 import sys
-import types
 from dataclasses import dataclass
 from typing import Any, Final
 
 import numpy as np
 
-from qdlab.compilers.quadrants import names, overlaps, standalone
-from qdlab.compilers.quadrants.pickling import (
+from qdlab.compilers.python import names, overlaps, standalone
+from qdlab.compilers.python.pickling import (
     Binding,
     Delivery,
     Holding,
@@ -19,6 +18,7 @@ from qdlab.compilers.quadrants.pickling import (
     Returns,
     Unshareable,
     contents_of,
+    definition_behind,
     placed,
     store,
 )
@@ -95,10 +95,9 @@ class Notebook:
             return None
 
     def _name_of(self, value: Any) -> str | None:
-        if not isinstance(value, type | types.FunctionType) and type(value).__name__ != "QuadrantsCallable":
-            return None
-        name = getattr(value, "__qualname__", "")
-        ours = getattr(value, "__module__", None) == self._namespace.get("__name__", "__main__")
+        defined = definition_behind(value)
+        name = getattr(defined, "__qualname__", "")
+        ours = getattr(defined, "__module__", None) == self._namespace.get("__name__", "__main__")
         return name if ours and self._namespace.get(name) is value and _definition(value, name) else None
 
     def _by_statement(self, name: str, text: str, index: int) -> Binding:
@@ -174,7 +173,7 @@ def _parse(source: str) -> ast.Module | None:
 
 def _definition(value: Any, name: str) -> tuple[str, int] | None:
     """The plain cell, and the statement in it, that defined a function or class. IPython keeps cells in `linecache`."""
-    members: list[Any] = list(vars(value).values()) if isinstance(value, type) else [value]
+    members: list[Any] = list(vars(value).values()) if isinstance(value, type) else [definition_behind(value)]
     codes = [getattr(getattr(member, "fn", member), "__code__", None) for member in members]
     cells = [file for file, entry in linecache.cache.items() if len(entry) == 4 and entry[1] is None]
     own = [code.co_filename for code in codes if code and code.co_filename in cells]

@@ -10,9 +10,9 @@ from typing import Any, cast
 import numpy as np
 from numpy.typing import NDArray
 
-from qdlab.compilers.quadrants import overlaps
-from qdlab.compilers.quadrants.overlaps import Placed
-from qdlab.compilers.quadrants.pickling import (
+from qdlab.compilers.python import overlaps
+from qdlab.compilers.python.overlaps import Placed
+from qdlab.compilers.python.pickling import (
     Binding,
     Contents,
     Delivery,
@@ -23,13 +23,14 @@ from qdlab.compilers.quadrants.pickling import (
     Returns,
     Unshareable,
     contents_of,
+    definition_behind,
     is_data_oriented,
     kind_of,
     leaves,
     place_of_array,
     placed,
+    tensor_of,
 )
-from qdlab.compilers.quadrants.worker.library import qd
 
 
 class Unpacking:
@@ -116,10 +117,9 @@ class Unpacking:
         return returns
 
     def _name_of(self, value: Any) -> str | None:
-        if not isinstance(value, type | types.FunctionType) and type(value).__name__ != "QuadrantsCallable":
-            return None
-        name = getattr(value, "__qualname__", "")
-        return name if getattr(value, "__module__", "") == "__main__" and self._namespace.get(name) is value else None
+        defined = definition_behind(value)
+        name = getattr(defined, "__qualname__", "")
+        return name if getattr(defined, "__module__", "") == "__main__" and self._namespace.get(name) is value else None
 
 
 def _is_plain(value: object) -> bool:
@@ -136,7 +136,7 @@ def _differs(sent: Any, now: Any) -> Any:
 def _on_device(values: NDArray[Any], like: Holding) -> Any:
     if like.kind == "torch":
         assert like.place is not None
-        return importlib.import_module("torch").from_numpy(values).to(like.place.device)
+        return tensor_of(values).to(like.place.device)
     if like.kind == "cupy":
         return importlib.import_module("cupy").asarray(values)
     return values
@@ -147,17 +147,18 @@ def _view(memory: Any, offset: int, like: Placed, kind: Kind) -> Any:
     values, place = like
     if place.device == "cpu":
         array = overlaps.view(np.asarray(memory), offset, like)
-        return importlib.import_module("torch").from_numpy(array) if kind == "torch" else array
+        return tensor_of(array) if kind == "torch" else array
     if kind == "cupy":
         cupy = importlib.import_module("cupy")
         return cupy.ndarray(values.shape, values.dtype, cupy.asarray(memory).data + offset, place.strides)
     torch = importlib.import_module("torch")
-    elements = torch.as_tensor(memory, device=place.device).view(torch.from_numpy(values).dtype)
+    elements = torch.as_tensor(memory, device=place.device).view(tensor_of(values).dtype)
     strides = [stride // values.itemsize for stride in place.strides]
     return elements.as_strided(values.shape, strides, offset // values.itemsize)
 
 
 def _make_field(holding: Holding, contents: Contents) -> Any:
+    qd = importlib.import_module("quadrants")
     options: dict[str, Any] = {"shape": holding.shape, "needs_grad": "grad" in contents}
     if holding.kind == "ndarray":
         made = qd.ndarray(_type_of(holding.element), **options)
@@ -171,6 +172,7 @@ def _make_field(holding: Holding, contents: Contents) -> Any:
 
 
 def _type_of(element: Element) -> Any:
+    qd = importlib.import_module("quadrants")
     if element.members:
         return qd.types.struct(**{name: _type_of(member) for name, member in element.members.items()})
     dtype = getattr(qd, element.dtype)

@@ -1,20 +1,22 @@
-"""Make a cell, or a program under qdlab's options, into source that does the same under plain Python."""
+"""Make a cell into source that does the same under plain Python."""
 
 import ast
 import base64
 import io
 import pickle
+import re
 import types
 import zlib
 from typing import Any, Final
 
 from numpy.typing import NDArray
 
-from qdlab.compilers.quadrants import overlaps, overrides
-from qdlab.compilers.quadrants.pickling import Binding, Delivery, Element, Holding, placed
+from qdlab.compilers.python import overlaps
+from qdlab.compilers.python.pickling import Binding, Delivery, Element, Holding, placed
 from qdlab.errors import QdlabError
 
 _LONGEST_LITERAL: Final = 256
+_TRITON: Final = re.compile(r"^[ \t]*(?:import|from) triton\b", re.MULTILINE)
 
 
 class _Code(str):
@@ -101,7 +103,7 @@ def _statements(binding: Binding, delivery: Delivery, named: dict[str, str], vie
     return lines
 
 
-def _init_calls(tree: ast.AST) -> list[ast.Call]:
+def init_calls(tree: ast.AST) -> list[ast.Call]:
     imports = [alias for node in ast.walk(tree) if isinstance(node, ast.Import) for alias in node.names]
     spellings = {f"{alias.asname or alias.name}.init" for alias in imports if alias.name == "quadrants"} | {"qd.init"}
     return [node for node in ast.walk(tree) if isinstance(node, ast.Call) and ast.unparse(node.func) in spellings]
@@ -114,31 +116,17 @@ def of_cell(source: str, delivery: Delivery | None) -> str:
     named: dict[str, str] = {}
     given, views = _shared(delivery)
     given += [line for binding in delivery.bindings for line in _statements(binding, delivery, named, views)]
-    imports = dict.fromkeys(
-        ["import numpy as np", "import quadrants as qd", *(g for g in given if g.startswith("import "))]
-    )
+    imports = dict.fromkeys(["import numpy as np", *(g for g in given if g.startswith("import "))])
     given = [line for line in given if line not in imports]
     tree, lines = ast.parse(source), source.splitlines()
+    if _TRITON.search("\n".join([*imports, *given, *lines])):
+        return "\n".join([*imports, *given, *lines, ""])
+    imports["import quadrants as qd"] = None
     # Fields need a runtime, so they follow the cell's own `qd.init`.
     init = next(
-        (statement for statement in tree.body if isinstance(statement, ast.Expr) and _init_calls(statement)), None
+        (statement for statement in tree.body if isinstance(statement, ast.Expr) and init_calls(statement)), None
     )
     if init is None:
         defaults = "".join(f", {name}=qd.{dtype}" for name, dtype in delivery.defaults.items() if dtype[1:] != "32")
         return "\n".join([*imports, f"qd.init(qd.cpu{defaults})", *given, *lines, ""])
     return "\n".join([*imports, *lines[: init.end_lineno], *given, *lines[init.end_lineno :], ""])
-
-
-def with_options(source: str, init: str, arch: str) -> str:
-    """With `--init`, and the device that it ran on, written into its `qd.init`."""
-    tree = ast.parse(source)
-    if not _init_calls(tree):
-        at = sum(isinstance(node, ast.ImportFrom) and node.module == "__future__" for node in tree.body)
-        others = [node for node in tree.body[at:] if ast.unparse(node) != "import quadrants as qd"]
-        tree.body[at:] = [*ast.parse("import quadrants as qd\nqd.init()").body, *others]
-    extra = overrides.keywords(init)
-    for call in _init_calls(tree):
-        replaced = {"arch", *(keyword.arg for keyword in extra)}
-        call.keywords = [*(keyword for keyword in call.keywords if keyword.arg not in replaced), *extra]
-        call.args[:1] = [ast.parse(f"{ast.unparse(call.func).removesuffix('.init')}.{arch}", mode="eval").body]
-    return ast.unparse(tree) + "\n"
