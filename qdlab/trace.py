@@ -85,6 +85,10 @@ class Launch(Struct):
     values: list[Value]
     stdout: str = ""
     """What the kernel printed in this launch."""
+    setup: str = ""
+    """What it takes besides `values` to run it again, in JSON that only its compiler's driver reads."""
+    memory: tuple[Array, ...] = ()
+    """The bytes that it began with, where `values` do not give them, as for a sparse field."""
 
 
 class Mismatch(Struct):
@@ -104,6 +108,78 @@ class Mismatch(Struct):
     def subscript(self) -> str:
         """The index as it follows the name: `[3, 1]`, or nothing for a scalar."""
         return f"[{', '.join(map(str, self.index))}]" if self.index else ""
+
+
+class Turn(Struct, frozen=True):
+    """One of the times that a run goes through a loop's body, a function or a kernel."""
+
+    loop: int
+    """The identity of the line that opens it. For a host loop, -1 less its index in `Kernel.loops`."""
+    kind: Literal["loop", "call", "launch", "thread"]
+    number: int
+    """From 0. A thread's counts through the whole grid."""
+    indices: tuple[int, ...] = ()
+    """A loop's indices. It is `number` for a thread and a loop with no index, and nothing for a call or a launch."""
+    count: int = 0
+    """In a snapshot, how many turns there are to choose from. If `number` is not below it, the body did not run."""
+
+
+def iteration_of(turns: Iterable[Turn]) -> tuple[int, ...]:
+    return tuple(index for turn in turns for index in turn.indices)
+
+
+class Held(Struct, frozen=True):
+    """The values of a line that ran. Pointers and buffers have none."""
+
+    op: int
+    gives: tuple[Array, ...] = ()
+    """Its results, or a loop's indices and what it carries into this turn."""
+    takes: tuple[Array, ...] = ()
+    """The operands of what stores, branches, loops, prints or returns."""
+
+
+class Snapshot(Struct):
+    """What the lines of a step held in one launch, with each loop at one of its turns."""
+
+    step: int
+    launch: int
+    turns: list[Turn]
+    """Of every loop that was reached, in the order of the text."""
+    held: list[Held]
+    """In the order in which they ran."""
+    idle: tuple[int, ...] = ()
+    """The lines that did not run. One that is in neither list, such as a brace, is not code."""
+    fault: str = ""
+    """A sentence, if the run stopped at one."""
+
+
+class Parting(Struct):
+    """One execution of an operation, on both sides of a step."""
+
+    iteration: tuple[int, ...]
+    """The loop indices and the thread, outermost first."""
+    where: Location | None
+    ops: tuple[int | None, int | None]
+    """Before the step and after it. None on a side where it does not run."""
+    before: str | None = None
+    after: str | None = None
+    """Its values. For a store that does not run, what the element holds instead."""
+    snapshots: list[Snapshot] = []
+    """There, of the step before and of the step itself. One is missing if it cannot be had."""
+
+
+class Divergence(Struct):
+    """Where the values part across the guilty step, or where a user's error happens."""
+
+    kind: Literal["store", "return", "print", "fault"]
+    step: int
+    launch: int
+    effect: Parting
+    """The first store, return or print whose value differs, or else the operation that fails."""
+    cause: Parting | None = None
+    """The first operation behind it that differs. It has snapshots only if those of `effect` do not show it."""
+    element: str = ""
+    """What is stored to, as in `y[0, 3]`."""
 
 
 class Changes(Struct, frozen=True):
@@ -244,10 +320,19 @@ class Kernel(Struct):
     """What a verdict of `agrees` does not cover. Its message ends with these."""
     edited: int | None = None
     """The step whose text is the user's and not the compiler's. Its name is `EDIT`."""
+    divergence: Divergence | None = None
+    setup: str = ""
+    """What it takes besides the steps to run them again, in JSON that only its compiler's driver reads."""
 
     @property
     def complete(self) -> bool:
         return self.verdict not in ("undecided", "unchecked") and not self.omissions
+
+    @property
+    def snapshots(self) -> list[Snapshot]:
+        """Those that the trace keeps."""
+        partings = (self.divergence.effect, self.divergence.cause) if self.divergence else ()
+        return [snapshot for parting in partings if parting for snapshot in parting.snapshots]
 
     def function(self, name: str) -> DeviceFunction:
         """Added if it is not there yet."""

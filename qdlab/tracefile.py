@@ -157,14 +157,15 @@ def _check(trace: Trace) -> None:
         for at, step in enumerate(kernel.steps):
             if step.number != at or not (step.parent is None or 0 <= step.parent < at):
                 raise ValueError("its steps are out of order")
-        if any(
-            step is not None and step not in steps
-            for step in (kernel.guilty, kernel.opens_at, kernel.edited, *(f.step for f in kernel.findings))
-        ):
+        named = [kernel.guilty, kernel.opens_at, kernel.edited, kernel.divergence and kernel.divergence.step]
+        named += [each.step for each in (*kernel.findings, *kernel.snapshots)]
+        if any(step is not None and step not in steps for step in named):
             raise ValueError("it names a step that it does not hold")
         if any(not -1 <= loop.parent < at for at, loop in enumerate(kernel.loops)):
             raise ValueError("its loops do not nest")
         arrays = [array for launch in kernel.launches for v in launch.values for array in (v.before, v.after)]
+        arrays += [array for launch in kernel.launches for array in launch.memory]
+        arrays += [array for each in kernel.snapshots for held in each.held for array in (*held.gives, *held.takes)]
         if kernel.mismatch:
             arrays += (kernel.mismatch.expected_array, kernel.mismatch.actual_array)
         if not all(_fits(array) for array in arrays if array is not None):
