@@ -221,6 +221,10 @@ class Step(Struct):
     """A shell command that makes this step from its parent, where the compiler has one."""
     seconds: float | None = None
     """How long the pass took, where the compiler lets that be measured."""
+    live: tuple[int, ...] = ()
+    """In PTX and SASS, for each line, how many 32-bit registers are live there; -1 on a line that is no instruction."""
+    local: dict[int, Literal["local", "spill"]] = {}
+    """By index of the line, the instructions that use a thread's local memory, and those of them that are spills."""
 
     @property
     def ops(self) -> list[Op]:
@@ -400,6 +404,8 @@ class Trace(Struct):
     """Launches that belong to none of `kernels`, and were not checked at all."""
     skipped: tuple[str, ...] = ()
     """The passes that were left out at the user's wish."""
+    tests_failed: bool = False
+    """Whether the program is a test runner that ran to its end, and says that a test failed."""
 
     @property
     def is_edited(self) -> bool:

@@ -46,7 +46,7 @@ class ModuleExecutor(Executor):
         self._search: search.Search | None = None
         self._why_left_out = ""
         self._device_printed = False
-        self._plain: dict[tuple[Listing, int], Run] = {}
+        self._plain: dict[tuple[tuple[Listing, ...], int], Run] = {}
 
     def close(self) -> None:
         self.runner.close()
@@ -102,7 +102,7 @@ class ModuleExecutor(Executor):
 
     def _keep(self, trials: Sequence[Trial]) -> None:
         self.sets = [trial.inputs for trial in trials]
-        self._plain = {(self.first.parts[0], launch): trial.run for launch, trial in enumerate(trials, 1)}
+        self._plain = {(self.first.parts, launch): trial.run for launch, trial in enumerate(trials, 1)}
 
     def _why_undefined(self, trial: Trial) -> str:
         run, again = trial.run, partial(self.runner.run, self.first, trial.inputs)
@@ -197,7 +197,7 @@ class ModuleExecutor(Executor):
     def plain_run(self, step: Step, launch: int) -> Run:
         if (step := self._standing_for(step, launch)).number > self.host.number:
             return self.generated.run(step, launch)
-        if (key := (step.parts[0], launch)) not in self._plain:
+        if (key := (step.parts, launch)) not in self._plain:
             most_work = None if step.parts == self.first.parts else self._most_work(launch)
             self._plain[key] = self.runner.run(step, self.sets[launch - 1], Variation(most_work=most_work))
         return self._plain[key]
@@ -260,7 +260,7 @@ class ModuleExecutor(Executor):
         self.sets[launch - 1 :] = [inputs]
         self._plain = {key: run for key, run in self._plain.items() if key[1] != launch}
         most_work = patience(max(self.plain_run(self.first, usual).work for usual in self.info.launches))
-        self._plain[self.first.parts[0], launch] = self.runner.run(self.first, inputs, Variation(most_work=most_work))
+        self._plain[self.first.parts, launch] = self.runner.run(self.first, inputs, Variation(most_work=most_work))
         self.generated.replace(launch, Trial(inputs, self.plain_run(self.host, launch)) if on_generated else None)
         return launch
 

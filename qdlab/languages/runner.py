@@ -165,7 +165,7 @@ class Runner:
 
     def place(self, step: Step, row: int) -> str:
         """As in ` at line 4`, or nothing."""
-        ops = step.parts[0].ops
+        ops = step.ops
         if not 0 <= row < len(ops):
             return ""
         return at_line(ops[row].where, self.main) or (

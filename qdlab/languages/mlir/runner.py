@@ -48,7 +48,7 @@ class Runner(runner.Runner):
         self.has_fast_math = self._flushes or _FAST_MATH.search(printed) is not None
         self.zero_sign_is_open = _OPEN_ZERO.search(printed) is not None
         self._text, self._resources = text, source.resources(text)
-        self._code: dict[tuple[Listing, Mode], Future[Lowered]] = {}
+        self._code: dict[tuple[tuple[Listing, ...], Mode], Future[Lowered]] = {}
         self._lowering = ThreadPoolExecutor(1)
 
     @functools.cached_property
@@ -80,7 +80,7 @@ class Runner(runner.Runner):
             return self.process.call(process.SERVER + "lower", *arguments)
 
     def _ordered(self, step: Step, mode: Mode) -> Future[Lowered]:
-        if (key := (step.parts[0], mode)) not in self._code:
+        if (key := (step.parts, mode)) not in self._code:
             self._code[key] = self._lowering.submit(self._lower, step, mode)
         return self._code[key]
 
