@@ -10,17 +10,18 @@ from IPython.core.getipython import get_ipython
 from qdlab.observer import Observer
 from qdlab.trace import Trace
 from qdlab.views import files, output, terminal
+from qdlab.views.debugging import Debugger
 from qdlab.views.output import Output
 from qdlab.views.widget import TraceWidget
 
 _BETWEEN_UPDATES: Final = 0.15
 
 
-def bundle(trace: Trace) -> dict[str, Any]:
+def bundle(trace: Trace, debugger: Debugger | None = None) -> dict[str, Any]:
     """How a Trace is displayed. Its widget goes first, into an output of its own."""
     if not _watched():
         return output.of(trace).bundle()
-    widget = TraceWidget(trace)
+    widget = TraceWidget(trace, debugger=debugger)
     _Slot().show(*widget.own_output())
     return widget.lasting_output()
 
@@ -58,7 +59,8 @@ class _Slot:
 class Live(Observer):
     """Shows nothing if `quiet`. In IPython's own terminal, it prints what the command line does."""
 
-    def __init__(self, quiet: bool) -> None:
+    def __init__(self, quiet: bool, debugger: Debugger | None = None) -> None:
+        self._debugger = debugger
         self._quiet = quiet
         self._watched = not quiet and _watched()
         self._progress, self._steps = _Slot(), _Slot()
@@ -110,7 +112,7 @@ class Live(Observer):
 
     def _show(self, trace: Trace, shown: Output) -> None:
         if self._widget is None:
-            self._widget = TraceWidget(trace, shown)
+            self._widget = TraceWidget(trace, shown, self._debugger)
             _Slot().show(*self._widget.own_output())
         else:
             self._widget.renew(trace, shown)

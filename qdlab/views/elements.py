@@ -1,17 +1,13 @@
-"""The whole arrays behind the latest widgets' previews, and the parts of them that a reader zooms in on."""
+"""The parts of a trace's whole arrays that a reader zooms in on."""
 
 import base64
-from typing import Any, Final
+from typing import Any
 
 import msgspec
 
 from qdlab.errors import QdlabError
 from qdlab.trace import Array, Kernel, Trace
-from qdlab.views import sharing, thinning
-
-MOST_BYTES: Final = 256 << 20
-_held: Final[dict[str, list[Kernel]]] = {}
-"""By a widget's token, the oldest first."""
+from qdlab.views import thinning
 
 
 class Request(msgspec.Struct):
@@ -25,24 +21,9 @@ class Request(msgspec.Struct):
     value: int = 0
 
 
-def hold(token: str, trace: Trace) -> None:
-    """Keep a trace's arrays, and let go of the oldest others until they all fit."""
-    _held.pop(token, None)
-    _held[token] = [msgspec.structs.replace(kernel, steps=[]) for kernel in trace.kernels]
-    while len(_held) > 1 and _bytes_held() > MOST_BYTES:
-        del _held[next(iter(_held))]
-
-
-def _bytes_held() -> int:
-    blobs = {array.blob for kernels in _held.values() for kernel in kernels for array in sharing.arrays_of(kernel)}
-    return sum(len(blob.data) for blob in blobs)
-
-
-def answer(token: str, request: Request) -> list[dict[str, Any]]:
+def answer(trace: Trace, request: Request) -> list[dict[str, Any]]:
     """That part of each of a value's arrays, as the viewer unpacks them."""
-    if token not in _held:
-        raise QdlabError("The kernel has let go of these arrays for newer ones; run the cell again.")
-    arrays = _arrays(_held[token][request.kernel], request)
+    arrays = _arrays(trace.kernels[request.kernel], request)
     if any(array.every for array in arrays):
         raise QdlabError("This trace holds only a preview.")
     box = tuple(slice(start, stop) for start, stop in request.box)

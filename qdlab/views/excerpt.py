@@ -43,9 +43,9 @@ def baseline(kernel: Kernel, step: Step) -> Step | None:
 
 
 def opening(kernel: Kernel) -> int:
-    """The step that a kernel opens on: the guilty one, the one with the user's error, or where two runs part."""
-    shown = (step.number for step in kernel.steps if kernel.verdict == "user-error" and step.check == "undefined")
-    return next(shown, kernel.opens_at or 0) if kernel.guilty is None else kernel.guilty
+    """The step that a kernel opens on: the guilty one, the user's error or edit, or where two runs part."""
+    faulty = [step.number for step in kernel.steps if kernel.verdict == "user-error" and step.check == "undefined"]
+    return next(number for number in (kernel.guilty, *faulty, kernel.edited, kernel.opens_at, 0) if number is not None)
 
 
 def source_lines(trace: Trace) -> dict[str, list[str]]:

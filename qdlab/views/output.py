@@ -43,7 +43,7 @@ def before_verdict(trace: Trace) -> Output:
     return Output(packed, files.template("progress.html").render(text=_CHECKING), _CHECKING)
 
 
-def with_steps_of(trace: Trace, kernel: int) -> parcel.Parcel:
-    """For a viewer that has come to a kernel whose steps its output left out."""
+def packed(trace: Trace, kernel: int | None = None) -> parcel.Parcel:
+    """For a viewer that is open already: a new run, or the steps of a kernel that its output left out."""
     kept, absent = sharing.abridged(_with_previews(trace), MOST_LINES, kernel)
     return parcel.pack(kept, absent=absent)

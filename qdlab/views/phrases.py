@@ -59,7 +59,28 @@ def tone(judged: Trace | Kernel) -> Tone:
 
 
 def badge(trace: Trace) -> str:
-    return "⇄ compared" if trace.is_comparison else f"{SYMBOLS[tone(trace)]} {spoken(trace)}"
+    if trace.is_comparison:
+        return "⇄ compared"
+    return f"{SYMBOLS[tone(trace)]} {_qualified(trace)}"
+
+
+def _qualified(trace: Trace) -> str:
+    """The verdict on a run that the user altered must not be taken for one on the compiler."""
+    said = ", ".join(heading.lower() for heading, _ in alterations(trace))
+    return f"{spoken(trace)} ({said})" if said else spoken(trace)
+
+
+def alterations(trace: Trace) -> list[tuple[str, str]]:
+    """How the run departs from what the compiler does by itself, as (heading, message)."""
+    said: list[tuple[str, str]] = []
+    edits = [f"{each.edited} of `{each.label}`" for each in trace.kernels if each.edited is not None]
+    if edits:
+        said.append(("Edited", f"Step {' and step '.join(edits)} is an edit, and not the compiler's own."))
+    if trace.skipped:
+        names = ", ".join(f"`{name}`" for name in trace.skipped)
+        run = "One of the two runs" if trace.is_comparison else "This run"
+        said.append(("Pass skipped", f"{run} leaves out {names}."))
+    return said
 
 
 def accusation(side: Side) -> str:
@@ -69,7 +90,7 @@ def accusation(side: Side) -> str:
 def headline(trace: Trace) -> str:
     """The verdict, or both of a comparison."""
     if not trace.is_comparison:
-        return spoken(trace)
+        return _qualified(trace)
     return " against ".join(f"{side.label} ({spoken(side)})" for side in trace.sides) or "compared"
 
 

@@ -32,11 +32,20 @@ def find_step(kernel: Kernel, which: str) -> Step:
         if placeholder := next((step for step in kernel.steps if step.phase == "ptx"), None):
             raise QdlabError(" ".join(placeholder.text.split()))
         raise QdlabError(f"`{kernel.label}` has no PTX, because it was not compiled for CUDA.")
-    last = max((step.number for step in kernel.steps if step.language != "sass"), default=-1)
+    if which == "asm":
+        if assembly := next((step for step in kernel.steps if step.language == "asm"), None):
+            return assembly
+        raise QdlabError(f"`{kernel.label}` has no assembly; a Quadrants kernel that is compiled for the CPU has.")
+    last = max((step.number for step in kernel.steps if not _is_appendix(step)), default=-1)
     number = last if which == "last" else int(which) if which.isdecimal() else -1
     if not 0 <= number < len(kernel.steps):
         raise QdlabError(f"`{kernel.label}` has no step {which}; its steps are 0 to {len(kernel.steps) - 1}.")
     return kernel.steps[number]
+
+
+def _is_appendix(step: Step) -> bool:
+    """Whether it only shows what becomes of the last step further down."""
+    return step.language == "sass" or step.phase in ("optimised", "asm")
 
 
 def summary(trace: Trace) -> dict[str, Any]:
@@ -57,6 +66,8 @@ def summary(trace: Trace) -> dict[str, Any]:
         "ran_on": trace.ran_on,
         "complete": trace.complete,
         "omissions": [asdict(each) for each in trace.omissions],
+        "edited": trace.is_edited,
+        "skipped": list(trace.skipped),
         "steps": len(steps),
         "changed": sum(bool(step.changes) for step in steps),
         "executed": sum(step.executed for step in steps),
@@ -67,6 +78,7 @@ def summary(trace: Trace) -> dict[str, Any]:
                 "message": kernel.message,
                 "complete": kernel.complete,
                 "omissions": [asdict(each) for each in kernel.omissions],
+                "edited": kernel.edited,
                 "workaround": kernel.workaround,
                 "warnings": [finding.message for finding in kernel.findings],
                 "functions": [asdict(function) for function in kernel.functions],

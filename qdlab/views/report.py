@@ -32,13 +32,16 @@ def sentence(message: str, style: str = "") -> Text:
 def steps(kernel: Kernel) -> Iterator[Text]:
     """The steps that changed something, under their stages and phases."""
     yield Text.assemble(literal(f"kernel {kernel.label}", "bold"), (f"  {phrases.extent(kernel)}", "dim"))
-    shown = [step for step in kernel.steps if step.changes or step.number == kernel.guilty]
+    shown = [step for step in kernel.steps if step.changes or step.number in (kernel.guilty, kernel.edited)]
+    is_timed = any(step.seconds is not None for step in shown)
     width = min(max((len(step.name) for step in shown), default=0), 40)
     for (stage, place), group in groupby(shown, key=lambda step: (step.stage, step.place)):
         yield literal(f"  {stage}" if place == stage else f"  {stage} / {place}", "dim")
         for step in group:
             guilty = step.number == kernel.guilty
             text = f"  {step.number:>5}  {step.name:<{width}}  {phrases.size(step.changes):<16}"
+            if is_timed:
+                text += f"  {'' if step.seconds is None else phrases.duration(step.seconds):>9}"
             text += f"  {phrases.CHECKS[step.check]}{GUILTY if guilty else ''}"
             yield literal(text.rstrip(), "bold red" if guilty else "")
 
@@ -86,6 +89,8 @@ def verdict(trace: Trace) -> Iterator[Text]:
     """The verdict, then for each kernel the evidence and the advice."""
     tone = phrases.tone(trace)
     yield Text.assemble((f"{phrases.badge(trace)}: ", f"bold {_STYLES[tone]}"), sentence(trace.message))
+    for heading, message in phrases.alterations(trace):
+        yield Text.assemble((f"{heading}: ", "bold magenta"), sentence(message))
     yield literal(phrases.ran_on(trace), "dim")
     if trace.sides:
         yield from (Text(), literal(Table.of(trace).text()))

@@ -25,7 +25,7 @@ class _Graph(NamedTuple):
 class _Section(NamedTuple):
     kernel: Kernel
     step: Step | None
-    """The guilty one, or where two runs part."""
+    """The guilty one, the edited one, or where two runs part."""
     diff: excerpt.Excerpt | None
     quotes: list[excerpt.Quote]
     mismatch: pictures.Comparison | None
@@ -48,6 +48,8 @@ def render(trace: Trace) -> str:
 
 def _section(trace: Trace, kernel: Kernel) -> _Section:
     number = kernel.opens_at if trace.is_comparison else kernel.guilty
+    if number is None:
+        number = kernel.edited
     step = None if number is None else kernel.steps[number]
     diff = step and excerpt.between(trace, excerpt.baseline(kernel, step), step, kernel.evidence, _MOST_CHANGES)
     wrong = kernel.mismatch.launch if kernel.mismatch else None

@@ -12,7 +12,7 @@ import traitlets
 
 from qdlab.errors import QdlabError
 from qdlab.trace import WORST_FIRST, Trace
-from qdlab.views import drawing, elements, excerpt, files, output
+from qdlab.views import debugging, drawing, elements, excerpt, files, held, output
 
 VIEW_MIME_TYPE: Final = "application/vnd.jupyter.widget-view+json"
 SPARE_MIME_TYPE: Final = "application/vnd.qdlab.widget+json"
@@ -34,7 +34,14 @@ class TraceWidget(anywidget.AnyWidget):
     _summary = traitlets.Unicode().tag(sync=True)
     _token = traitlets.Unicode().tag(sync=True)
 
-    def __init__(self, trace: Trace, shown: output.Output | None = None, **traits: Any) -> None:
+    def __init__(
+        self,
+        trace: Trace,
+        shown: output.Output | None = None,
+        debugger: debugging.Debugger | None = None,
+        **traits: Any,
+    ) -> None:
+        self._debugger = debugger
         token = uuid.uuid4().hex
         self._take(trace, shown or output.of(trace), token)
         kernel, step = self._opening
@@ -52,11 +59,11 @@ class TraceWidget(anywidget.AnyWidget):
                 self.kernel, self.step = self._opening
 
     def _take(self, trace: Trace, shown: output.Output, token: str) -> None:
-        """Jupyter keeps every widget alive, so it holds its trace packed, and its whole arrays only for a while.
+        """Jupyter keeps every widget alive, so it holds its trace packed, and whole only for a while.
 
         A trace that is too large for one output is held as it is: its kernels are packed already.
         """
-        elements.hold(token, trace)
+        held.hold(token, trace)
         self._output = shown
         self._whole = trace if "absent" in shown.parcel else None
         self._lengths = {kernel.label: len(kernel.steps) for kernel in trace.kernels}
@@ -87,21 +94,28 @@ class TraceWidget(anywidget.AnyWidget):
         try:
             reply = {"answer": self._answer_to(message)}
         except QdlabError as error:
-            reply = {"error": str(error)}
+            reply = {"error": getattr(error, "reason", str(error)), "line": getattr(error, "line", None)}
+        except KeyboardInterrupt:
+            reply = {"error": "The kernel was interrupted."}
         except Exception as error:  # the viewer is waiting, and a traceback would only reach Jupyter's log
             reply = {"error": f"The kernel could not answer ({type(error).__name__}: {error})."}
         self.send({"type": message.get("type"), "id": message.get("id"), **reply})  # pyright: ignore[reportUnknownMemberType]
 
     def _answer_to(self, message: dict[str, Any]) -> object:
+        token = str(message.get("run") or self._token)
         match message:
             case {"type": "open"}:
                 return {"parcel": self._output.parcel, **_viewer()}
-            case {"type": "steps", "kernel": int(kernel)} if self._whole:
-                return output.with_steps_of(self._whole, kernel)
+            case {"type": "steps", "kernel": int(kernel)}:
+                return output.packed(self._whole if self._whole and token == self._token else held.whole(token), kernel)
             case {"type": "layout", "dot": str(dot)}:
                 return drawing.run_graphviz(dot)
             case {"type": "elements"}:
-                return elements.answer(self._token, msgspec.convert(message, elements.Request))
+                return elements.answer(held.with_arrays(token), msgspec.convert(message, elements.Request))
+            case {"type": kind} if kind in debugging.REQUESTS:
+                return debugging.answer(self._debugger, token, message)
+            case {"type": "close", "run": str()}:
+                return held.release(token)
             case _:
                 raise QdlabError("The kernel has another release of qdlab than this page; reload the page.")
 

@@ -6,7 +6,7 @@ import pytest
 from views import samples
 
 import qdlab
-from qdlab.views import elements, output
+from qdlab.views import held, output
 from qdlab.views.widget import TraceWidget
 
 
@@ -49,7 +49,7 @@ def test_it_lays_a_graph_out_on_request_and_answers_a_wrong_one():
 
 
 def test_it_holds_whole_arrays_for_the_latest_widgets_alone(monkeypatch):
-    monkeypatch.setattr(elements, "MOST_BYTES", 3 << 20)
+    monkeypatch.setattr(held, "MOST_BYTES", 3 << 20)
     old, new = (qdlab.widget(samples.gridded()) for _ in range(2))
     request = {"type": "elements", "kernel": 0, "launch": 1, "box": [[16, 18], [0, 1]], "side": 192}
     _, after = ask(new, **request)["answer"]

@@ -3,16 +3,22 @@
 import { button, fill } from "./dom.js";
 
 export class FullWindow {
-  button = button(null, null, () => this.toggle());
+  #buttons = [];
   #element;
 
   constructor(element) {
     this.#element = element;
-    this.#label();
     // Nothing of the host's, such as a dialog, could be seen in front of it.
     element.addEventListener("focusout", ({ relatedTarget }) => {
       if (relatedTarget && !element.contains(relatedTarget) && this.isOn) this.toggle();
     });
+  }
+
+  /** Each run has its own. */
+  newButton() {
+    this.#buttons.push(button(null, null, () => this.toggle()));
+    this.#label();
+    return this.#buttons.at(-1);
   }
 
   get isOn() {
@@ -30,7 +36,9 @@ export class FullWindow {
   }
 
   #label() {
-    fill(this.button, this.isOn ? "Exit full window" : "Full window");
-    this.button.title = this.isOn ? "Back to the page (f or Esc)" : "Fill the window (f)";
+    for (const each of this.#buttons) {
+      fill(each, this.isOn ? "Exit full window" : "Full window");
+      each.title = this.isOn ? "Back to the page (f or Esc)" : "Fill the window (f)";
+    }
   }
 }

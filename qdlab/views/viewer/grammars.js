@@ -22,7 +22,7 @@ const GRAMMARS = new Map(
       comment: /\/\/.*/,
       string,
       name: /[%^@#][\w$.#-]+/,
-      type: /![\w.]+|\b(?:[su]?i\d+|b?f\d+|index|memref|tensor|vector|tuple|complex)\b|(?<=[\d?]x)[a-z]+\d*/,
+      type: /![\w.]+|\b(?:[su]?i\d+|[bt]?f\d+(?:E\dM\d\w*)?|index|memref|tensor|vector|tuple|complex)\b|(?<=[\d?]x)[a-z]+\d*/,
       keyword: /\b(?:module|return|to|step|iter_args|else|do|attributes|affine_map|affine_set|true|false)\b/,
       operation: /[a-z_]\w*(?:\.\w+)+/,
       number: new RegExp(`${number.source}|\\d+(?=x)`),
@@ -55,6 +55,17 @@ const GRAMMARS = new Map(
       keyword: /\.target|\b(?:c|desc)(?=\[)/,
       type: /\.(?:[A-Za-z]\w*|(?<=[A-Z]\d*\.)\d+)/,
       number,
+      word: /[A-Za-z_]\w*/,
+    },
+    // x86-64 in AT&T's syntax, and AArch64, where `#` starts a number and not a comment.
+    asm: {
+      comment: /\/\/.*|#(?![-\d]).*/,
+      string,
+      name: /^[\w$.]+(?=:)|\.L[\w$.]+|%\w+|\b(?:[xwbhsdqvzp]\d{1,2}|[xw]zr|sp)\b/,
+      keyword: /(?<=^\s*)\.\w+/,
+      operation: /(?<=^\s*(?:(?:lock|rep\w*)\s+)?)[a-z][\w.]*/,
+      type: /\.\d*[bhsdq]\b/,
+      number: new RegExp(`[$#]?(?:${number.source})`),
       word: /[A-Za-z_]\w*/,
     },
     python: {

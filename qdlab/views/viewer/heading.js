@@ -19,8 +19,8 @@ export class Heading {
   #trace = null;
   #kernel = null;
 
-  /** `tools` go at its end. */
-  constructor(place, tools) {
+  /** `skip` follows the step's name, and `tools` go at the end. */
+  constructor(place, skip, tools) {
     this.#place = place;
     const open = () => place.open(place.trace.kernels[this.#kernels.selectedIndex]);
     this.#kernels = h("select", { "aria-label": "Kernel", onchange: open });
@@ -29,8 +29,9 @@ export class Heading {
     this.#against = h("select", { "aria-label": "Compare against", onchange, onfocus: list, onpointerdown: list });
     this.#previous.setAttribute("aria-label", "Previous step");
     this.#next.setAttribute("aria-label", "Next step");
-    const against = h("label.dim", null, "against", this.#against);
-    this.element = h("div.bar.heading", null, this.#kernels, this.#previous, this.#next, this.#title, against, tools);
+    const against = h("label.dim.against", null, "against", this.#against);
+    const moves = [this.#kernels, this.#previous, this.#next];
+    this.element = h("div.bar.heading", null, moves, this.#title, skip, against, tools);
   }
 
   #move(direction) {

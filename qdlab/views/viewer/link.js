@@ -63,6 +63,11 @@ export class Link {
     });
   }
 
+  /** A message that needs no answer. */
+  tell(type, details) {
+    this.#attempt(() => this.#model.send({ type, ...details }));
+  }
+
   /** JupyterLab throws "Cannot send" once the kernel is shut down, and may not have said so before. */
   #attempt(send) {
     try {
@@ -84,11 +89,11 @@ export class Link {
     });
   }
 
-  #answer({ type, id, answer, error }) {
+  #answer({ type, id, answer, error, line }) {
     const [out, waiting] = this.#requests.get(type) ?? [];
     if (!out || id !== out.message.id) return;
     this.#requests.set(type, waiting ? [waiting] : []);
-    if (error) out.reject(new Error(error));
+    if (error) out.reject(Object.assign(new Error(error), { line }));
     else out.resolve(answer);
     if (waiting) this.#attempt(() => this.#model.send(waiting.message));
   }

@@ -6,6 +6,7 @@ import { button, download, fill, h } from "./dom.js";
 import { FOLD, fold } from "./folding.js";
 import { isChord } from "./keyboard.js";
 import { counted } from "./phrases.js";
+import { costsOf, liveRegisters, localMark } from "./pressure.js";
 import { Rows } from "./rows.js";
 import { Search } from "./search.js";
 import { columnHeads } from "./sides.js";
@@ -23,6 +24,7 @@ export class Listing {
   );
   #search = new Search((direction) => this.#find(direction));
   #heads = h("div.heads", { hidden: true });
+  #costs = h("p.note.costs");
   #whole = h("input", { type: "checkbox", onchange: () => this.#place.set({ whole: this.#whole.checked }) });
   #wholeLabel = h("label", { title: "Do not fold unchanged lines" }, this.#whole, "Unfold");
   #save = button("Save", "Save this step's text", () => this.#download());
@@ -42,7 +44,7 @@ export class Listing {
     this.#place = place;
     const { input, status } = this.#search;
     this.tools = h("span.tools", null, this.#layouts, this.#wholeLabel, this.#save, input, status);
-    this.element = h("div.column", null, this.#heads, this.#rows.element);
+    this.element = h("div.column", null, this.#costs, this.#heads, this.#rows.element);
     this.#rows.element.addEventListener("click", (event) => this.#clicked(event));
     this.#rows.element.addEventListener("keydown", (event) => this.#pressed(event));
   }
@@ -62,7 +64,7 @@ export class Listing {
     const before = this.#leave(kernel.label);
     const isSame = diffName === before.diffName;
     const isRaw = layout === "raw";
-    this.#drawn = { label: kernel.label, diffName, layout, reveal };
+    this.#drawn = { label: kernel.label, step, diffName, layout, reveal };
     this.#diff = this.#place.diffAt(step, isRaw);
     this.#opened = isSame ? before.opened : null;
     const hasSameRows = diffName === shown.diffName && isRaw === (shown.layout === "raw");
@@ -73,6 +75,7 @@ export class Listing {
     this.#wholeLabel.hidden = isRaw;
     this.#save.hidden = !isRaw;
     this.#drawHeads();
+    if (step !== shown.step) this.#drawCosts();
     this.#fold();
     if (reveal !== (shown.reveal ?? 0)) this.#showSelection(isSame ? null : this.#openingOffset);
     else if (isSame) this.#showAsBefore(before);
@@ -164,6 +167,18 @@ export class Listing {
     this.#heads.hidden = !trace.is_comparison;
     if (!trace.is_comparison) return;
     fill(this.#heads, columnHeads(trace, kernel, layout !== "raw" && this.#place.baseOf(step), step));
+  }
+
+  /** Each is a link that goes to the next of its lines. */
+  #drawCosts() {
+    const link = ({ words, lines }) => {
+      const go = () => {
+        const at = this.#view.right[this.#cursor] ?? -1;
+        this.#goToRow(this.#diff.rows.right.indexOf(lines.find((line) => line > at) ?? lines[0]));
+      };
+      return button(words, "Go to the next", go, "link");
+    };
+    fill(this.#costs, costsOf(this.#place.step).map(link));
   }
 
   /** Do ahead of time what drawing a step would need. */
@@ -267,6 +282,7 @@ export class Listing {
     const { old, now, before, after } = this.#diff;
     const { value, location, layout, trace, kernel, evidence } = this.#place;
     const [body, other] = isOld ? [old, now] : [now, old];
+    const step = isOld ? this.#place.baseOf(this.#place.step) : this.#place.step;
     const id = body.id(line);
     const twin = other.lineOf(id);
     // Punctuation is no change, but it comes and goes with its operation.
@@ -296,8 +312,10 @@ export class Listing {
       `div.line.${classes.filter(Boolean).join(".")}`,
       { "data-op": id, "data-where": where ? body.where(line) : null },
       h("span.gutter", { style: band(where), title: where && `${where.file}, line ${where.line}` }, where?.line),
+      liveRegisters(step, line),
       h("span.sign", null, kind ? (isOld ? "-" : "+") : " "),
       h("span.clip", null, text),
+      localMark(step, line),
       kind === MOVED && h("span.tag", null, "moved"),
       telling ? h("span.tag.bad", { title: "The verdict rests on this line" }, "◀") : null,
     );
@@ -348,8 +366,12 @@ export class Listing {
     const top = (this.#view.row[first] ?? 0) - (direction > 0 ? 1 : 0);
     this.#match = this.#search.next(rows.length ? furthest : top, direction);
     if (this.#match === null) return this.#show();
-    this.#open(this.#match - 2, this.#match + 3);
-    this.#show((this.#cursor = this.#indexOfRow(this.#match)));
+    this.#goToRow(this.#match);
+  }
+
+  #goToRow(row) {
+    this.#open(row - 2, row + 3);
+    this.#show((this.#cursor = this.#indexOfRow(row)));
   }
 
   /** Where a row of the diff is drawn, if it is. */

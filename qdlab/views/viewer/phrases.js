@@ -54,6 +54,16 @@ export function verdictOf(judged) {
   return h(`span.${tone}`, null, `${SYMBOLS[tone]} ${words}`);
 }
 
+/** How the run departs from what the compiler does by itself, as `[heading, message]`. */
+export function alterations({ kernels, skipped, is_comparison }) {
+  const said = [];
+  const edits = kernels.filter((each) => each.edited != null).map((each) => `${each.edited} of \`${each.label}\``);
+  if (edits.length) said.push(["Edited", `Step ${edits.join(" and step ")} is an edit, and not the compiler's own.`]);
+  const names = skipped.map((name) => `\`${name}\``).join(", ");
+  if (names) said.push(["Pass skipped", `${is_comparison ? "One of the two runs" : "This run"} leaves out ${names}.`]);
+  return said;
+}
+
 export function counted(count, noun) {
   return `${grouped(count)} ${noun}${count === 1 ? "" : /(ch|s)$/.test(noun) ? "es" : "s"}`;
 }

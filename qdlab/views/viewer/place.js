@@ -2,6 +2,7 @@
 
 import { Diffs } from "./diff.js";
 import { holdsTokenGraph } from "./graph_choice.js";
+import { isSlow } from "./measures.js";
 import { TONES } from "./phrases.js";
 import { baseline, opening, sizeOf } from "./tracefile.js";
 
@@ -12,6 +13,8 @@ export class Place {
   wide = true;
   whole = false;
   allSteps = false;
+  /** A key of `MEASURES`. */
+  measure = "changes";
   /** Words that a step's name or phase must hold. */
   filter = "";
   kernel = null;
@@ -63,6 +66,11 @@ export class Place {
   adapt(changes) {
     Object.assign(this, changes);
     this.#changed();
+  }
+
+  /** Take the reader's preferences from the place in another run. */
+  inherit({ chosenLayout, wide, whole, measure }) {
+    Object.assign(this, { chosenLayout, wide, whole, measure });
   }
 
   /** Go to a kernel, where it was left; or to its step with that number. */
@@ -134,7 +142,10 @@ export class Place {
 
   /** Whether the timeline lists a step without being unfolded, and the arrow keys stop at it. */
   stopsAt(step) {
-    const notable = this.allSteps || sizeOf(step) > 0 || step.number === this.kernel.guilty;
+    const { kernel } = this;
+    const isSingledOut = step.number === kernel.guilty || step.number === kernel.edited;
+    const notable =
+      this.allSteps || sizeOf(step) > 0 || isSingledOut || (this.measure === "time" && isSlow(step, kernel));
     return notable && this.matches(step);
   }
 

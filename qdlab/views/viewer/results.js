@@ -17,15 +17,15 @@ export class Results {
   #picker = h("select", { "aria-label": "Launch", onchange: () => this.#choose() });
   tools = h("span.tools", null, this.#picker);
   #place;
-  #elements;
+  #ask;
   #kernel = null;
   /** By label, the number of the launch that the reader chose. */
   #chosen = new Map();
 
-  /** `elements` asks the notebook's kernel for a part of a value's arrays. */
-  constructor(place, elements) {
+  /** `ask` puts a request to the notebook's kernel. */
+  constructor(place, ask) {
     this.#place = place;
-    this.#elements = elements;
+    this.#ask = ask;
   }
 
   draw() {
@@ -103,7 +103,7 @@ export class Results {
     return (box) => {
       if (!place.isLive) return null;
       const origin = box.map(([start]) => start);
-      const parts = this.#elements({ kernel, ...which, box, side: SIDE });
+      const parts = this.#ask("elements", { kernel, ...which, box, side: SIDE });
       return parts.then((arrays) => arrays.map((array) => ({ ...unpack(array, array.blob), origin })));
     };
   }

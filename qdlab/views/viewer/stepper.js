@@ -1,7 +1,8 @@
 // Puts the panes together around one trace, and gives them the keys.
 
 import { Address } from "./address.js";
-import { choices, fill, h } from "./dom.js";
+import { choices, h } from "./dom.js";
+import { Editor } from "./editor.js";
 import { Functions } from "./functions.js";
 import { Graph } from "./graph.js";
 import { holdsTokenGraph } from "./graph_choice.js";
@@ -9,16 +10,26 @@ import { Heading } from "./heading.js";
 import { Inspector } from "./inspector.js";
 import { isChord } from "./keyboard.js";
 import { Listing } from "./listing.js";
+import { MEASURES } from "./measures.js";
 import { Options } from "./options.js";
 import { Overview } from "./overview.js";
 import { Place } from "./place.js";
 import { Results } from "./results.js";
 import { SCROLLED } from "./rows.js";
+import { Skipping } from "./skipping.js";
 import { Source } from "./source.js";
 import { Timeline } from "./timeline.js";
 import { Verdict } from "./verdict.js";
 
-const TABS = { diff: "IR", tasks: "Tasks", control: "Control", data: "Data", results: "Results", options: "Options" };
+const TABS = {
+  diff: "IR",
+  tasks: "Tasks",
+  control: "Control",
+  data: "Data",
+  results: "Results",
+  options: "Options",
+  edit: "Edit",
+};
 
 const NARROWEST_SPLIT = 960;
 
@@ -28,6 +39,8 @@ export class Stepper {
   #panes;
   #address;
   #fullWindow;
+  #skipping;
+  #nextRun;
   #tabs = choices("View", TABS, (tab) => this.place.set({ tab }));
   #work;
   #preparing = 0;
@@ -37,25 +50,36 @@ export class Stepper {
   });
 
   /**
-   * `changed` is called in place of drawing whenever the place changes. `graphviz` lays a graph out, and `elements`
-   * fetches a part of an array. There may be no `fullWindow`.
+   * `changed` is called in place of drawing whenever the place changes. `graphviz` lays a graph out, and `ask` puts a
+   * request about this trace to the notebook's kernel. `edit` and `skip` make another run, and `nextRun` shows one.
+   * There is an `unskip` only in the view that `skip` made, and there may be no `fullWindow`.
    */
-  constructor(trace, { changed, graphviz, elements, fullWindow, hasAddress }) {
+  constructor(trace, { changed, graphviz, ask, edit, skip, unskip, nextRun, fullWindow, hasAddress }) {
     const place = (this.place = new Place(trace, changed));
     this.#fullWindow = fullWindow;
+    this.#nextRun = nextRun;
     this.#address = hasAddress ? new Address(place, Object.keys(TABS)) : null;
-    const heading = new Heading(place, [this.#address?.tools, fullWindow?.button]);
+    this.#skipping = new Skipping(place, skip, unskip);
+    const heading = new Heading(place, this.#skipping.tools, [this.#address?.tools, fullWindow?.newButton()]);
     const [timeline, source, inspector] = (this.#withSteps = [
       new Timeline(place),
       new Source(place),
       new Inspector(place),
     ]);
     const graph = new Graph(place, graphviz);
-    const [diff, results, options] = [new Listing(place), new Results(place, elements), new Options(place)];
-    this.#panes = { diff, tasks: graph, control: graph, data: graph, results, options };
-    const above = [this.#address, new Verdict(place), new Overview(place), new Functions(place), heading];
+    const [diff, results, options] = [new Listing(place), new Results(place, ask), new Options(place)];
+    const editor = new Editor(place, edit);
+    this.#panes = { diff, tasks: graph, control: graph, data: graph, results, options, edit: editor };
+    const above = [
+      this.#address,
+      new Verdict(place),
+      new Overview(place),
+      new Functions(place),
+      heading,
+      this.#skipping,
+    ];
     this.#always = above.filter(Boolean);
-    const panes = [diff, graph, results, options];
+    const panes = [diff, graph, results, options, editor];
     this.#work = h(
       "div.work",
       null,
@@ -88,7 +112,7 @@ export class Stepper {
     this.#resizes.disconnect();
     clearTimeout(this.#preparing);
     for (const pane of [...this.#always, ...this.#withSteps, ...Object.values(this.#panes)]) pane.dispose?.();
-    fill(this.element);
+    this.element.remove();
   }
 
   followAddress() {
@@ -130,7 +154,7 @@ export class Stepper {
 
   #pressed(event) {
     if (isChord(event) || event.defaultPrevented) return;
-    const typing = event.target.matches("select, input:not([type=checkbox])");
+    const typing = event.target.matches("select, textarea, input:not([type=checkbox])");
     if (typing && event.key === "Escape") {
       event.preventDefault(); // a search box would lose its text
       return this.element.focus({ preventScroll: true });
@@ -145,7 +169,11 @@ export class Stepper {
     const { place } = this;
     const toggle = () => this.#fullWindow?.toggle();
     const hasSelection = place.step && (place.value !== null || place.location >= 0);
-    return { f: toggle, Escape: hasSelection ? () => place.select(null) : this.#fullWindow?.isOn && toggle };
+    return {
+      f: toggle,
+      r: this.#nextRun,
+      Escape: hasSelection ? () => place.select(null) : this.#fullWindow?.isOn && toggle,
+    };
   }
 
   #stepKeys({ target, shiftKey }) {
@@ -155,6 +183,7 @@ export class Stepper {
       place.set({ tab: "diff" });
       act(this.#panes.diff);
     };
+    const measures = Object.keys(MEASURES);
     const scrolls = target.closest(".qd-scrolls");
     return {
       ArrowLeft: move(-1),
@@ -165,6 +194,9 @@ export class Stepper {
       End: () => place.go(place.neighbour(-1, shiftKey, place.kernel.steps.length)),
       g: () => place.go(place.kernel.steps[place.kernel.guilty]),
       b: () => place.set({ against: place.against ? null : place.step }),
+      t: () => place.set({ measure: measures[(measures.indexOf(place.measure) + 1) % measures.length] }),
+      e: () => (place.set({ tab: "edit" }), this.#panes.edit.focus()),
+      x: () => this.#skipping.toggle(),
       n: inListing((listing) => listing.nextChange(1)),
       p: inListing((listing) => listing.nextChange(-1)),
       "/": inListing((listing) => listing.focusFind()),

@@ -1,10 +1,14 @@
 // The list of steps, under their stages and phases, each with its size of change and its check result.
 
-import { fill, h } from "./dom.js";
+import { choices, fill, h } from "./dom.js";
 import { isChord } from "./keyboard.js";
-import { CHECKS, counted, phase, place as placeOf, printable, size } from "./phrases.js";
+import { MEASURES, secondsOf } from "./measures.js";
+import { CHECKS, counted, duration, phase, place as placeOf, printable } from "./phrases.js";
 import { Rows } from "./rows.js";
 import { sizeOf } from "./tracefile.js";
+
+const NAMES = Object.fromEntries(Object.entries(MEASURES).map(([key, { name }]) => [key, name]));
+const UNTIMED = "The compiler gave no times for these passes.";
 
 let timelines = 0;
 
@@ -21,6 +25,8 @@ export class Timeline {
   #items = [];
   #unfolded = new Set();
   #largest = 1;
+  #measures = choices("Measure", NAMES, (measure) => this.#place.set({ measure }));
+  #total = h("span.dim.label");
   #current = null;
   #none = h("p.dim.none", { role: "status" });
 
@@ -42,7 +48,8 @@ export class Timeline {
       filter,
       h("label", { title: "List the steps that changed nothing, too" }, all, "All"),
     );
-    this.element = h("nav.timeline", { "aria-label": "Timeline" }, head, this.#none, this.#rows.element);
+    const foot = h("div.bar.measures", null, this.#measures.element, this.#total);
+    this.element = h("nav.timeline", { "aria-label": "Timeline" }, head, this.#none, this.#rows.element, foot);
   }
 
   dispose() {
@@ -50,23 +57,29 @@ export class Timeline {
   }
 
   draw() {
-    const { kernel, step } = this.#place;
-    this.#largest = kernel.steps.reduce((most, each) => Math.max(most, sizeOf(each)), 1);
+    const { trace, kernel, step, measure } = this.#place;
+    this.#largest = kernel.steps.reduce((most, each) => Math.max(most, MEASURES[measure].of(each, trace.ir)), 0) || 1;
+    this.#measures.choose(measure);
+    const seconds = secondsOf(kernel.steps);
+    const totals = { size: "lines", time: seconds > 0 && duration(seconds) };
+    fill(this.#total, totals[measure]);
     this.#items = this.#list();
     const at = this.#items.findIndex((item) => item.step === step);
-    const current = this.#nameOf(step);
+    const current = `${measure} ${this.#nameOf(step)}`;
     this.#rows.show(this.#items.length, current === this.#current ? null : at);
     this.#rows.element.setAttribute("aria-activedescendant", `${this.#id}-${step.number}`);
     this.#current = current;
+    this.element.dataset.measure = measure;
     const lack = this.#lack();
     this.#none.hidden = !lack;
     if (lack) fill(this.#none, lack);
   }
 
-  /** What to say of a search that lists no step. */
+  /** What to say where there are no times, or of a search that lists no step. */
   #lack() {
     const place = this.#place;
     const { steps } = place.kernel;
+    if (place.measure === "time" && !secondsOf(steps)) return UNTIMED;
     if (!place.filter.trim() || steps.some((step) => place.stopsAt(step))) return null;
     const unchanged = steps.filter((step) => place.matches(step)).length;
     return unchanged ? `No match, but for ${counted(unchanged, "unchanged step")}; tick All.` : "No pass matches.";
@@ -99,6 +112,7 @@ export class Timeline {
       else
         items.push({
           first,
+          steps,
           open,
           folded: steps.length - listed.length,
           quiet: listed.length || open ? null : [steps],
@@ -109,12 +123,12 @@ export class Timeline {
   }
 
   #key(at) {
-    const { edition, kernel, step: current, against } = this.#place;
+    const { edition, kernel, step: current, against, measure } = this.#place;
     const { step, stage, first, open, folded, quiet } = this.#items[at];
     const state = step
       ? [step.number, step === current, step === against]
       : [at, stage, first?.number, open, folded, quiet?.length];
-    return `${edition} ${state} ${kernel.label}`;
+    return `${edition} ${measure} ${state} ${kernel.label}`;
   }
 
   #row(item) {
@@ -128,10 +142,12 @@ export class Timeline {
     };
     const name = quiet?.length > 1 ? `${first.phase} and ${quiet.length - 1} more` : phase(first);
     const title = folded ? `${name}: ${open ? "fold" : "list"} ${counted(folded, "unchanged step")}` : name;
+    const seconds = this.#place.measure === "time" ? secondsOf(quiet?.flat() ?? item.steps) : 0;
     return h(
       "div.row.phase",
       { role: "presentation", title, onclick },
       h("span.label", null, printable(name)),
+      seconds > 0 && h("span.size", null, duration(seconds)),
       folded > 0 && h("span", null, open ? "▾" : `${folded} ▸`),
     );
   }
@@ -140,6 +156,8 @@ export class Timeline {
     const place = this.#place;
     const check = CHECKS.get(step.check);
     const guilty = step.number === place.kernel.guilty;
+    const measure = MEASURES[place.measure];
+    const amount = measure.of(step, place.trace.ir);
     const onclick = ({ shiftKey }) =>
       shiftKey ? place.set({ against: step === place.against ? null : step }) : place.go(step);
     const attributes = {
@@ -148,7 +166,7 @@ export class Timeline {
       "aria-selected": String(step === place.step),
       "data-step": step.number,
       title: `${step.name} (${placeOf(step)}). Shift-click to compare against it.`,
-      style: { "--qd-share": `${(100 * Math.log1p(sizeOf(step))) / Math.log1p(this.#largest)}%` },
+      style: { "--qd-share": `${100 * measure.share(amount, this.#largest)}%` },
       onclick,
     };
     return h(
@@ -158,7 +176,8 @@ export class Timeline {
       h("span.label", null, printable(step.name)),
       guilty && h("span.tag.bad", null, "guilty"),
       step === place.against && h("span.tag", null, "base"),
-      size(step.changes),
+      step.number === place.kernel.edited && h("span.tag.altered", null, "edited"),
+      measure.label(amount, step),
       h(`span.check.${check?.tone ?? ""}`, { title: check?.words, "aria-label": check?.words }, check?.symbol),
     );
   }

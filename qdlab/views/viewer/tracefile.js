@@ -4,6 +4,7 @@ import { PackedIR } from "./packing.js";
 
 const VERSION = 1;
 const LARGEST_UNPACKED = 128 << 20;
+const OMITTED = /left out|(were|was) checked|not (fit|executed|checked|judged|compared)|still be wrong/;
 
 /** A file that is not opened. Its message is one sentence for the reader. */
 export class Refusal extends Error {}
@@ -63,7 +64,22 @@ export async function load(bytes) {
     if (kernel.guilty !== null && !kernel.steps[kernel.guilty])
       throw new Error("it names a step that it does not hold");
   }
-  return { caveat: "", sides: [], outcomes: [], ...file.trace, ir, blobs: file.blobs };
+  return migrated({ caveat: "", sides: [], outcomes: [], skipped: [], ...file.trace, ir, blobs: file.blobs });
+}
+
+/** A kernel's message, less the sentence that ends every message of its trace. */
+export function withoutCaveat({ message }, { caveat }) {
+  return message.endsWith(caveat) ? message.slice(0, message.length - caveat.length).trim() : message;
+}
+
+/** The first release kept a kernel's omissions only in its message, after the first sentence. */
+function migrated(trace) {
+  for (const kernel of trace.kernels) {
+    const message = withoutCaveat(kernel, trace).split(". ").slice(1).join(". ").trimEnd();
+    if (kernel.verdict === "agrees" && OMITTED.test(message) && !kernel.omissions?.length)
+      kernel.omissions = [{ kind: "other", message }];
+  }
+  return trace;
 }
 
 /** The step that this one's diff is against. Generated code is a side branch: it takes nothing from its parent. */
@@ -72,10 +88,10 @@ export function baseline(kernel, step) {
   return !parent || (parent.language !== step.language && !step.changes.removed) ? null : parent;
 }
 
-/** The step that a kernel opens on: the guilty one, where two runs part, or the one that shows the user's error. */
+/** The step that a kernel opens on: the guilty one, the user's error or edit, or where two runs part. */
 export function opening(kernel) {
-  const shown = kernel.verdict === "user-error" && kernel.steps.find((step) => step.check === "undefined");
-  return kernel.guilty ?? kernel.opens_at ?? (shown ? shown.number : 0);
+  const faulty = kernel.steps.find((step) => kernel.verdict === "user-error" && step.check === "undefined");
+  return kernel.guilty ?? faulty?.number ?? kernel.edited ?? kernel.opens_at ?? 0;
 }
 
 const splitSources = new WeakMap();

@@ -1,12 +1,13 @@
 // The verdict in one sentence, and under it what the reader can act on.
 
 import { button, fill, h } from "./dom.js";
-import { SYMBOLS, mismatch, printable, sentence, spoken } from "./phrases.js";
+import { SYMBOLS, alterations, mismatch, printable, sentence, spoken } from "./phrases.js";
 import { sidesTable } from "./sides.js";
+import { withoutCaveat } from "./tracefile.js";
 
 /** What a kernel's message adds to the program's, which has the caveat already. */
-function ownMessage({ message }, trace) {
-  const own = message.endsWith(trace.caveat) ? message.slice(0, message.length - trace.caveat.length).trim() : message;
+function ownMessage(kernel, trace) {
+  const own = withoutCaveat(kernel, trace);
   return trace.message.includes(own) ? "" : own;
 }
 
@@ -49,6 +50,7 @@ export class Verdict {
         { role: "status" },
         h("span.badge", null, badge),
         " ",
+        alterations(trace).map(([heading]) => [h("span.badge.altered", null, heading.toLowerCase()), " "]),
         sentence(message),
         kernel && !own && link(kernel.guilty),
       ),
@@ -56,6 +58,7 @@ export class Verdict {
       h(
         "ul",
         null,
+        alterations(trace).map(([heading, text]) => line(heading, text, heading === "Edited" && link(kernel.edited))),
         own && line(printable(`${kernel.label}: ${spoken(kernel).words}`), own, link(kernel.guilty)),
         kernel?.mismatch &&
           line(trace.is_comparison ? "Difference" : "Mismatch", mismatch(kernel.mismatch, trace.sides), results),

@@ -5,10 +5,12 @@ import { FullWindow } from "./fullwindow.js";
 import { Keyboard } from "./keyboard.js";
 import { Link } from "./link.js";
 import { grouped } from "./phrases.js";
+import { Runs } from "./runs.js";
 import { Stepper } from "./stepper.js";
 import { Refusal, fromBase64, load } from "./tracefile.js";
 
 const NO_KERNEL = "Graphviz runs in the notebook's kernel, which is not running.";
+const GONE = "The notebook's kernel is no longer running.";
 
 async function opened(parcel) {
   const trace = await load(fromBase64(parcel.trace));
@@ -24,7 +26,11 @@ export class Viewer {
   #host;
   #fullWindow;
   #graphviz = null;
-  #stepper = null;
+  #runs = new Runs(
+    () => this.#draw(),
+    ({ token }) => this.#link?.tell("close", { run: token }),
+  );
+  #edits = 0;
   #link = null;
   #shown = null;
   #loading = null;
@@ -36,6 +42,15 @@ export class Viewer {
     parent.append(this.element);
   }
 
+  get #stepper() {
+    return this.#runs.current?.stepper;
+  }
+
+  /** The place in the trace that the host gave. The widget's traits are about that one. */
+  get #home() {
+    return this.#runs.original?.stepper.place;
+  }
+
   /** Show a parcel (`views/parcel.py`). A later one is shown in the same panes, and keeps the reader's place. */
   async show(parcel) {
     if (parcel?.trace !== undefined && parcel.trace === this.#shown?.trace && !this.#shown.checking) return;
@@ -43,8 +58,9 @@ export class Viewer {
     try {
       const trace = await opened(parcel);
       if (parcel !== this.#shown) return;
-      if (this.#stepper) this.#stepper.place.renew(trace);
+      if (this.#home) this.#home.renew(trace);
       else this.#mount(trace);
+      this.#runs.draw();
     } catch (error) {
       if (parcel === this.#shown) this.#refuse(error);
     }
@@ -66,43 +82,77 @@ export class Viewer {
   dispose() {
     this.#keyboard.dispose();
     this.#link?.dispose();
-    this.#stepper?.dispose();
-    this.#link = this.#stepper = this.#shown = null;
+    this.#runs.clear();
+    this.#link = this.#shown = null;
     this.element.remove();
   }
 
   #mount(trace) {
     const focused = this.element.matches(":focus-within");
-    this.#stepper = new Stepper(trace, {
+    fill(this.element, this.#runs.element, this.#notice);
+    this.#add(trace, { name: "Original" }, Boolean(this.#host.isPage));
+    if (focused) this.focus();
+    this.#stepper?.followAddress();
+    if (this.#stepper) this.#settle();
+  }
+
+  #add(trace, run, hasAddress = false) {
+    const ask = async (type, details) => {
+      if (!this.#link) throw new Error(GONE);
+      return this.#link.ask(type, { run: run.token, ...details });
+    };
+    run.ask = ask;
+    run.stepper = new Stepper(trace, {
       changed: () => this.#draw(),
       graphviz: (dot) => this.#layOut(dot),
-      elements: (request) => this.#link.ask("elements", request),
+      ask,
+      edit: (step, text) => this.#edit(run, step, text),
+      skip: (name) => this.#skip(run, name),
+      unskip: run.skipped ? () => this.#runs.show(run.origin) : null,
+      nextRun: () => this.#runs.turn(),
       fullWindow: this.#fullWindow,
-      hasAddress: Boolean(this.#host.isPage),
+      hasAddress,
     });
-    fill(this.element, this.#stepper.element, this.#notice);
-    if (focused) this.focus();
-    this.#stepper.followAddress();
-    if (this.#stepper) this.#settle();
+    run.stepper.place.isLive = Boolean(this.#link);
+    if (run.origin) run.stepper.place.inherit(run.origin.stepper.place);
+    this.#notice.before(run.stepper.element);
+    this.#runs.add(run);
+  }
+
+  async #edit(origin, step, text) {
+    const { trace, kernel } = origin.stepper.place;
+    const answer = await origin.ask("edit", { kernel: trace.kernels.indexOf(kernel), step: step.number, text });
+    await this.#derive(answer, { name: `Edit ${++this.#edits}, of step ${step.number}`, origin });
+  }
+
+  async #skip(origin, name) {
+    const earlier = [...this.#runs].find((run) => run.origin === origin && run.skipped === name);
+    if (earlier) return this.#runs.show(earlier);
+    await this.#derive(await origin.ask("skip", { name }), { name: `Without \`${name}\``, origin, skipped: name });
+  }
+
+  async #derive({ run: token, parcel }, run) {
+    const trace = await opened(parcel);
+    if (this.#stepper) this.#add(trace, { ...run, token });
   }
 
   /** On meeting a widget: its traits say where to be, unless the reader is somewhere already. */
   #settle() {
-    const { place } = this.#stepper;
-    place.isLive = Boolean(this.#link);
-    if (this.#link && !place.held && !place.trace.checking) this.#follow(false);
+    for (const { stepper } of this.#runs) stepper.place.isLive = Boolean(this.#link);
+    if (this.#link && !this.#home.held && !this.#home.trace.checking) this.#follow(false);
     else this.#draw();
   }
 
   /** The verdict moves the traits too, but there it is `Place.renew` that decides. */
   #follow(withVerdict) {
-    if (!this.#stepper) return;
-    const { place } = this.#stepper;
+    const place = this.#home;
+    if (!place) return;
     const { kernel: label, step } = this.#link.position;
     const kernel = place.trace.kernels.find((each) => each.label === label);
     const isThere = kernel === place.kernel && step === place.step?.number;
-    if (kernel && !isThere && !withVerdict && !place.trace.checking) place.open(kernel, step);
-    else this.#draw();
+    if (!kernel || isThere || withVerdict || place.trace.checking) return this.#draw();
+    place.open(kernel, step);
+    if (this.#runs.current !== this.#runs.original) this.#runs.show(this.#runs.original);
   }
 
   async #layOut(dot) {
@@ -116,7 +166,8 @@ export class Viewer {
 
   /** A large trace comes with only some kernels' steps. The others are asked for as the reader comes to them. */
   async #fetch(kernel) {
-    const { place } = this.#stepper;
+    const run = this.#runs.current;
+    const { place } = run.stepper;
     const lines = `${grouped(kernel.absent)} lines of IR`;
     const advice = "Run the cell again, or open a saved trace with qdlab.widget, to step through it.";
     const leftOut = `This kernel (${lines}) was left out, to keep the file small. ${advice}`;
@@ -125,7 +176,7 @@ export class Viewer {
     this.#loading = kernel;
     const link = this.#link;
     try {
-      const trace = await opened(await link.ask("steps", { kernel: place.trace.kernels.indexOf(kernel) }));
+      const trace = await opened(await run.ask("steps", { kernel: place.trace.kernels.indexOf(kernel) }));
       if (this.#stepper && place.kernel === kernel) place.renew({ ...trace, checking: place.trace.checking });
     } catch (error) {
       if (link === this.#link && place.kernel === kernel) fill(this.#notice, error.message);
@@ -145,7 +196,7 @@ export class Viewer {
     this.#notice.hidden = !kernel?.absent;
     this.#keyboard.rescue();
     if (kernel?.absent) this.#fetch(kernel);
-    if (this.#link && step && (held || !trace.checking))
+    if (this.#link && step && this.#runs.current === this.#runs.original && (held || !trace.checking))
       this.#link.position = { kernel: kernel.label, step: step.number };
   }
 
@@ -154,8 +205,7 @@ export class Viewer {
     const reason = error.constructor === Error ? ` (${error.message})` : "";
     const message = error instanceof Refusal ? error.message : `This trace is damaged${reason}.`;
     const focused = this.element.matches(":focus-within");
-    this.#stepper?.dispose();
-    this.#stepper = null;
+    this.#runs.clear();
     if (this.#fullWindow?.isOn) this.#fullWindow.toggle();
     fill(this.element, h("p.refusal", { role: "alert" }, message));
     if (focused) this.focus();
