@@ -12,7 +12,7 @@ def worded(runner: Runner, step: Step, trap: Trap) -> str:
 
 
 def of_trap(runner: Runner, step: Step, trap: Trap) -> Fault:
-    ops = step.parts[0].ops
+    ops = step.ops
     rows = dict.fromkeys(row for row in (trap.row, trap.other) if row != NOWHERE and row < len(ops))
     kind = trap.cause if trap.cause in ("assertion", "endless", "race") else "undefined"
     return Fault(kind, worded(runner, step, trap), tuple(ops[row].id for row in rows))

@@ -51,7 +51,7 @@ class Runner(runner.Runner):
         self._flushes = promises.FLUSHES.search(module.text) is not None
         self.has_fast_math = self._flushes or promises.FAST_MATH.search(module.text) is not None
         self.zero_sign_is_open = _OPEN_ZERO.search(module.text) is not None
-        self._images: dict[tuple[Listing, Mode], Image] = {}
+        self._images: dict[tuple[tuple[Listing, ...], Mode], Image] = {}
         self._first_runs: dict[int, tuple[Inputs, dict[str, Snapshot]]] = {}
         """By the identity of the inputs. The first run on them says which buffers are compared, and which bytes."""
 
@@ -68,7 +68,7 @@ class Runner(runner.Runner):
         return super().default_inputs()
 
     def _image(self, step: Step, mode: Mode) -> Image:
-        if (key := (step.parts[0], mode)) not in self._images:
+        if (key := (step.parts, mode)) not in self._images:
             modules = steps.modules_of(step)
             now = next((module.defined[self.entry] for module in modules if self.entry in module.defined), None)
             if now is None or _signature(now) != _signature(self._function):
