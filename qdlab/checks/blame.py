@@ -59,6 +59,8 @@ class Blame:
             return Ruling("undecided", wording.undecided(f"the {info.noun} itself {fault.message}"))
         if info.doubtful_inputs:
             reason = f"on made-up arguments it {fault.message}. Add a launch with real ones"
+            if not (info.has_real_run or self.executor.made_up(launch)):
+                reason = f"with the values that qdlab made up, it {fault.message}"
             return Ruling("undecided", wording.sentences(wording.undecided(reason), fault.advice))
         if info.late_start:
             unknown = f"Whether it did so as written is not known: {info.late_start}."

@@ -66,7 +66,7 @@ class ModuleExecutor(Executor):
             else:
                 self._invent()
             info.launches = range(1, len(self.sets) + 1)
-            info.doubtful_inputs |= runner.guesses_launch
+            info.doubtful_inputs |= runner.guesses_launch or runner.makes_up_values
             self._choose_steps(checked=checked)
         except CannotRun as reason:
             info.obstacle, info.launches, self.is_too_large = str(reason), (), isinstance(reason, TooLarge)
@@ -242,6 +242,9 @@ class ModuleExecutor(Executor):
     def omissions(self) -> Sequence[Omission]:
         steps = [*self.generated.gaps, *filter(None, [self.runner.partly_blind()])]
         return [*self._omissions, *(Omission("steps", said) for said in steps)]
+
+    def remarks(self) -> Sequence[str]:
+        return self.runner.remarks()
 
     def blind_spot(self) -> str | None:
         if self._search and not self._search.reaches_most():

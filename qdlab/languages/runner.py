@@ -58,6 +58,10 @@ class Parameter:
     may_be_buffer: bool = False
     may_be_number: bool = False
     """These two are for where the language does not say, and `is_buffer` is a guess."""
+    pointees: tuple[int, ...] = ()
+    """The pointers that a made-up buffer of pointers may hold."""
+    may_alias: bool = False
+    """Whether it may be given the buffer of another parameter that may."""
 
 
 class CalledOtherwise(CannotRun):
@@ -125,6 +129,8 @@ class Runner:
     zero_sign_is_open = False
     guesses_launch = False
     """Whether the grid and the block are made up."""
+    makes_up_values = False
+    """Whether code outside the module gives it values, which are then made up."""
     reorders = True
     """Whether passes may change the order of parallel iterations."""
     weakenings: Sequence[Weakening] = ()
@@ -199,6 +205,10 @@ class Runner:
     def partly_blind(self) -> str | None:
         """A sentence, if that is so for a lesser part of the code."""
         return None
+
+    def remarks(self) -> Sequence[str]:
+        """Sentences that follow a verdict of `agrees`."""
+        return ()
 
     def machine(self) -> Machine:
         self._machine = self._machine or self._held.enter_context(borrow(self.deadline))
