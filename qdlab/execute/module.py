@@ -12,6 +12,7 @@ from qdlab.execute import arguments, faults, protocol, screening, search, shrink
 from qdlab.execute.exchange import Exchange
 from qdlab.execute.generated import Generated, printed
 from qdlab.execute.protocol import Executor, Fault, KernelInfo, Leave, Outcome
+from qdlab.execute.recorded import Recorded
 from qdlab.execute.screening import Trial
 from qdlab.ir.model import Listing
 from qdlab.languages.llvm import promises
@@ -59,7 +60,9 @@ class ModuleExecutor(Executor):
         info, runner = self.info, self.runner
         try:
             self._find_first()
-            if given is not None:
+            if isinstance(given, Recorded):
+                self._adopt(given)
+            elif given is not None:
                 self.sets = [arguments.read(given, self.exchange, runner.function, runner.parameters)]
             elif (inputs := runner.default_inputs()) is not None:
                 self.sets = [inputs]
@@ -72,6 +75,12 @@ class ModuleExecutor(Executor):
             info.obstacle, info.launches, self.is_too_large = str(reason), (), isinstance(reason, TooLarge)
         if runner.has_fast_math:
             info.fast_math_passes = frozenset(step.name for step in self.steps) - self.exact_passes
+
+    def _adopt(self, recorded: Recorded) -> None:
+        if any(len(inputs) != len(self.runner.parameters) for inputs in recorded.sets):
+            raise CannotRun(f"`@{self.runner.function}` does not take the arguments of the recorded launches")
+        self.sets, self.is_made_up = list(recorded.sets), recorded.setup.is_made_up
+        self.info.doubtful_inputs = recorded.setup.is_doubtful
 
     def _find_first(self) -> None:
         """A dialect of the user's own has no meaning to us, but what its passes make of it may."""
@@ -157,6 +166,8 @@ class ModuleExecutor(Executor):
         runner, device = self.runner, self.generated.through(session)
         if not self.sets:
             runner.bind(self.host, hands_over=True)
+            if isinstance(given, Recorded):
+                raise CannotRun("its steps cannot be executed")
             if given is None and runner.parameters:
                 raise CannotRun(f"it needs --args for {', '.join(each.name for each in runner.parameters)}")
             self.sets = [arguments.read(given or (), self.exchange, runner.function, runner.parameters)]

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Final
 
 from qdlab.errors import CannotRun
-from qdlab.execute import faults
+from qdlab.execute import faults, recorded
 from qdlab.execute.arguments import on_one_line
 from qdlab.execute.module import ModuleExecutor
 from qdlab.options import Options
@@ -21,9 +21,11 @@ def record(kernel: Kernel, executor: ModuleExecutor, options: Options, say: Call
     step = steps[-2] if executor.is_invalid(steps[-1]) else steps[-1]
     launches = list(executor.on_gpu or executor.info.launches)
     kernel.launch_count, shown, kept = len(launches), "", 0
+    kernel.setup = _setup(executor, options)
+    telling = [each.launch for each in (kernel.mismatch, kernel.divergence) if each]
     for launch in launches:
-        if launch > 1 and (options.no_check or kept > _KEPT_BYTES):
-            break
+        if launch > 1 and (options.no_check or kept > _KEPT_BYTES) and launch not in telling:
+            continue
         try:
             run = executor.on_gpu.get(launch) or executor.plain_run(step, launch)
         except CannotRun:
@@ -38,7 +40,9 @@ def record(kernel: Kernel, executor: ModuleExecutor, options: Options, say: Call
         ]
         values += [Value(name, None, Array.of(each)) for name, each in results.items()]
         printed = output.text(run.printed)
-        kernel.launches.append(Launch(launch, run.seconds, values, printed))
+        kernel.launches.append(
+            Launch(launch, run.seconds, values, printed, recorded.views_of(executor.sets[launch - 1]))
+        )
         kept += sum(each.nbytes for group in (inputs, changed, results) for each in group.values())
         if launch == 1:
             shown = _shown(printed, changed, results)
@@ -48,6 +52,19 @@ def record(kernel: Kernel, executor: ModuleExecutor, options: Options, say: Call
                 subject = "" if run.trap.cause == "limit" else "it "
                 say(f"The run of `{kernel.label}` stopped: {subject}{faults.worded(executor.runner, step, run.trap)}.")
     return shown
+
+
+def _setup(executor: ModuleExecutor, options: Options) -> str:
+    setup = recorded.Setup(
+        executor.runner.function, is_made_up=executor.is_made_up, is_doubtful=executor.info.doubtful_inputs
+    )
+    if options.grid is not None:
+        setup.grid = options.shape("grid")
+    if options.block is not None:
+        setup.block = options.shape("block")
+    if options.get("shared") is not None:
+        setup.shared = int(str(options.get("shared")))
+    return recorded.encoded(setup)
 
 
 def _shown(printed: str, changed: Values, results: Values) -> str:
