@@ -18,6 +18,14 @@ class QdlabError(Exception):
         return [f"qdlab: {self}"]
 
 
+class EditError(QdlabError):
+    """A mistake in an edited step. `line` is in the edited text, from 1, or None if it has no one place."""
+
+    def __init__(self, reason: str, line: int | None = None) -> None:
+        super().__init__(f"Line {line} of the edit: {reason}" if line else f"The edit: {reason}")
+        self.reason, self.line = reason, line
+
+
 class Expected(Exception):
     """Part of a function's answer. From a child process it arrives as it is."""
 

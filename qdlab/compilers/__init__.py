@@ -98,6 +98,7 @@ BY_SUFFIX: Final = {
         capture="qdlab.compilers.llvm.capture",
         workers="qdlab.languages.llvm.process",
         flags=(
+            Flag("opt", "PATH", "run the passes with your own opt", "path"),
             *_FOR_MODULES,
             Flag("fold_globals", "", "which host globals reach device code (all)", choices=FOLD_LEVELS),
             *_FOR_KERNELS,

@@ -5,7 +5,7 @@ from codecs import BOM_UTF16_BE, BOM_UTF16_LE
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Final
 
 from qdlab.errors import QdlabError
 from qdlab.execute.protocol import Checks
@@ -15,6 +15,8 @@ from qdlab.trace import Trace
 
 if TYPE_CHECKING:
     from qdlab.compilers.python.notebook import Notebook
+
+UTF_16: Final = (BOM_UTF16_LE, BOM_UTF16_BE)
 
 
 @dataclass(frozen=True)
@@ -33,18 +35,26 @@ class Program:
     """The namespace that arguments are taken from and results go back to."""
     home: str | None = None
     """For source with no file, the folder that it imports from. By default, the current one."""
+    data: bytes | None = None
+    """What came through a pipe, which can be read only once."""
+
+    def contents(self) -> bytes:
+        if self.source is not None:
+            return self.source.encode(errors="replace")
+        return self.data if self.data is not None else Path(self.path or self.name).read_bytes()
 
     def text(self, binary: Mapping[bytes, str]) -> str:
         """`binary` says, by a file's first bytes, what it is and what to do about that."""
-        text = self.source
-        if text is None:
-            data = Path(self.path or self.name).read_bytes()
-            for magic, advice in binary.items():
-                if data.startswith(magic):
-                    raise QdlabError(f"{self.name} is {advice}.")
-            text = data.decode("utf-16" if data.startswith((BOM_UTF16_LE, BOM_UTF16_BE)) else "utf-8", "replace")
-        text = text.removeprefix("\ufeff").replace("\0", "\ufffd")
-        return re.sub(r"\r\n?", "\n", text).encode(errors="replace").decode()
+        data = self.contents()
+        for magic, advice in binary.items():
+            if data.startswith(magic):
+                raise QdlabError(f"{self.name} is {advice}.")
+        return decoded(data)
+
+
+def decoded(data: bytes) -> str:
+    text = data.decode("utf-16" if data.startswith(UTF_16) else "utf-8-sig", "replace")
+    return re.sub(r"\r\n?", "\n", text.replace("\0", "\ufffd"))
 
 
 Explore = Callable[[Program, Options, Observer, Checks | None], Trace]

@@ -28,6 +28,8 @@ class Capture:
         self.exchange = Exchange(program.variables, options.out)
         self.deadline = time.monotonic() + options.timeout
         self.doing = "starting"
+        self.is_repeat = False
+        """Whether the observer has had the program's output already."""
 
     def compile(self) -> None:
         """Add the kernels, with their steps, to the trace."""
@@ -94,4 +96,5 @@ class Capture:
     def record(self, kernel: Kernel, executor: ModuleExecutor) -> None:
         if output := results.record(kernel, executor, self.options, self.say):
             self.trace.stdout += output
-            self.observer.output(output, "stdout")
+            if not self.is_repeat:
+                self.observer.output(output, "stdout")

@@ -36,8 +36,9 @@ class Draft(NamedTuple):
 class Identities:
     """Hands out the identities of one kernel's operations."""
 
-    def __init__(self) -> None:
-        self._fresh = count()
+    def __init__(self, after: Iterable[Listing] = ()) -> None:
+        """New identities begin past every one in `after`."""
+        self._fresh = count(1 + max((op.id for listing in after for op in listing.ops), default=-1))
         self.donors: dict[int, int] = {}
         """For an operation that a pass made, the one from which it took its source line."""
 

@@ -15,7 +15,7 @@ import sys
 import tempfile
 import threading
 import time
-from collections.abc import Callable, Generator, Sequence
+from collections.abc import Callable, Generator, Mapping, Sequence
 from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any, Final, Generic, TypeVar
@@ -80,6 +80,10 @@ class Child:
             raise answer
         return answer
 
+    def follow_us(self) -> None:
+        """Give it our folder and our environment, before it runs a program of the user's."""
+        self.call("qdlab.run.child.settle", os.getcwd(), dict(os.environ))
+
     def take_output(self) -> str:
         """What it has printed since the last time."""
         if self._said.closed:
@@ -134,6 +138,12 @@ class Pool(Generic[_Member]):
     def _stop(self) -> None:
         while self._idle:
             self._idle.pop().stop()
+
+
+def settle(folder: str, environment: Mapping[str, str]) -> None:
+    """For a child to call. The notebook may have moved, or set variables for the user's program."""
+    os.chdir(folder)
+    os.environ.update(environment)
 
 
 def _named(function: str) -> Callable[..., object]:

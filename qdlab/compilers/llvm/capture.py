@@ -10,14 +10,16 @@ from typing import Final, Protocol
 
 from msgspec.structs import replace
 
-from qdlab.compilers import placement
+from qdlab.compilers import placement, run_lines, skipping
 from qdlab.compilers.adapter import Program
-from qdlab.compilers.llvm import folding, host_only_globals, launch_plan, offload, passes
+from qdlab.compilers.llvm import folding, host_only_globals, launch_plan, offload, passes, pipeline
 from qdlab.compilers.llvm.host_only_faults import HostOnlyFaults, Ptx, Stale
+from qdlab.compilers.llvm.optimiser import Crashed, Optimiser
 from qdlab.compilers.modules import Capture
+from qdlab.compilers.sources import Sources
 from qdlab.errors import CannotRun, QdlabError, SourceError
 from qdlab.execute.module import ModuleExecutor
-from qdlab.execute.protocol import Checks, Executor, Fault, KernelInfo
+from qdlab.execute.protocol import Checks, Executor, KernelInfo
 from qdlab.ir.model import Location
 from qdlab.languages.llvm import harness, process, source, syntax
 from qdlab.languages.llvm.module import Module
@@ -25,17 +27,15 @@ from qdlab.languages.llvm.process import Refused
 from qdlab.languages.llvm.runner import Runner
 from qdlab.languages.llvm.steps import Steps, modules_of
 from qdlab.languages.runner import Edit
+from qdlab.languages.steps import Pass
 from qdlab.observer import Observer
 from qdlab.options import Options
 from qdlab.run.child import Child, Died
 from qdlab.run.cuda import ptx_text
 from qdlab.run.launch import Device, Launch, Result, Shape
-from qdlab.trace import Failure, Kernel, Step, Trace
+from qdlab.trace import EDIT, Failure, Kernel, Step, Trace
 
-_BINARY: Final[dict[bytes, str]] = dict.fromkeys(
-    (b"BC\xc0\xde", b"\xde\xc0\x17\x0b"), "LLVM bitcode; print it as text with llvm-dis first"
-)
-_APPLY: Final = "qdlab.compilers.llvm.server.apply"
+_NO_RUN: Final = (Refused, Died, Crashed, TimeoutError, QdlabError)
 _PARSE: Final = process.SERVER + "parse"
 _MOST_ENTRIES: Final = 16
 
@@ -54,7 +54,17 @@ class FrontEnd(Protocol):
 def explore(
     program: Program, options: Options, observer: Observer, checks: Checks | None, front_end: FrontEnd | None = None
 ) -> Trace:
-    return _Capture(program, options, observer, front_end).run(checks)
+    capture = ModuleCapture(program, options, observer, front_end)
+    trace = capture.run(checks)
+    spans = [capture.optimiser.spans.get(kernel.guilty or 0) for kernel in trace.kernels]
+    if not any(spans):
+        return trace
+    # A guilty step of a large module may hold the work of several passes, which now get a step each.
+    capture = ModuleCapture(program, options, observer, front_end)
+    for run, executions in filter(None, spans):
+        capture.optimiser.focus.setdefault(run, []).extend(executions)
+    capture.is_repeat = True
+    return capture.run(checks)
 
 
 def _foreign_ptx(options: Options) -> Ptx | None:
@@ -70,63 +80,96 @@ def _foreign_ptx(options: Options) -> Ptx | None:
     return Ptx(path.name, ptx_text.without_folders(text), is_foreign=True)
 
 
-class _Capture(Capture):
-    _written: Module
+class ModuleCapture(Capture):
+    written: Module
 
     def __init__(self, program: Program, options: Options, observer: Observer, front_end: FrontEnd | None) -> None:
-        self._pipeline, self._front_end = passes.chosen(options.passes), front_end
-        super().__init__("llvm", program, source.without_folders(program.text(_BINARY)), options, observer)
+        self._front_end, self._text = front_end, program.text({})
+        super().__init__("llvm", program, source.without_folders(self._text), options, observer)
+        self.optimiser = self._new_optimiser()
         self._ptx, self._level = _foreign_ptx(options), options.get("fold_globals") or "all"
-        self._steps = Steps(program.name)
+        self._sources = Sources(self.trace, program.path)
+        self.steps = Steps(program.name, self._sources.find)
         self._split: Step | None = None
-        self._invalid: Fault | None = None
+        self._opened = ""
+        """What the first pass was given."""
         self._entries: list[str] = []
         self._host_runs: list[str] = []
         if front_end:
             self.say(front_end.NOTE)
+        elif options.passes is None and (offered := pipeline.of_run_line(self.text)):
+            self.say(run_lines.offer(str(offered)))
+
+    def _new_optimiser(self) -> Optimiser:
+        return Optimiser(pipeline.chosen(self.options.passes, self.text, self.program.name), self.options, self.say)
 
     def compile(self) -> None:
-        trace, started = self.trace, time.monotonic()
+        trace, started, name = self.trace, time.monotonic(), self.optimiser.name
         try:
             with process.borrow(self.deadline) as child:
-                self._run_passes(child)
+                self.doing, program = "parsing", self.optimiser.program
+                trace.version = program.version if program else child.call("qdlab.compilers.llvm.server.version")
+                self.make_steps(child)
         except SourceError as error:
             line = "".join(self.text.split("\n")[error.line - 1 : error.line])
             trace.failure = Failure("compile-error", error.reason, Location(trace.main, error.line), line[:200])
         except Refused as error:
-            if self._steps.steps or self._front_end:
+            if self.steps.steps or self._front_end:
                 reason = f"LLVM refuses what qdlab made of it while {self.doing}: {process.reason(error)}"
                 trace.failure = Failure("crash", reason)
             else:
                 trace.failure = source.refusal(str(error), self.text, trace.main)
+        except Crashed as crash:
+            doing = f"running `{crash.args[0]}`" if crash.args[0] else self.doing
+            trace.failure = Failure("compiler-crash", f"{name} crashed while {doing} ({crash.args[1][:300]})")
         except Died as error:
-            trace.failure = Failure("compiler-crash", f"LLVM crashed while {self.doing} ({process.reason(error)})")
+            trace.failure = Failure("compiler-crash", f"{name} crashed while {self.doing} ({process.reason(error)})")
         except TimeoutError:
-            trace.failure = self.timed_out("LLVM")
+            trace.failure = self.timed_out(name)
         finally:
-            if self._steps.steps:
+            if self.steps.steps:
                 self._add_kernels(time.monotonic() - started)
 
-    def _run_passes(self, child: Child) -> None:
-        self.trace.version, self.doing = child.call("qdlab.compilers.llvm.server.version"), "parsing"
+    def make_steps(self, child: Child) -> None:
         self._parse(child)
-        pipeline = self._pipeline
-        if self._written.kernels and passes.FOLD not in pipeline:
-            pipeline = [passes.FOLD, *pipeline]
-        for name in [] if self._ptx else pipeline:
-            if not self._invalid:
-                self._apply(child, name)
-        if self._written.kernels and not self._invalid:
-            self._offload(child)
+        if not self._ptx:
+            self.run_passes(child, self.optimiser, self.steps)
+        self.trace.skipped = self.options.skip
+        if not self.optimiser.invalid:
+            skipping.require_met(self.options.skip, self.optimiser.skipped, (step.name for step in self.steps.steps))
+        if remark := self._sources.remark():
+            self.say(remark)
+        self.offload(child)
+
+    def run_passes(self, child: Child, optimiser: Optimiser, steps: Steps) -> None:
+        items = optimiser.pipeline.items
+        if self.written.kernels and passes.FOLD not in (*items, *self.options.skip):
+            items = (passes.FOLD, *items)
+        self.run_each(child, optimiser, steps, optimiser.runs(items))
+
+    def run_each(self, child: Child, optimiser: Optimiser, steps: Steps, runs: Sequence[str]) -> None:
+        for run in runs:
+            if optimiser.invalid:
+                return
+            self.doing = f"running `{run[:60]}`"
+            self.observer.progress(f"Running `{run[:60]}`: step {len(steps.steps)}")
+            if run == passes.FOLD:
+                self._fold(child, optimiser, steps)
+            else:
+                optimiser.run(child, steps, run)
 
     def _parse(self, child: Child) -> None:
-        name, options, front_end = self.program.name, self.options, self._front_end
-        written, lines = front_end.compile_source(self.text) if front_end else (self.text, None)
-        printed = child.call(_PARSE, written, name)
+        name, front_end = self.program.name, self._front_end
+        written, lines = front_end.compile_source(self.text) if front_end else (self._text, None)
+        printed = self.optimiser.open(child, written, name)
+        self._opened = self.optimiser.text
         printed = host_only_globals.with_kernels_of(self._ptx.text, printed) if self._ptx else printed
-        module = self._written = Module.of(printed)
-        numbers = {at: lines[was] if lines else was + 1 for at, was in source.origins(written, printed).items()}
-        self._steps.add_first(printed, numbers, front_end.NAME if front_end else "parse")
+        self.steps.add_first(printed, written, front_end.NAME if front_end else "parse", lines)
+        self.choose_entries()
+
+    def choose_entries(self) -> None:
+        name, options, front_end = self.program.name, self.options, self._front_end
+        module = self.written = modules_of(self.steps.steps[0])[0]
         self._entries = harness.entries(module, options.entry)
         if options.kernel and not options.entry:
             named = harness.entries(module, options.kernel)
@@ -145,27 +188,26 @@ class _Capture(Capture):
     def _run_on_host(self, module: Module) -> list[str]:
         return [each for each in self._host_runs if each in module.defined]
 
-    def _apply(self, child: Child, name: str) -> None:
-        text, self.doing = self._steps.text, f"running `{name}`"
-        self.observer.progress(f"Running `{name}`: step {len(self._steps.steps)}")
-        if name == passes.FOLD:
-            module = Module.of(text)
-            folded, copied = folding.fold(module, self._level, self._run_on_host(module))
-            text = text if folded == text else child.call(_PARSE, folded, self.program.name)
-            if copied:
-                self.say(f"Copied to the device at each launch: {', '.join(copied)}.")
-        else:
-            text, invalid = child.call(_APPLY, text, name)
-            if invalid:
-                self._invalid = Fault("invalid", f"fails the verifier: {invalid.splitlines()[0].rstrip('!')}")
-        self._steps.add(text, name)
+    def _fold(self, child: Child, optimiser: Optimiser, steps: Steps) -> None:
+        text, started = steps.printed, time.perf_counter()
+        module = Module.of(text)
+        folded, copied = folding.fold(module, self._level, self._run_on_host(module))
+        if folded != text:
+            text = optimiser.text = child.call(_PARSE, folded, self.program.name)
+        if copied:
+            self.say(f"Copied to the device at each launch: {', '.join(copied)}.")
+        steps.add(text, Pass("simplify", "simplify", passes.FOLD)).seconds = time.perf_counter() - started
 
-    def _offload(self, child: Child) -> None:
-        steps, self.doing = self._steps, "splitting the module"
-        halves = zip(offload.split(Module.of(steps.text)), ("host", "device"), strict=True)
-        host, device = (child.call(_PARSE, text, side) for text, side in halves)
-        steps.add_split(host, device)
-        self._split = steps.steps[-1]
+    def offload(self, child: Child) -> None:
+        if self.written.kernels and not self.optimiser.invalid:
+            self.doing = "splitting the module"
+            self.add_halves(child, offload.split(Module.of(source.without_folders(self.steps.printed))), "offload")
+
+    def add_halves(self, child: Child, halves: tuple[str, str], name: str) -> None:
+        steps = self.steps
+        host, device = (child.call(_PARSE, text, side) for text, side in zip(halves, ("host", "device"), strict=True))
+        self._split = steps.add_split(host, device, name)
+        started = time.perf_counter()
         if self._ptx is None:
             self.doing = "generating PTX"
             try:
@@ -176,11 +218,13 @@ class _Capture(Capture):
                 self.say(f"There is no PTX: {reason}.")
                 return
             self._ptx = Ptx("the PTX", text, is_foreign=False)
-        steps.add_ptx(self._ptx.text, "ptx" if self._ptx.is_foreign else "nvptx")
+        steps.add_ptx(self._ptx.text, "ptx" if self._ptx.is_foreign else "nvptx").seconds = (
+            time.perf_counter() - started
+        )
 
     def _add_kernels(self, seconds: float) -> None:
         """One for each entry. A program that launches one kernel goes by that kernel's name."""
-        module = self._written
+        module = self.written
         if not (module.kernels if self._front_end else module.defined):
             reason = "The program launches no kernel" if self._front_end else "The module defines no function"
             self.trace.failure = self.trace.failure or Failure("no-launch", reason)
@@ -189,7 +233,10 @@ class _Capture(Capture):
             is_launcher = entry == harness.MAIN and len(module.kernels) == 1
             name = self.options.kernel or syntax.bare(module.kernels[0] if is_launcher else entry)
             settings = {"fold-globals": self._level} if module.kernels else {}
-            steps = [replace(step) for step in self._steps.steps]
+            settings["passes"] = str(self.optimiser.pipeline)
+            if self.options.get("opt"):
+                settings["opt"] = self.optimiser.name
+            steps = [replace(step) for step in self.steps.steps]
             self.trace.kernels.append(Kernel(name, name, steps, settings, compile_seconds=seconds))
 
     def judge(self, kernel: Kernel, checks: Checks | None) -> None:
@@ -204,8 +251,8 @@ class _Capture(Capture):
             return
         runner = Runner(kernel.steps[0], entry, self.trace.main, self.deadline, self.options.launch)
         with contextlib.closing(ModuleExecutor(kernel.steps, runner, self.exchange)) as executor:
-            executor.info.invalid, executor.recompile = self._invalid, self._recompile
-            executor.exact_passes = frozenset({passes.FOLD, "offload"})
+            executor.info.invalid, executor.recompile = self.optimiser.invalid, self._recompile
+            executor.exact_passes = frozenset({passes.FOLD, "offload", EDIT})
             executor.generated.through, executor.generated.remake = self._through, self._remake
             self.execute(kernel, executor)
             self._plan(kernel, entry, _shapes(executor, runner))
@@ -219,11 +266,11 @@ class _Capture(Capture):
         info, failure = executor.info, self.trace.failure
         info.unfinished = info.unfinished or (failure and f"{failure.message}.")
         if self._split:
-            module = Module.of(self._steps.text)
+            module = Module.of(self.steps.text)
             found = host_only_globals.find(module, self._run_on_host(module))
             if entry in module.kernels:
                 found = [each for each in found if each.read.function in module.closure([entry or ""])]
-            before = self._steps.steps[self._split.number - 1]
+            before = self.steps.steps[self._split.number - 1]
             info.static_faults = HostOnlyFaults(module, before, self._ptx, self.trace.main).faults(
                 found, stale, self._level
             )
@@ -249,15 +296,25 @@ class _Capture(Capture):
         return device
 
     def _recompile(self, edit: Edit, step: Step) -> tuple[Step, Step] | None:
-        steps = Steps(self.program.name)
-        with process.borrow(self.deadline) as child, contextlib.suppress(Refused, Died, TimeoutError):
-            text = child.call(_PARSE, edit(self._written.text), self.program.name)
-            steps.add_first(text, {}, "parse")
-            for each in self._steps.steps[1 : step.number + 1]:
-                text = text if each.name == passes.FOLD else child.call(_APPLY, text, each.name)[0]
-            steps.add(text, step.name)
-            return steps.steps[0], steps.steps[1]
+        """The same executions need not come again, so within a pipeline its end stands for the step."""
+        steps, optimiser, name = Steps(self.program.name), self._new_optimiser(), self.program.name
+        with process.borrow(self.deadline) as child, contextlib.suppress(*_NO_RUN):
+            steps.add_first(child.call(_PARSE, edit(self.written.text), name), "", "parse")
+            steps.add(optimiser.open(child, edit(self.start()), name), Pass("simplify", "simplify", "parse"))
+            self.run_passes(child, optimiser, steps)
+            names = [each.name for each in self.steps.steps[self.first_given() + 1 : step.number + 1]]
+            again = steps.steps[2:][: len(names)]
+            is_aligned = names and [each.name for each in again] == names
+            return None if optimiser.invalid else (steps.steps[0], again[-1] if is_aligned else steps.steps[-1])
         return None
+
+    def start(self) -> str:
+        """What `run_passes` begins with."""
+        return self._opened
+
+    def first_given(self) -> int:
+        """The step that shows it."""
+        return 0
 
     def _plan(self, kernel: Kernel, entry: str | None, shapes: Mapping[str, tuple[Shape, Shape]]) -> None:
         """`shapes` has the grid and the block of each kernel that the program gave them for."""
@@ -267,7 +324,7 @@ class _Capture(Capture):
         names = offload.ptx_names(device.text)
         for name in [entry] if entry and entry in device.kernels else device.kernels:
             own = syntax.bare(names.get(name, name))
-            kernel.plans[syntax.bare(name)] = launch_plan.plan(device, self._written, name, own, shapes.get(name))
+            kernel.plans[syntax.bare(name)] = launch_plan.plan(device, self.written, name, own, shapes.get(name))
             if name in shapes:
                 function = kernel.function(own)
                 function.threads = math.prod(shapes[name][1])

@@ -3,8 +3,6 @@
 import difflib
 from typing import Final
 
-from qdlab.errors import QdlabError
-
 FOLD: Final = "fold-globals"
 METHODS: Final = {
     "adce": "aggressive_dce",
@@ -48,21 +46,15 @@ METHODS: Final = {
     "strip-dead-prototypes": "strip_dead_prototype",
     "tailcallelim": "tail_call_elimination",
 }
-LEVELS: Final = {f"default<O{level}>": level for level in (1, 2, 3)}
+LEVELS: Final = {f"default<O{level}>": level for level in range(4)}
 DEFAULT: Final = (
     *("always-inline", "sroa", "instcombine", "simplifycfg", "sccp", "reassociate", "jump-threading"),
     *("loop-rotate", "loop-unroll", "newgvn", "memcpyopt", "dse", "adce", "instcombine", "simplifycfg"),
 )
 """No pass here works across functions, so none can cure a global behind the back of `--fold-globals`."""
+KNOWN: Final = (*METHODS, *LEVELS, FOLD)
 _NEAREST: Final = {"mem2reg": "sroa", "gvn": "newgvn", "early-cse": "newgvn", "inline": "default<O1>"}
 
 
-def chosen(pipeline: str | None) -> list[str]:
-    names = list(DEFAULT) if pipeline is None else [name for each in pipeline.split(",") if (name := each.strip())]
-    known = [*METHODS, *LEVELS, FOLD]
-    for name in names:
-        if name not in known:
-            near = [_NEAREST[name]] if name in _NEAREST else difflib.get_close_matches(name, known, n=1)
-            advice = f"the nearest is `{near[0]}`" if near else f"it has {', '.join(known)}"
-            raise QdlabError(f"llvmlite has no pass `{name}`; {advice}.")
-    return names
+def nearest(name: str) -> str | None:
+    return _NEAREST.get(name) or next(iter(difflib.get_close_matches(name, KNOWN, n=1)), None)

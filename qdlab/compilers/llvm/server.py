@@ -18,13 +18,9 @@ def apply(text: str, name: str) -> tuple[str, str]:
     llvm, title = server.bindings(), text.partition("\n")[0].removeprefix("; ModuleID = ").strip("'")
     module = _latest.get(text) or server.opened(text, title)
     _latest.clear()
-    options = llvm.create_pipeline_tuning_options(speed_level=passes.LEVELS.get(name, 2))
-    builder = llvm.create_pass_builder(server.target(module.triple), options)
-    if name in passes.LEVELS:
-        manager = builder.getModulePassManager()
-    else:
-        manager = llvm.create_new_module_pass_manager()
-        getattr(manager, f"add_{passes.METHODS[name]}_pass")()
+    builder = llvm.create_pass_builder(server.target(module.triple), llvm.create_pipeline_tuning_options())
+    manager = llvm.create_new_module_pass_manager()
+    getattr(manager, f"add_{passes.METHODS[name]}_pass")()
     manager.run(module, builder)
     after = server.printed(module)
     _latest[after] = module

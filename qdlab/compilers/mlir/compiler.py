@@ -41,7 +41,7 @@ class Compiler:
 
     def _ask(self, verb: str, *arguments: object) -> Any:
         if self._program:
-            self.process.call(_SERVER + "settle", os.getcwd(), dict(os.environ))
+            self.process.follow_us()
         return ask(self.process, verb, *arguments, program=self._program)
 
     def version(self) -> str:

@@ -13,13 +13,28 @@ _STATEMENT: Final = re.compile(
     rf"(?:{syntax.NAME}:\s*)?(?:%{syntax.NAME}\s*=|(?:store|br|ret|switch|call|(?:must|no)?tail|invoke|unreachable|fence"
     r"|resume|indirectbr)\b(?![-\w.$]*:))"
 )
+_BETWEEN_PIECES: Final = re.compile(r"\n(?=\n(?:;.*\n)*(?:define |declare |attributes #|!))")
+_FUNCTION: Final = re.compile(rf"\n(?:define|declare) [^@\n]*(@{syntax.NAME})")
 _PARSE_ERROR: Final = re.compile(r"<string>:(\d+):(\d+): error: (.*)")
 
 
 def without_folders(text: str) -> str:
     """Front ends record where the source was, and a trace holds no absolute path."""
+    if '"/' not in text and "'/" not in text:
+        return text
     text = re.sub(r'(\bdirectory: ")/[^"]*"', r'\1."', text)
     return re.sub(r"""((?:\bfilename: |source_filename = |; ModuleID = )["'])/[^"'\n]*/""", r"\1", text)
+
+
+def pieces(printed: str) -> dict[str, str]:
+    """The lines before the functions, each function by its name, and the groups of lines after them."""
+    first, *others = _BETWEEN_PIECES.split(printed.rstrip("\n"))
+    found = {"": first}
+    for text in others:
+        name = _FUNCTION.search(text)
+        key = name[1] if name else text[:3]
+        found[key if key not in found else f"{key} {len(found)}"] = text
+    return found
 
 
 def _statements(text: str) -> Iterator[tuple[tuple[str, int], int]]:

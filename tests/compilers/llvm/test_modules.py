@@ -119,6 +119,7 @@ def test_an_abort_in_llvm_costs_only_the_ptx():
     assert any("no PTX" in note for note in trace.notes)
 
 
-def test_an_unknown_pass_is_a_wrong_call():
+def test_an_unknown_pass_is_a_wrong_call(monkeypatch):
+    monkeypatch.setenv("PATH", "")
     with pytest.raises(QdlabError, match="nearest is `sroa`"):
         qdlab.explore(function("ret i32 %x"), passes="mem2reg")

@@ -1,0 +1,198 @@
+"""Run a whole pipeline, and get the module after each of its passes. This runs in the process that holds LLVM.
+
+A pipeline runs a function pass once for each function, so printing the module after every execution costs the square
+of its size. A large module is therefore run twice: to learn which executions change anything, and to print only those.
+"""
+
+import math
+import os
+import re
+import signal
+import subprocess
+import tempfile
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Final, NamedTuple, NoReturn
+
+from qdlab.compilers.llvm import passes
+from qdlab.languages.llvm import dumps, server
+from qdlab.languages.llvm.process import Refused
+
+OURS: Final = 22
+"""The release that llvmlite has, and the first that can print a choice of executions, or run a range of them."""
+_SMALL: Final = 1_000
+"""Lines times functions."""
+_MOST_PRINTED: Final = 3_000_000
+"""Lines. Past it, several executions share a step."""
+_EVENT: Final = re.compile(rf"^ Running pass (\d+) (.*?) on (.*)|{dumps.HEADING}", re.MULTILINE)
+_TIMER: Final = re.compile(r"([\d.]+) \( *[\d.]+%\) +(?:\d+ +)?(\S+) #(\d+)$", re.MULTILINE)
+_NOT_RUN: Final = re.compile(r"^(?:OptDisable|BISECT): NOT running pass (?:\(\d+\) )?(\S+) on (.*)", re.MULTILINE)
+
+
+class Opt(NamedTuple):
+    path: str | None
+    """None for llvmlite."""
+    major: int = OURS
+    flags: tuple[str, ...] = ()
+
+
+@dataclass
+class Execution:
+    """One pass on one module, function or loop."""
+
+    number: int
+    name: str
+    function: str
+    changes: bool = True
+    """False if LLVM saw no change in that unit."""
+    text: str | None = None
+    """The module after it, if that was printed."""
+    seconds: float | None = None
+
+
+class Stepped(NamedTuple):
+    executions: list[Execution]
+    text: str | None
+    """None if LLVM crashed."""
+    crashed_in: str
+    last_words: str
+    not_run: list[tuple[str, str]]
+    """The pass and the function of each execution that a flag held back."""
+
+
+class _Ran(NamedTuple):
+    text: str | None
+    said: str
+
+
+def _ended(status: int, text: bytes, said: bytes) -> _Ran:
+    words = said.decode(errors="replace")
+    if status > 0 and not _EVENT.search(words):
+        raise Refused(words.strip() or f"it exited with status {status}")
+    how = f"\nERROR: {signal.Signals(-status).name}" if status < 0 and "ERROR" not in words[-4000:] else ""
+    return _Ran(None if status else text.decode(errors="replace"), words + how)
+
+
+def run_opt(opt: Opt, text: str, flags: Sequence[str]) -> _Ran:
+    """Raises Refused."""
+    assert opt.path
+    with tempfile.TemporaryFile() as said:
+        try:
+            command = [opt.path, "-S", *opt.flags, *flags]
+            done = subprocess.run(command, input=text.encode(), stdout=subprocess.PIPE, stderr=said, check=False)
+        except OSError as error:
+            raise Refused(str(error.strerror)) from None
+        said.seek(0)
+        return _ended(done.returncode, done.stdout, said.read())
+
+
+def _optimise(text: str, level: int, flags: Sequence[str], result: Path) -> NoReturn:
+    status = 1
+    try:
+        llvm = server.bindings()
+        for flag in flags:
+            llvm.set_option("opt", flag)
+        module = server.opened(text, "<stdin>")
+        tuning = llvm.create_pipeline_tuning_options(speed_level=level)
+        tuning.slp_vectorization = level > 1
+        builder = llvm.create_pass_builder(server.target(module.triple), tuning)
+        builder.start_pass_timing()
+        builder.getModulePassManager().run(module, builder)
+        os.write(2, builder.finish_pass_timing().encode())
+        result.write_text(server.printed(module), "utf-8")
+        status = 0
+    finally:
+        os._exit(status)
+
+
+def _run_llvmlite(text: str, level: int, flags: Sequence[str]) -> _Ran:
+    """LLVM's flags hold for a whole process, so it takes a fork."""
+    with tempfile.TemporaryDirectory() as folder:
+        said, result = Path(folder, "said"), Path(folder, "result")
+        result.touch()
+        if (child := os.fork()) == 0:
+            os.dup2(os.open(said, os.O_WRONLY | os.O_CREAT), 2)
+            _optimise(text, level, flags, result)
+        status = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
+        return _ended(status, result.read_bytes(), said.read_bytes())
+
+
+def _run(opt: Opt, text: str, pipeline: str, flags: Sequence[str]) -> _Ran:
+    if opt.path is None:
+        return _run_llvmlite(text, passes.LEVELS[pipeline], flags)
+    return run_opt(opt, text, [f"-passes={pipeline}", "-disable-verify", *flags])
+
+
+def _executions(said: str) -> Iterator[Execution]:
+    """In the order in which they end. If one never ends, it comes last, and has the number 0."""
+    events = list(_EVENT.finditer(said))
+    running: list[Execution] = []
+    counts, function = Counter[str](), ""
+    timers = {(name, int(count)): float(seconds) for seconds, name, count in _TIMER.findall(said)}
+    for event, following in zip(events, [*events[1:], None], strict=True):
+        if event[1]:
+            counts[event[2]] += 1
+            running.append(Execution(int(event[1]), dumps.flag_of(event[2]), ", ".join(dumps.functions_of(event[3]))))
+            running[-1].seconds = timers.get((event[2], counts[event[2]]))
+            continue
+        heading = dumps.heading(event[0])
+        if heading is None or not heading.name or heading.when != "after":
+            continue
+        while running and running[-1].name != heading.name:
+            running.pop()
+        each = running.pop() if running else Execution(heading.number, heading.name, "")
+        function = each.function or ", ".join(heading.functions) or (function if heading.is_loop else "")
+        each.function, each.changes = function, heading.fate != "unchanged"
+        text = dumps.ir_at_start(said[event.end() : following.start() if following else len(said)])
+        each.text = text if text.startswith(dumps.MODULE_START) else None
+        yield each
+    if unended := [each for each in running if each.name]:
+        yield Execution(0, unended[-1].name, "", changes=False)
+
+
+def _chosen(executions: Sequence[Execution], lines: int, focus: Sequence[int]) -> list[int]:
+    changing = [each.number for each in executions if each.changes]
+    stride = math.ceil(len(changing) * lines / _MOST_PRINTED) or 1
+    return sorted({*changing[stride - 1 :: stride], *changing[-1:], *focus})
+
+
+def step_through(opt: Opt, text: str, pipeline: str, flags: Sequence[str], focus: Sequence[int]) -> Stepped:
+    """The executions in `focus` are printed whatever they seem to do. Raises Refused."""
+    lines, is_recent = text.count("\n"), opt.major >= OURS
+    timing = ["-print-pass-numbers", "-time-passes-per-run"] if is_recent else []
+    if not is_recent or lines * text.count("\ndefine ") <= _SMALL:
+        ran = _run(opt, text, pipeline, [*flags, *timing, "-print-after-all", "-print-module-scope"])
+        executions = list(_executions(ran.said))
+    else:
+        ran = _run(opt, text, pipeline, [*flags, *timing, "-print-changed", "-print-loop-func-scope"])
+        executions, texts = list(_executions(ran.said)), dict[int, str | None]()
+        if chosen := _chosen(executions, lines, focus):
+            numbers = ",".join(map(str, chosen))
+            again = _run(opt, text, pipeline, [*flags, f"-print-after-pass-number={numbers}", "-print-module-scope"])
+            number = 0
+            for each in _executions(again.said):  # the dump after a loop was deleted has no number
+                number = each.number or next((later for later in chosen if later > number), 0)
+                texts[number] = each.text
+        for each in executions:
+            each.text = texts.get(each.number)
+    is_unended = ran.text is None and is_recent and executions and not executions[-1].number
+    crashed_in = executions.pop().name if is_unended else ""
+    complaints = [line for line in ran.said[-20_000:].splitlines() if re.search("ERROR|Assertion|UNREACHABLE", line)]
+    not_run = [(name, ", ".join(dumps.functions_of(unit))) for name, unit in _NOT_RUN.findall(ran.said)]
+    return Stepped(
+        [each for each in executions if each.number or not is_recent],
+        ran.text,
+        crashed_in,
+        "\n".join(complaints[:1]),
+        not_run,
+    )
+
+
+def opened(opt: Opt, text: str) -> str:
+    """The module as that `opt` reads it, which is what its passes will be given. Raises Refused."""
+    ran = run_opt(opt, text, [])
+    if ran.text is None:
+        raise Refused(ran.said)
+    return server.with_layout(ran.text)
