@@ -4,6 +4,7 @@ import ast
 import copy
 import linecache
 import sys
+import types
 from dataclasses import dataclass
 from typing import Any, Final
 
@@ -79,6 +80,21 @@ class Notebook:
         reached = {key: holdings[key] for binding in bindings for key in binding.holdings}
         self.delivered = copy.deepcopy(Delivery(bindings, reached, texts, _defaults(), self._withheld))
         return self.delivered
+
+    def sources_behind(self, source: str) -> list[str]:
+        """Where the names that this source takes come from: the text of a cell, or an import of their module."""
+        found: list[str] = []
+        for name in names.taken_from_outside(tree) if (tree := _parse(source)) else ():
+            value, remembered = self._namespace.get(name, _ABSENT), self._remembered.get(name)
+            if remembered and remembered.shadow is value and remembered.binding.statement:
+                found.append(self._texts[remembered.binding.statement[0]])
+            elif self._name_of(value) == name and (definition := _definition(value, name)):
+                found += [definition[0], f"import {type(value).__module__}"]
+            elif isinstance(value, types.ModuleType):
+                found.append(f"import {value.__name__}")
+            else:
+                found += [f"import {type(value).__module__}", f"import {getattr(value, '__module__', '')}"]
+        return found
 
     def _binding(self, name: str) -> Binding | None:
         value = self._namespace.get(name, _ABSENT)

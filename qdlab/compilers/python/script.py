@@ -3,6 +3,7 @@
 import ast
 import atexit
 import contextlib
+import ctypes
 import gc
 import importlib.util
 import io
@@ -24,6 +25,7 @@ from qdlab.compilers.python.pickling import Shown
 from qdlab.compilers.python.unpacking import Unpacking
 
 _CODING: Final = re.compile(rb"(?:.*\n)?[ \t\f]*#.*?coding[:=]")
+_libc: Final = ctypes.CDLL(None)
 
 
 def enter(invocation: Invocation) -> None:
@@ -35,6 +37,14 @@ def enter(invocation: Invocation) -> None:
         cast(io.TextIOWrapper, stream).reconfigure(line_buffering=True, encoding="utf-8")
     np.random.seed()  # every fork would otherwise draw the same numbers
     cast(Any, atexit)._clear()
+
+
+def flush_output() -> None:
+    """Python and C buffer their output apart, and a kernel's `print` is C's."""
+    for stream in (sys.__stdout__, sys.__stderr__):
+        if stream is not None and not stream.closed:
+            stream.flush()
+    _libc.fflush(None)
 
 
 class Script:

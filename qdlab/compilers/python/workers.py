@@ -119,7 +119,7 @@ class Worker:
         if isinstance(answer, str):
             self.close()
             raise QdlabError(answer)
-        self._pid, folder, self.version, self._package = answer
+        self._pid, folder, self.version, self.package = answer
         self.folder, self._has_folder = Path(folder), True
 
     def exit_status(self, wait: float = 0) -> int | None:
@@ -137,7 +137,7 @@ class Worker:
         """The user's line that it is at. Ask only before `kill`."""
         if self.exit_status() is not None:
             return None
-        return whereabouts.position(self.folder, self._pid, self._package)
+        return whereabouts.position(self.folder, self._pid, self.package)
 
     def reported(self, file: str) -> str | None:
         """The sentence that the worker has left in that file of its folder."""

@@ -20,14 +20,15 @@ from qdlab.run.launch import Launch
 T = TypeVar("T")
 NAME: Final = "qdlab virtual GPU"
 _VERSION: Final = 12080
-_MEMORY: Final = 16 << 30
+MEMORY: Final = 16 << 30
+MULTIPROCESSORS: Final = 32
 _BLOCKS_PER_MULTIPROCESSOR: Final = 16
 _ATTRIBUTES: Final = {
     1: layout.MOST_THREADS,  # MAX_THREADS_PER_BLOCK
     2: layout.MOST_THREADS,  # MAX_BLOCK_DIM_X
     10: layout.WARP,  # WARP_SIZE
     13: 1_000_000,  # CLOCK_RATE, in kHz
-    16: 32,  # MULTIPROCESSOR_COUNT
+    16: MULTIPROCESSORS,  # MULTIPROCESSOR_COUNT
     39: 2048,  # MAX_THREADS_PER_MULTIPROCESSOR
     88: 0,  # PAGEABLE_MEMORY_ACCESS
     100: 0,  # PAGEABLE_MEMORY_ACCESS_USES_HOST_PAGE_TABLES
@@ -175,8 +176,8 @@ class Driver:
 
     @_answers("cuMemGetInfo_v2", "pp")
     def _memory_size(self, unused: int, total: int) -> None:
-        _put(unused, _MEMORY)
-        _put(total, _MEMORY)
+        _put(unused, MEMORY)
+        _put(total, MEMORY)
 
     @_answers("cuMemAlloc_v2 cuMemAllocAsync cuMemAllocManaged", "pp")
     def _allocate(self, place: int, size: int) -> None:

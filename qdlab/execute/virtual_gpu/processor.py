@@ -5,7 +5,7 @@ import ctypes
 import functools
 import math
 import os
-from collections.abc import Generator, Sequence
+from collections.abc import Callable, Generator, Sequence
 from pathlib import Path
 from typing import Any, Final
 
@@ -32,6 +32,7 @@ _DEFAULT_ENVIRONMENT: Final = ctypes.c_void_p(-1)  # glibc's FE_DFL_ENV
 _ALL_FUEL: Final = 1 << 62
 _jit: Final = functools.partial(server.jit, "large")
 """It shares its process with a program, which maps gigabytes wherever it likes."""
+_Write = Callable[[str], None]
 
 
 class _Compiled(msgspec.Struct):
@@ -101,7 +102,9 @@ class Processor:
         kernels.pop("")(Launch("", (1, 1, 1), (1, 1, 1), 0, [], []), [])
         return kernels
 
-    def run(self, address: int, entry: Entry, launch: Launch, parameters: Sequence[bytes]) -> tuple[Stop, int]:
+    def run(
+        self, address: int, entry: Entry, launch: Launch, parameters: Sequence[bytes], write: _Write
+    ) -> tuple[Stop, int]:
         """Gives why it stopped, and the site."""
         state, run = self._state, _jit().run
         state[:] = 0
@@ -110,16 +113,20 @@ class Processor:
         with _ieee_arithmetic():
             run(self._block.address, address)
             while state[Word.STOP] == Stop.PAUSED:
-                self._print()
+                write(self._take_printed())
                 run(self._block.address, None)
         return Stop(state[Word.STOP]), int(state[Word.SITE])
 
-    def _print(self) -> None:
-        """To C's standard output, as a real driver does."""
+    def _take_printed(self) -> str:
         text = output.text(self._printed[: 2 * self._state[Word.PRINTED]].reshape(-1, 2))
         self._state[Word.PRINTED] = 0
-        _libc.fflush(None)
-        os.write(1, text.encode())
+        return text
+
+
+def _print(text: str) -> None:
+    """To C's standard output, as a real driver does."""
+    _libc.fflush(None)
+    os.write(1, text.encode())
 
 
 class Kernel:
@@ -128,10 +135,10 @@ class Kernel:
         self._address: int = engine.get_function_address(entry.symbol)
         self.sizes = entry.sizes
 
-    def __call__(self, launch: Launch, parameters: Sequence[bytes]) -> None:
+    def __call__(self, launch: Launch, parameters: Sequence[bytes], write: _Write = _print) -> None:
         if min(*launch.grid, *launch.block) < 1 or math.prod(launch.block) > layout.MOST_THREADS:
             raise DriverError(Status.INVALID_VALUE, f"a grid of {launch.grid} and blocks of {launch.block}")
-        stop, site = self._processor.run(self._address, self._entry, launch, parameters)
+        stop, site = self._processor.run(self._address, self._entry, launch, parameters, write)
         if stop == Stop.FINISHED:
             return
         _, cause, text = self._sites[site] if stop == Stop.AT_SITE else Site(0, *traps.reason_for(stop))

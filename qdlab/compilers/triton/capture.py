@@ -1,0 +1,201 @@
+"""Run a Triton program in a worker, and gather its output, steps and launches into a Trace."""
+
+import os
+import re
+import signal
+import time
+from contextlib import closing
+from typing import Final, Literal
+
+from qdlab.compilers.adapter import Program
+from qdlab.compilers.python import workers
+from qdlab.compilers.python.messages import Ended, Invocation, Stopped
+from qdlab.compilers.python.sources import Sources
+from qdlab.compilers.python.streams import Stream
+from qdlab.compilers.triton import destination, messages, process, releases
+from qdlab.compilers.triton.gathering import Gathering, Site
+from qdlab.compilers.triton.workers import host
+from qdlab.errors import QdlabError, own_bug
+from qdlab.execute.protocol import Checks
+from qdlab.ir.model import Location
+from qdlab.languages.mlir import process as mlir
+from qdlab.observer import Observer
+from qdlab.options import Options
+from qdlab.run.cpu import machine
+from qdlab.trace import Failure, Trace
+
+_POLL: Final = 0.01
+_BETWEEN_REPORTS: Final = 0.5
+_LONGEST_CHECK_OF_ENDLESS: Final = 10.0
+_TORCH: Final = re.compile(r"^[ \t]*(?:import|from) torch\b", re.MULTILINE)
+
+
+def warm_checks(release: str | None) -> None:
+    if not mlir.is_installed():
+        raise QdlabError(f"A verdict on Triton needs MLIR's bindings; run: {releases.INSTALL}")
+    process.warm(release)
+    mlir.warm()
+    machine.warm()
+
+
+def explore(program: Program, options: Options, observer: Observer, checks: Checks | None) -> Trace:
+    release = releases.folder_for(options.get("triton"), observer.progress)
+    source = program.text({}) if program.source is not None or program.path else ""
+    with_torch = _TORCH.search(source) is not None
+    workers.warm(warm := host(release, with_torch=with_torch))
+    if checks:
+        warm_checks(release)
+    observer.progress("Starting Triton")
+    only_numpy = "numpy" in source and not with_torch
+    with closing(workers.Worker(warm, stdin=program.reads_stdin)) as worker:
+        return _Capture(program, options, observer, checks, worker, release, only_numpy=only_numpy).run()
+
+
+class _Capture:
+    def __init__(
+        self,
+        program: Program,
+        options: Options,
+        observer: Observer,
+        checks: Checks | None,
+        worker: workers.Worker,
+        release: str | None,
+        *,
+        only_numpy: bool,
+    ) -> None:
+        self._program, self._options, self._observer = program, options, observer
+        self._checks, self._worker = checks, worker
+        self._started = time.monotonic()
+        settings, ran_on, notes = destination.choose(options, is_checked=checks is not None, only_numpy=only_numpy)
+        invocation = Invocation(
+            name=program.name,
+            source=program.source,
+            path=program.path,
+            module=program.module,
+            argv=program.argv,
+            cwd=os.getcwd(),
+            environment=dict(os.environ),
+            search_path=workers.search_path(release),
+            home=os.path.dirname(os.path.realpath(program.path)) if program.path else program.home or os.getcwd(),
+            delivery=program.notebook.deliver(program.source or "") if program.notebook else None,
+        )
+        self._request = messages.Request(invocation, settings)
+        self._sources = Sources(invocation.texts, os.path.dirname(program.path) if program.path else invocation.home)
+        main = self._sources.include(program.path or program.name) if program.module is None else program.name
+        version = releases.described(worker.version, options.get("triton"))
+        self._trace = trace = Trace("triton", version, main, self._sources.texts, [], ran_on, notes=notes)
+        trace.caveat, trace.skipped = releases.caveat(version), options.skip
+        trace.seconds = {"capture": 0.0, "check": 0.0}
+        site = Site(worker.folder, worker.package, release, is_virtual=settings.virtual_sm is not None)
+        self._gathering = Gathering(site, self._sources, options, lambda: trace)
+        self._streams: dict[Literal["stdout", "stderr"], Stream] = {
+            "stdout": Stream(worker.folder / "stdout"),
+            "stderr": Stream(worker.folder / "stderr"),
+        }
+
+    def run(self) -> Trace:
+        trace = self._trace
+        try:
+            self._worker.channel.send(self._request)
+            self._follow()
+            self._judge()
+        except KeyboardInterrupt:
+            trace.failure = Failure("interrupt", f"Interrupted{self._doing()}", self._stop())
+            self._take_output()
+        except QdlabError:
+            raise
+        except Exception as error:  # the user keeps the output and the steps that there are
+            trace.failure = Failure("crash", own_bug(error, "reading the compiler's output"))
+            self._take_output()
+        trace.seconds["capture"] = time.monotonic() - self._started - trace.seconds["check"]
+        return trace
+
+    def _follow(self) -> None:
+        """The time limit is on each wait for the program's next launch."""
+        channel, reported = self._worker.channel, self._started
+        deadline = self._started + self._options.timeout
+        while True:
+            try:
+                message = channel.recv() if channel.poll(_POLL) else None
+                is_dead = message is None and self._worker.exit_status() is not None and not channel.poll()
+            except (EOFError, OSError):
+                message, is_dead = None, True
+            self._take_output()
+            if isinstance(message, Ended):
+                return self._end(message)
+            if message is not None:
+                self._gathering.handle(message)
+            elif is_dead or time.monotonic() > deadline:
+                return self._lose_worker(timed_out=not is_dead)
+            if time.monotonic() > reported + _BETWEEN_REPORTS:
+                reported, doing = time.monotonic(), self._gathering.activity() or "running the program's own Python"
+                self._observer.progress(f"{doing[0].upper()}{doing[1:]} ({reported - self._started:.0f} s)")
+
+    def _take_output(self) -> None:
+        for name, stream in self._streams.items():
+            if more := stream.more():
+                self._observer.output(self._sources.scrub(more) if name == "stderr" else more, name)
+                self._trace.stdout = self._streams["stdout"].text
+                self._trace.stderr = self._sources.scrub(self._streams["stderr"].text)
+
+    def _end(self, ended: Ended) -> None:
+        if ended.main_path:
+            self._trace.main = self._sources.include(ended.main_path)
+        if ended.returns and self._program.notebook:
+            self._program.notebook.receive(self._program.source or "", ended.returns, complete=not ended.stopped)
+        if ended.stopped:
+            self._trace.failure = self._failure(ended.stopped)
+
+    def _failure(self, stopped: Stopped) -> Failure:
+        if stopped.kind == "no-such-kernel":
+            raise QdlabError(stopped.message)
+        scrub = self._sources.scrub
+        where = self._sources.locate(*stopped.position) if stopped.position else None
+        failure = Failure(stopped.kind, scrub(stopped.message), where, scrub(stopped.details))
+        if self._gathering.has_refused and stopped.kind == "compile-error":
+            failure.kind, running = "compile-error", self._gathering.add_refused()
+            if running != messages.FRONT_END:
+                words, file, line = process.first_error(self._streams["stderr"].text) or (failure.message, "", 0)
+                failure.message = f"Triton's `{running}` fails: {scrub(words)}"
+                failure.where = self._sources.locate(file, line) if line else where
+        return failure
+
+    def _doing(self) -> str:
+        activity = self._gathering.activity()
+        return f" while {activity}" if activity else ""
+
+    def _stop(self) -> Location | None:
+        """End the program, and give the line that it had reached."""
+        position = self._worker.position()
+        self._worker.kill()
+        return self._sources.locate(*position) if position else None
+
+    def _lose_worker(self, *, timed_out: bool) -> None:
+        status = None if timed_out else self._worker.exit_status(wait=10)
+        where, doing, is_compiling = self._stop(), self._doing(), self._gathering.is_compiling
+        self._take_output()
+        if is_compiling:
+            doing += f", in `{self._gathering.add_refused()}`"
+        if status is None:
+            limit = f"at the limit of {self._options.timeout:g} s (--timeout)"
+            self._trace.failure = Failure("timeout", f"The program was stopped {limit}{doing}", where)
+        elif status or doing:
+            how = f"was killed by {signal.Signals(-status).name}" if status < 0 else f"exited with status {status}"
+            if is_compiling:
+                last_words = self._trace.stderr[-2000:]
+                self._trace.failure = Failure("compiler-crash", f"Triton {how}{doing}", details=last_words)
+            else:
+                self._trace.failure = Failure("crash", f"The program {how}{doing}")
+
+    def _judge(self) -> None:
+        trace, gathering, longest = self._trace, self._gathering, self._options.timeout
+        if not trace.kernels:
+            gathering.add_unlaunched()
+        if trace.kernels and not trace.failure:
+            gathering.require_skipped_known()
+        gathering.note_other_processes()
+        trace.seconds["capture"] = time.monotonic() - self._started
+        self._observer.steps(trace)
+        if trace.failure and trace.failure.kind == "timeout":
+            longest = min(longest, _LONGEST_CHECK_OF_ENDLESS)
+        gathering.judge(self._checks, self._observer, longest, self._streams["stderr"].text)

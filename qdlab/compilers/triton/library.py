@@ -1,0 +1,21 @@
+"""Triton's modules. Only a process that holds Triton imports this. They ship without complete types."""
+
+import importlib
+import os
+from typing import Any, Final
+
+triton: Any = importlib.import_module("triton")
+knobs: Any = triton.knobs
+native: Any = importlib.import_module("triton._C.libtriton")
+compiler: Any = importlib.import_module("triton.compiler.compiler")
+backends: Any = importlib.import_module("triton.backends.compiler")
+nvidia: Any = importlib.import_module("triton.backends.nvidia.compiler")
+nvidia_driver: Any = importlib.import_module("triton.backends.nvidia.driver")
+jit: Any = importlib.import_module("triton.runtime.jit")
+autotuner: Any = importlib.import_module("triton.runtime.autotuner")
+allocation: Any = importlib.import_module("triton.runtime._allocation")
+testing: Any = importlib.import_module("triton.testing")
+
+VERSION: Final[str] = triton.__version__
+FOLDER: Final[str] = os.path.dirname(triton.__file__)
+WARP: Final = 32

@@ -1,0 +1,96 @@
+"""The steps of one compilation, from its snapshots."""
+
+import difflib
+from collections.abc import Callable, Iterable, Sequence
+from typing import Final
+
+from qdlab.compilers.triton import debug_information
+from qdlab.compilers.triton.aliases import Aliases, Place
+from qdlab.compilers.triton.messages import FRONT_END, Snapshot
+from qdlab.errors import QdlabError
+from qdlab.ir.identity import Draft
+from qdlab.ir.model import Listing, Location
+from qdlab.languages import steps
+from qdlab.languages.llvm import reader as llvm_reader
+from qdlab.languages.mlir.reader import Reader
+from qdlab.languages.ptx import reader as ptx_reader
+from qdlab.trace import Stage, Step
+
+LOWERING: Final = "convert-triton-gpu-to-llvm"
+
+
+def require_known(skip: Sequence[str], passes: Sequence[str]) -> None:
+    """A name that no pass has would leave the user believing that one was left out."""
+    optional = [name for name in dict.fromkeys(passes) if name not in ("nvptx", "ptxas")]
+    for name in skip:
+        if name not in optional:
+            near = difflib.get_close_matches(name, optional, n=1)
+            advice = f"did you mean {near[0]}?" if near else f"it can leave out {', '.join(optional)}."
+            raise QdlabError(f"Triton has no pass {name} to leave out; {advice}")
+
+
+class Steps(steps.Steps):
+    def __init__(self, locate: Callable[[str, int], Location], is_users: Callable[[str], bool]) -> None:
+        """`is_users` tells the program's files from those of Triton's own library."""
+        super().__init__("")
+        self.running = FRONT_END
+        """The pass that began last."""
+        self.passes: list[str] = []
+        """All that began, or were left out."""
+        self.is_invalid = False
+        """Whether Triton's verifier refuses the last step."""
+        self._locate, self._is_users = locate, is_users
+        self._aliases, self._reader = Aliases(is_users), Reader()
+        self._is_lowered = False
+
+    def extend(self, snapshots: Iterable[Snapshot]) -> None:
+        for snapshot in snapshots:
+            if snapshot.language:
+                self._add(snapshot).seconds = snapshot.seconds
+                self.is_invalid = snapshot.is_invalid
+            else:
+                self.running = snapshot.name
+                self.passes.append(snapshot.name)
+
+    def _stage(self, snapshot: Snapshot) -> Stage:
+        self._is_lowered |= snapshot.name == LOWERING or snapshot.language != "mlir"
+        if self._is_lowered:
+            return "lowering"
+        stages: dict[str, Stage] = {FRONT_END: "frontend", "ttir": "simplify"}
+        return stages.get(snapshot.phase, "offload")
+
+    def _add(self, snapshot: Snapshot) -> Step:
+        stage, phase, name, language = self._stage(snapshot), snapshot.phase, snapshot.name, snapshot.language
+        if snapshot.text is None:
+            return self.follow(self.steps[-1].parts[0], stage, phase, name)
+        draft, places = self._read(snapshot.text, language)
+        locations = [place and self._locate(*place) for place in places]
+        if not self.steps or self.steps[-1].language != language:
+            return self._append(self._identities.first(draft, locations), (), stage, phase, name, language)
+        listing = self._identities.following(self.steps[-1].parts[0], draft, renumbered=True)
+        # Triton's own locations are better than the guesses that come with an identity.
+        ops = [
+            op._replace(where=where) if where and where != op.where else op
+            for op, where in zip(listing.ops, locations, strict=True)
+        ]
+        return self.follow(Listing(ops, listing.names), stage, phase, name)
+
+    def _read(self, text: str, language: str) -> tuple[Draft, Sequence[Place | None]]:
+        if language == "mlir":
+            return self._read_mlir(text)
+        strip = debug_information.of_llvm if language == "llvm" else debug_information.of_ptx
+        lines = strip(text, self._is_users)
+        code = "\n".join(line for line, _ in lines)
+        draft = llvm_reader.read(code) if language == "llvm" else ptx_reader.read(code, language)
+        return draft, [place for _, place in lines[: len(draft.forms)]]
+
+    def _read_mlir(self, text: str) -> tuple[Draft, list[Place | None]]:
+        """The reader knows which line a location belongs to. It takes one file, so it gets a number for each place."""
+        numbers: dict[Place, int] = {}
+        lines = [
+            f'{line} loc("":{numbers.setdefault(place, len(numbers) + 1)}:0)' if place else line
+            for line, place in self._aliases.shown(text)
+        ]
+        draft, origins = self._reader.read("\n".join(lines))
+        places = [None, *numbers]
+        return draft, [places[origin or 0] for origin in origins]
