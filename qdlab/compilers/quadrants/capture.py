@@ -1,16 +1,19 @@
 """Run a Quadrants program in a worker, and gather its output, steps and launches into a Trace."""
 
-import math
 import os
 import signal
 import time
 from collections import deque
 from collections.abc import Generator
 from contextlib import closing, contextmanager, suppress
-from typing import Any, Final, Literal
+from pathlib import Path
+from typing import Any, Final, Literal, Protocol
 
 from qdlab.compilers.adapter import Program
+from qdlab.compilers.following import Channel
 from qdlab.compilers.python import whereabouts
+from qdlab.compilers.python.messages import Invocation
+from qdlab.compilers.python.notebook import Notebook
 from qdlab.compilers.python.sources import Sources
 from qdlab.compilers.python.streams import Stream
 from qdlab.compilers.quadrants import messages, overrides, releases, workers
@@ -20,6 +23,7 @@ from qdlab.compilers.quadrants.execute.memory import Recorded, keep_launches
 from qdlab.compilers.quadrants.ledger import Ledger
 from qdlab.compilers.quadrants.operators import Operators
 from qdlab.compilers.quadrants.recording import Record, Recording, label_for
+from qdlab.compilers.quadrants.request import request_for
 from qdlab.errors import QdlabError, own_bug
 from qdlab.execute.protocol import Checks
 from qdlab.ir.model import Location
@@ -34,9 +38,7 @@ _POLL: Final = 0.005
 _BETWEEN_REPORTS: Final = 0.5
 _LONGEST_INVENTED_LAUNCH: Final = 10.0
 _LONGEST_CHECK_OF_ENDLESS: Final = 10.0
-_SLOWDOWN: Final = 4
-_LEAST_ALLOWANCE: Final = 60.0
-"""Every launch is checked until that has cost so many times the program's own time, and at least so many seconds."""
+_TEST_RUNNERS: Final = ("pytest", "unittest")
 _KEPT_BYTES: Final = 32 << 20
 """How much of the recorded arrays goes into the trace."""
 
@@ -51,7 +53,11 @@ def explore(program: Program, options: Options, observer: Observer, checks: Chec
 
     def run(destination: Destination) -> Trace:
         with closing(workers.Worker(release, stdin=program.reads_stdin)) as worker:
-            return _Capture(program, options, observer, checks, worker, release, destination).run()
+            request = request_for(_invocation(program, release), options, destination, worker.version)
+            sources = Sources(request.texts, os.path.dirname(program.path) if program.path else request.home)
+            capture = Capture(worker, request, options, observer, checks, destination, sources)
+            capture.notebook = program.notebook
+            return capture.run()
 
     try:
         return run(Destination(options))
@@ -59,57 +65,77 @@ def explore(program: Program, options: Options, observer: Observer, checks: Chec
         return run(Destination(options, need))
 
 
-class _Capture:
+def _invocation(program: Program, release: str | None) -> Invocation:
+    return Invocation(
+        name=program.name,
+        source=program.source,
+        path=program.path,
+        module=program.module,
+        argv=program.argv,
+        cwd=os.getcwd(),
+        environment=dict(os.environ),
+        search_path=workers.search_path(release),
+        home=os.path.dirname(os.path.realpath(program.path)) if program.path else program.home or os.getcwd(),
+        delivery=program.notebook.deliver(program.source or "") if program.notebook else None,
+    )
+
+
+def _while_compiling(recording: Recording) -> str:
+    return f" while compiling `{recording.kernel.label}`, in `{recording.dumps.running}`"
+
+
+class Followed(Protocol):
+    """The process that has the hooks."""
+
+    folder: Path
+
+    @property
+    def channel(self) -> Channel: ...
+
+    def exit_status(self, wait: float = 0) -> int | None: ...
+
+    def position(self) -> whereabouts.Position | None: ...
+
+    def reported(self, file: str) -> str | None: ...
+
+    def kill(self) -> None: ...
+
+
+class Capture:
     def __init__(
         self,
-        program: Program,
+        worker: Followed,
+        request: messages.Request,
         options: Options,
         observer: Observer,
         checks: Checks | None,
-        worker: workers.Worker,
-        release: str | None,
         destination: Destination,
+        sources: Sources,
     ) -> None:
-        self._program, self._options, self._observer = program, options, observer
+        self.notebook: Notebook | None = None
+        self.is_whole = False
+        """Whether the hooks have said that there is no more."""
+        self._request, self._options, self._observer = request, options, observer
         self._checks, self._worker, self._destination = checks, worker, destination
         self._started = time.monotonic()
         self._deadline = self._started + options.timeout
-        version = worker.version + (releases.LOCAL if releases.is_local(options.get("quadrants")) else "")
-        self._request = messages.Request(
-            name=program.name,
-            source=program.source,
-            path=program.path,
-            module=program.module,
-            argv=program.argv,
-            cwd=os.getcwd(),
-            environment=dict(os.environ),
-            search_path=workers.search_path(release),
-            kernel=options.kernel,
-            arch=destination.arch,
-            init=options.get("init") or "",
-            home=os.path.dirname(os.path.realpath(program.path)) if program.path else program.home or os.getcwd(),
-            budget=int(options.budget * (1 << 20)) if checks else 0,
-            allowance=messages.Allowance(
-                _SLOWDOWN, math.inf if options.launches == "all" else _LEAST_ALLOWANCE, options.timeout / 3
-            ),
-            delivery=program.notebook.deliver(program.source or "") if program.notebook else None,
-            virtual_sm=destination.virtual_sm,
-            profiles=version not in releases.TESTED,
-        )
-        self._sources = Sources(
-            self._request.texts, os.path.dirname(program.path) if program.path else self._request.home
-        )
-        self._operators = Operators(self._sources)
-        main = self._sources.include(program.path or program.name) if program.module is None else program.name
-        self._trace = Trace("quadrants", version, main, self._sources.texts, [], "cpu", caveat=releases.caveat(version))
+        self._sources, self._operators = sources, Operators(sources)
+        is_file = request.module is None and not request.is_guest
+        main = sources.include(request.path or request.name) if is_file else request.name
+        version = request.version
+        self._trace = Trace("quadrants", version, main, sources.texts, [], "cpu", caveat=releases.caveat(version))
         self._trace.seconds = {"capture": 0.0, "check": 0.0}
         self._streams: dict[Literal["stdout", "stderr"], Stream] = {
             "stdout": Stream(worker.folder / "stdout", destination.shown("stdout")),
             "stderr": Stream(worker.folder / "stderr", destination.shown("stderr")),
         }
-        self._recordings: list[Recording] = []
+        self._recordings: dict[int, Recording] = {}
+        self._pending: list[Recording] = []
+        """Those that await a verdict."""
+        self._last: Recording | None = None
+        """The latest to be compiled."""
+        self._unanswered: object = None
         self._unread: deque[Recording] = deque()
-        self._settled = 0
         self._record: Record | None = None
         self._ended = False
         self._kept_bytes = _KEPT_BYTES
@@ -120,7 +146,8 @@ class _Capture:
 
     def run(self) -> Trace:
         try:
-            self._worker.channel.send(self._request)
+            if not self._request.is_guest:
+                self._worker.channel.send(self._request)
             self._follow()
         except KeyboardInterrupt:
             self._trace.failure = Failure("interrupt", f"Interrupted{self._doing()}", self._stop())
@@ -144,9 +171,11 @@ class _Capture:
                 dead = message is None and self._worker.exit_status() is not None and not self._worker.channel.poll()
             except (EOFError, OSError):
                 message, dead = None, True
+            self._unanswered = message
             if not self._ended:
                 self._show_output()
             if isinstance(message, messages.Settle):
+                self.is_whole = message.final
                 for kernel, count in message.launch_counts.items():
                     self._recordings[kernel].kernel.launch_count = count.launches
                     self._recordings[kernel].too_large += count.too_large
@@ -159,12 +188,16 @@ class _Capture:
                     self._worker.channel.send(None)
             elif isinstance(message, messages.Full):
                 self._catch_up(message)
-            elif dead or (time.monotonic() > self._deadline and not self._worker.channel.poll()):
+            elif dead or (self._is_overdue() and not self._worker.channel.poll()):
                 return self._lose_worker(timed_out=not dead)
             elif message is not None:
                 self._handle(message)
             elif not busy:
                 self._report_progress()
+            self._unanswered = None
+
+    def _is_overdue(self) -> bool:
+        return time.monotonic() > self._deadline
 
     @contextmanager
     def _checking(self) -> Generator[None]:
@@ -223,17 +256,17 @@ class _Capture:
                 label = label_for(message.name, trace.kernels)
                 recording = Recording(message, self._sources, self._operators, label, trace.main)
                 recording.is_virtual, recording.gap = trace.ran_on == device.EMULATED, self._destination.gap
-                self._recordings.append(recording)
                 self._unread.append(recording)
-                if self._ledger:
-                    self._ledger.open(recording)
-                trace.kernels.append(recording.kernel)
+                self._open(recording)
                 if message.invented:
                     trace.notes.append(
                         f"Nothing launches `{message.name}`, so it ran on arguments made from its annotations."
                     )
-                for earlier in self._recordings[:-1]:
-                    earlier.dumps.finished = True
+                if self._last:
+                    self._last.dumps.finished = True
+                self._last = recording
+            case messages.Abandoned():
+                self._recordings[message.kernel].is_abandoned = True
             case messages.Compiled():
                 recording = self._recordings[message.kernel]
                 recording.finish(message)
@@ -255,11 +288,12 @@ class _Capture:
                 self._heed_lack(has_failed=message.stopped is not None and not message.stopped.is_exit)
                 if message.main_path:
                     trace.main = self._sources.include(message.main_path)
-                if message.returns and self._program.notebook:
-                    self._program.notebook.receive(
-                        self._program.source or "", message.returns, complete=not message.stopped
-                    )
-                if message.stopped:
+                if message.returns and self.notebook:
+                    self.notebook.receive(self._request.source or "", message.returns, complete=not message.stopped)
+                trace.tests_failed = self._has_failed_tests(message.stopped)
+                if trace.tests_failed:
+                    self._note("Some tests failed. The verdict is about the kernels that the tests launched.")
+                elif message.stopped:
                     self._handle(message.stopped)
             case messages.Stopped():
                 if message.kind == "no-such-kernel":
@@ -270,8 +304,21 @@ class _Capture:
             case _:
                 pass
 
+    def _has_failed_tests(self, stopped: messages.Stopped | None) -> bool:
+        """With that status a test runner has run every test, so no launch is missing."""
+        if stopped is None or not stopped.is_exit or self._request.module not in _TEST_RUNNERS:
+            return False
+        return bool(self._trace.kernels) and stopped.message in ("SystemExit: 1", "SystemExit: True")
+
+    def _open(self, recording: Recording) -> None:
+        self._recordings[recording.compiling.kernel] = recording
+        self._pending.append(recording)
+        self._trace.kernels.append(recording.kernel)
+        if self._ledger:
+            self._ledger.open(recording)
+
     def _pair(self, record: Record) -> None:
-        kernel, number = record.before.forward or (0, 0)
+        kernel, number = record.before.forward or (record.before.kernel, 0)
         if forward := self._recordings[kernel].records.get(number):
             record.forward, forward.awaits_gradient = (self._recordings[kernel].compiling, forward), False
         record.awaits_gradient = record.before.is_taped and record.before.forward is None
@@ -312,12 +359,13 @@ class _Capture:
         self._trace.stderr = self._sources.scrub(self._streams["stderr"].text)
 
     def _compiling(self) -> Recording | None:
-        return next((last for last in self._recordings[-1:] if not last.compiled), None)
+        last = self._last
+        return last if last and not (last.compiled or last.is_abandoned) else None
 
     def _running(self) -> str | None:
         """The launch that is under way, in words."""
         running = whereabouts.running(self._worker.folder)
-        if running is None or running.kernel >= len(self._recordings):
+        if running is None or running.kernel not in self._recordings:
             return None
         label = f"`{self._recordings[running.kernel].kernel.label}`"
         return f"launch {running.launch} of {label}" if running.launch > 1 else label
@@ -325,7 +373,7 @@ class _Capture:
     def _doing(self) -> str:
         """Where the worker is, or was as it ended, as the end of a sentence."""
         if compiling := self._compiling():
-            return f" while compiling `{compiling.kernel.label}`, in `{compiling.dumps.running}`"
+            return _while_compiling(compiling)
         return f" in {running}" if (running := self._running()) else ""
 
     def _stop(self) -> Location | None:
@@ -340,30 +388,33 @@ class _Capture:
         self._close_output()
         self._heed_lack(has_failed=not timed_out)
         self._read_all()
-        last = self._recordings[-1] if self._recordings else None
-        said = "\n".join(last.dumps.warnings) if last and not last.compiled else ""
+        last, compiling = self._last, self._compiling()
+        said = "\n".join(compiling.dumps.warnings) if compiling else ""
         if status is None:
             invented = last is not None and last.compiling.invented
             limit = "on made-up arguments" if invented else f"at the limit of {self._options.timeout:g} s (--timeout)"
             self._trace.failure = Failure("timeout", f"The program was stopped {limit}{self._doing()}", where)
         elif status or self._doing():
-            how = f"was killed by {signal.Signals(-status).name}" if status < 0 else f"exited with status {status}"
-            who = "Quadrants" if last and not last.compiled else "The program"
-            kind = "compiler-crash" if last and not last.compiled else "crash"
+            how = self._ending(status)
+            who = "Quadrants" if compiling else "The program"
+            kind = "compiler-crash" if compiling else "crash"
             self._trace.failure = Failure(kind, f"{who} {how}{self._doing()}", details=self._sources.scrub(said))
         self._settle(final=True, longest=min(self._options.timeout, _LONGEST_CHECK_OF_ENDLESS if timed_out else 1e9))
+
+    def _ending(self, status: int) -> str:
+        return f"was killed by {signal.Signals(-status).name}" if status < 0 else f"exited with status {status}"
 
     def _settle(self, *, final: bool, longest: float) -> None:
         """Check the kernels that have not been checked, while the worker can still replay them."""
         self._read_all()
-        pending, self._settled = self._recordings[self._settled :], len(self._recordings)
+        pending, self._pending = self._pending, []
         for recording in pending:
             recording.read_all()
         self._heed_mismatches(pending, final=final)
         failure = self._trace.failure
         if failure and failure.kind in ("exception", "compile-error") and pending and not pending[-1].compiled:
             failure.kind = "compile-error"
-            failure.message = f"{failure.message.rstrip('.')} (raised{self._doing()})"
+            failure.message = f"{failure.message.rstrip('.')} (raised{_while_compiling(pending[-1])})"
         if final:
             self._heed_other_processes()
             self._trace.seconds["capture"] = time.monotonic() - self._started - self._trace.seconds["check"]

@@ -37,6 +37,7 @@ class Allowance(NamedTuple):
 
 @dataclass
 class Request(Invocation):
+    version: str
     kernel: str | None
     arch: str
     init: str
@@ -48,6 +49,17 @@ class Request(Invocation):
     """The compute capability of the virtual GPU, if the program may use that."""
     profiles: bool = False
     """Whether to use the compiler's profiler, which clears what it has gathered for the program."""
+    is_guest: bool = False
+    """Whether the hooks are in a process that qdlab did not start. Its output is then its own."""
+
+
+@dataclass
+class Arrived:
+    """The first message from hooks that are guests."""
+
+    request: Request
+    package: str
+    """Quadrants' folder."""
 
 
 @dataclass
@@ -60,6 +72,20 @@ class Compiled:
     callees: dict[str, Callee] = field(default_factory=dict[str, Callee])
     cache: str | None = None
     """The one that the launched kernel came from."""
+
+
+@dataclass
+class Abandoned:
+    """The compiler raised an exception, which the program may catch."""
+
+    kernel: int
+
+
+@dataclass
+class Revisited:
+    """A kernel that had a verdict in an earlier stretch is launched again. Its launches count from 1."""
+
+    kernel: int
 
 
 @dataclass
@@ -160,7 +186,7 @@ class Settle:
 
     launch_counts: dict[int, Count]
     final: bool
-    """Whether the program has ended. If not, it is about to call `qd.init` again."""
+    """Whether the program or its stretch has ended. If not, it is about to call `qd.init` again."""
 
 
 @dataclass

@@ -4,6 +4,8 @@ import shutil
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
+from msgspec.structs import replace
+
 from qdlab.compilers.python.sources import Sources
 from qdlab.compilers.quadrants.messages import Compiled, Launched, Launching
 from qdlab.compilers.quadrants.operators import Operators
@@ -54,7 +56,7 @@ class Recording:
         """Of the launches that are held for the verdict."""
         self.is_out_of_time = False
         self.cache: str | None = None
-        self.compiled = False
+        self.compiled = self.is_abandoned = False
         self.read = False
         self.mismatch: str | None = None
         """How this Quadrants differs from those that qdlab can follow. If it does, nothing is checked."""
@@ -66,7 +68,7 @@ class Recording:
         """A sentence, if it was meant for CUDA and ran on the CPU."""
         self._packer = Packer()
         self._waiting: list[tuple[Listing, Listing | None]] = []
-        self._seen = self._lines = 0
+        self._seen = self._lines = self._step_count = 0
         self._snapshots = self.dumps.snapshots()
         parameters = compiling.parameters
         self.kernel = Kernel(
@@ -78,6 +80,23 @@ class Recording:
             aliases={f"arg{index}": parameter.name for index, parameter in parameters.items()},
         )
         self._name_fields()
+
+    def revisit(self, label: str) -> None:
+        """Keep the steps, and forget the launches and their verdict."""
+        steps = self.kernel.steps
+        del steps[self._step_count :]  # the checks may have added one
+        steps[:] = [replace(step, check="not-run", executed=False) for step in steps]
+        self.kernel = Kernel(
+            name=self.kernel.name,
+            label=label,
+            steps=steps,
+            options=self.kernel.options,
+            loops=self.kernel.loops,
+            aliases=self.kernel.aliases,
+            compile_seconds=self.kernel.compile_seconds,
+        )
+        self.passed = self.suspects = self.too_large = 0
+        self.traits, self.is_out_of_time = frozenset(), False
 
     def _name_fields(self) -> None:
         self.kernel.aliases |= {f"S{place}": field.name for field in self.compiling.fields for place in field.places}
@@ -152,8 +171,10 @@ class Recording:
         self.steps.end()
 
     def read_all(self) -> None:
-        """Call once, when the compiler has nothing more to say about this kernel."""
+        """Call when the compiler has nothing more to say about this kernel."""
         self.dumps.finished = True
         while self.read_one():
             pass
-        self.steps.add_modules(self.modules)
+        if not self._step_count:
+            self.steps.add_modules(self.modules)
+            self._step_count = len(self.kernel.steps)

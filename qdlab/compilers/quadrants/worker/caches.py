@@ -13,7 +13,7 @@ import warnings
 from collections.abc import Callable
 from typing import Any, Final
 
-from qdlab.compilers.quadrants.worker.library import SOURCE_CACHE, core, kernels, overridden, qd, renamed
+from qdlab.compilers.quadrants.worker.library import SOURCE_CACHE, core, impl, kernels, overridden, qd, renamed
 from qdlab.compilers.quadrants.worker.wrapping import wrap
 
 FAST: Final = "fastcache"
@@ -31,23 +31,26 @@ def _compiled(kernel: Any) -> dict[Any, Any]:
 
 
 class Caches:
-    def __init__(self, folder: str) -> None:
+    def __init__(self, folder: str, *, owns_output: bool) -> None:
         self.are_on = self.has_loaded = False
         """The second is whether the latest kernel to be built came from the fast cache."""
         self._folder = folder
         self._copies: dict[str, str] = {}
         self._prints_ir = False
-        self._output = os.fstat(1)
+        self._output = os.fstat(1) if owns_output else None
         self._build: tuple[Any, Any, Callable[[], None]] | None = None
         """The latest kernel and key that were built, and the call that built them."""
         self._twins: list[Any] = []
         """Held, so that no other kernel gets the `id` of one."""
+        self._bodiless: list[tuple[Any, Any]] = []
+        """The kernels and keys that came from the fast cache."""
         wrap(kernels.Kernel, "materialize", self._materialize)
         wrap(core.Program, "load_fast_cache", self._load)
 
     def configure(self, config: Any, *, names_folder: bool, is_altered: bool) -> None:
         """Before a runtime is made from `config`. If the run `is_altered`, plain Python could not have made it."""
         self._twins.clear()
+        self._bodiless.clear()
         is_followed = config.arch in (qd.cpu, qd.cuda)
         self._prints_ir = config.print_ir and is_followed
         self.are_on = config.offline_cache = config.offline_cache and is_followed and (names_folder or not is_altered)
@@ -64,7 +67,7 @@ class Caches:
 
     def reads_ir(self) -> bool:
         """Whether the program asks for `print_ir` and has redirected its output, which would else swamp the cell's."""
-        return self._prints_ir and not os.path.samestat(os.fstat(1), self._output)
+        return self._prints_ir and not (self._output and os.path.samestat(os.fstat(1), self._output))
 
     def _load(self, original: Callable[..., Any], *arguments: Any) -> Any:
         loaded = original(*arguments) if self.are_on else None
@@ -77,6 +80,18 @@ class Caches:
         original(kernel, key, *rest, **named)
         if is_new:
             self._build = kernel, key, lambda: original(kernel, key, *rest, **named)
+        if is_new and self.has_loaded:
+            self._bodiless.append((kernel, key))
+
+    def forget_code(self) -> None:
+        """A replay frees every compiled kernel, and leaves its own in their place. Each is compiled again at need."""
+        runtime = impl.get_runtime()
+        runtime.prog.dump_cache_data_to_disk()
+        for kernel in runtime.kernels:
+            _compiled(kernel).clear()
+        while self._bodiless:
+            kernel, key = self._bodiless.pop()
+            _built(kernel).pop(key, None)
 
     def forget_build(self) -> None:
         """It holds the launch's arguments, which the program may want freed."""

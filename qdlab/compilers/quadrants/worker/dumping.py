@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any, Final
 
 from qdlab.compilers.quadrants.messages import LOG, PROFILE
+from qdlab.compilers.quadrants.worker import environment
 from qdlab.compilers.quadrants.worker.library import configured, core, flush, log_level
 
 _MOST_UNREAD_BYTES: Final = 256 << 20
@@ -117,6 +118,12 @@ def load_into(folder: Path, launch: Callable[[], None], send: Callable[[list[str
 
 
 @contextlib.contextmanager
+def silenced() -> Generator[None]:
+    with _redirected(Path(os.devnull), (1, 2), {}):
+        yield
+
+
+@contextlib.contextmanager
 def _dumping(folder: Path, switches: dict[str, str]) -> Generator[None]:
     level = log_level()
     with _redirected(folder / LOG, (1, 2), switches):  # the IR goes to one, its headings to the other
@@ -130,13 +137,12 @@ def _dumping(folder: Path, switches: dict[str, str]) -> Generator[None]:
 
 @contextlib.contextmanager
 def _redirected(file: Path, descriptors: tuple[int, ...], switches: dict[str, str]) -> Generator[None]:
-    environment = {name: os.environ.get(name) for name in switches}
     flush()
     streams = {descriptor: os.dup(descriptor) for descriptor in descriptors}
     with open(file, "ab") as log:
         for descriptor in streams:
             os.dup2(log.fileno(), descriptor)
-    os.environ.update(switches)
+    displaced = environment.put(switches)
     try:
         yield
     finally:
@@ -144,8 +150,4 @@ def _redirected(file: Path, descriptors: tuple[int, ...], switches: dict[str, st
         for descriptor, original in streams.items():
             os.dup2(original, descriptor)
             os.close(original)
-        for name, value in environment.items():
-            if value is None:
-                del os.environ[name]
-            else:
-                os.environ[name] = value
+        environment.put(displaced)

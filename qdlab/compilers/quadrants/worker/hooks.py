@@ -6,21 +6,24 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any, Final
 
+from qdlab.compilers.following import Channel
 from qdlab.compilers.python import whereabouts
 from qdlab.compilers.quadrants.messages import (
     ELSEWHERE,
     LACKING,
     LOG,
+    Abandoned,
     Compiled,
     Count,
+    Launched,
     Launching,
     Loaded,
     Replay,
     Request,
+    Revisited,
     Settle,
     Time,
 )
@@ -64,13 +67,13 @@ class _Call:
 
 
 class Hooks:
-    def __init__(self, request: Request, channel: Connection, folder: str) -> None:
+    def __init__(self, request: Request, channel: Channel, folder: str) -> None:
         self.inventing = False
         """Set while kernels are launched on arguments of our own."""
-        self.captured: list[Captured] = []
+        self.captured: dict[int, Captured] = {}
         self.skipped: dict[str, None] = {}
         """The user's kernels that `--kernel` left out."""
-        self.caches: Final = caches.Caches(folder)
+        self.caches: Final = caches.Caches(folder, owns_output=not request.is_guest)
         self._request, self._channel, self._folder = request, channel, folder
         self._pid = os.getpid()
         self._lock = threading.RLock()
@@ -82,9 +85,13 @@ class Hooks:
         self._elsewhere: set[str] = set()
         self._layouts = Layouts()
         self._call: _Call | None = None
-        self._settled = 0
+        self._count = 0
+        self._pending: list[Captured] = []
+        """Those that await a verdict."""
+        self._has_settled = False
+        """In this stretch."""
         self._all_threads = core.CompileConfig().cpu_max_num_threads
-        self.virtual: Final = VirtualGpu(request.virtual_sm)
+        self.virtual: Final = VirtualGpu(request.virtual_sm, is_hidden=request.is_guest and request.arch == "auto")
         note_chunk_sizes()
         wrap(kernels.Kernel, "launch_kernel", self._launch_from_python)
         wrap(core.Program, "compile_kernel", self._compile)
@@ -111,6 +118,10 @@ class Hooks:
             elif self.wants(kernel.func):
                 self._call = call = _Call(kernel, key, native, self._builds.of(native), rest[1:])
                 known = self.captured[call.build.number] if call.build.number is not None else None
+                if known and known.is_resting:
+                    known.revisit()
+                    self._pending.append(known)
+                    self._channel.send(Revisited(known.compiling.kernel))
                 if self._request.budget and self._can_record() and (known is None or known.is_wanted):
                     self._recorder.arguments = Arguments()
             arguments = self._recorder.arguments
@@ -155,14 +166,16 @@ class Hooks:
         cache: str | None = None,
     ) -> Any:
         """If the kernel `is_compiled` already, only its twin is traced."""
-        dumping.wait_for_reader([each.compiling.folder for each in self.captured])
+        dumping.wait_for_reader([each.compiling.folder for each in self._pending])
         build, native = call.build, self._twin(call) if is_compiled else call.native
         call.native, call.build = native, self._builds.of(native)
-        build.number = call.build.number = len(self.captured)
+        build.number = call.build.number = self._count
         ir = native.to_string()
         compiling = self._describe(call, config, ir)
         replayable = Replayable(native, compiling.loops, FieldMemory({}, {}), Arguments())
-        self.captured.append(Captured(compiling, replayable, Interpreter(call.kernel, compiling, ir)))
+        self.captured[self._count] = Captured(compiling, replayable, Interpreter(call.kernel, compiling, ir))
+        self._pending.append(self.captured[self._count])
+        self._count += 1
         os.mkdir(compiling.folder)
         Path(compiling.folder, LOG).touch()
         self._channel.send(compiling)
@@ -170,14 +183,18 @@ class Hooks:
 
         def dumped(kernel: Any) -> Any:
             folder, profiles = Path(compiling.folder), self._request.profiles
-            return dumping.compile_into(folder, partial(compile_kernel, kernel), profiles=profiles)
+            try:
+                return dumping.compile_into(folder, partial(compile_kernel, kernel), profiles=profiles)
+            except Exception:
+                self._channel.send(Abandoned(compiling.kernel))
+                raise
 
         result = dumped(native) if self.caches.are_on and not is_compiled else None
         if result is None or result.cache_hit:
             traced, cache = (self._twin(call), caches.OFFLINE) if result else (native, cache)
             # A kernel whose body equals an earlier one's would come from the cache in memory, with no dumps.
             # `random_seed` is part of the cache's key, and no pass reads it.
-            with configured(random_seed=config.random_seed ^ len(self.captured), offline_cache=False):
+            with configured(random_seed=config.random_seed ^ self._count, offline_cache=False):
                 fresh = dumped(traced)
             result = result or fresh
         seconds = time.perf_counter() - start
@@ -225,9 +242,9 @@ class Hooks:
         )
         options = {name: getattr(config, name) for name in _SHOWN_OPTIONS if hasattr(config, name)}
         return Compiling(
-            kernel=len(self.captured),
+            kernel=self._count,
             name=kernel.func.__name__ + _SUFFIXES.get(autodiff, ""),
-            folder=os.path.join(self._folder, str(len(self.captured))),
+            folder=os.path.join(self._folder, str(self._count)),
             release=RELEASE,
             autodiff=autodiff,
             options={name: str(getattr(value, "name", value)) for name, value in options.items()},
@@ -263,14 +280,15 @@ class Hooks:
 
     def _record(self, call: _Call, captured: Captured, run: Callable[[], None], context: Any) -> None:
         arguments = self._recorder.arguments
-        if captured.launches == 1 and device.on_cuda():
+        is_first, captured.has_launched = not captured.has_launched, True
+        if is_first and device.on_cuda():
             run = partial(self._load, captured.compiling, run)
         compiling = captured.compiling
         if arguments is None or compiling.unrecordable:
             captured.is_wanted = False
             run()
             return flush() if call.kernel.has_print else None
-        if captured.launches == 1:
+        if is_first:
             fields = FieldMemory(compiling.nodes, self._layouts.addresses(compiling.nodes))
             captured.replayable.fields, captured.replayable.arguments = fields, arguments
         head = Launching(compiling.kernel, captured.launches)
@@ -284,30 +302,55 @@ class Hooks:
         dumping.load_into(folder, launch, lambda modules: self._channel.send(Loaded(compiling.kernel, modules)))
 
     def _destroy(self, original: Callable[..., Any], *arguments: Any) -> None:
-        self.settle(runtime_stays=True)
+        self.settle(may_replay=False)
         original(*arguments)
 
-    def settle(self, *, final: bool = False, runtime_stays: bool = False) -> None:
-        """Let qdlab check the kernels so far while they can still be replayed, before their runtime goes."""
+    def settle(self, *, final: bool = False, may_replay: bool = True) -> None:
+        """Let qdlab check the kernels so far while they can still be replayed, before their fields or runtime go."""
         with self._lock:
-            flush()
-            pending = self.captured[self._settled :]
-            self._settled, self._layouts = len(self.captured), Layouts()
-            if os.getpid() != self._pid or not (pending or final):
-                return
-            for each in pending:
-                self._supply.send_latest(each)
-                each.is_wanted = False
-            counts = {each.compiling.kernel: Count(each.launches, each.too_large) for each in pending}
-            self._channel.send(Settle(counts, final))
-            while isinstance(request := self._channel.recv(), Replay | Time):
-                try:
-                    kernel = self.captured[request.launch.kernel].replayable
-                    if isinstance(request, Time):
-                        answer = time_on_gpu(request.launch, kernel, self._recorder)
-                    else:
-                        with self.virtual.unoptimised(request.unoptimised):
-                            answer = None if runtime_stays else replay(request, kernel, self._recorder)
-                except RuntimeError:  # the compiler, or the GPU, fails under that option
-                    answer = None
-                self._channel.send(answer)
+            self._layouts = Layouts()
+            self._ask_for_verdicts(final=final, may_replay=may_replay)
+
+    def end_stretch(self, *, insists: bool) -> bool:
+        """For a program that goes on. False if there was nothing to judge, unless it `insists`."""
+        with self._lock:
+            if not (self._pending or self._has_settled or insists):
+                return False
+            resting = self._pending
+            if self._ask_for_verdicts(final=True, may_replay=True):
+                self.caches.forget_code()
+            for each in resting:
+                each.is_resting = True
+            self._has_settled, self._tapes = False, Tapes()
+            self._supply = Supply(self._request, self._channel, self._recorder, self.captured)
+            return True
+
+    def _ask_for_verdicts(self, *, final: bool, may_replay: bool) -> bool:
+        """Whether a launch was replayed for them."""
+        flush()
+        pending, self._pending = self._pending, []
+        if os.getpid() != self._pid or not (pending or final):
+            return False
+        self._has_settled = True
+        for each in pending:
+            self._supply.send_latest(each)
+            each.is_wanted = False
+        counts = {each.compiling.kernel: Count(each.launches, each.too_large) for each in pending}
+        self._channel.send(Settle(counts, final))
+        has_replayed = False
+        while isinstance(request := self._channel.recv(), Replay | Time):
+            is_refused = isinstance(request, Replay) and not may_replay
+            has_replayed |= isinstance(request, Replay) and may_replay
+            self._channel.send(None if is_refused else self._answer(request))
+        return has_replayed
+
+    def _answer(self, request: Replay | Time) -> Launched | float | None:
+        kernel = self.captured[request.launch.kernel].replayable
+        try:
+            with dumping.silenced():
+                if isinstance(request, Time):
+                    return time_on_gpu(request.launch, kernel, self._recorder)
+                with self.virtual.unoptimised(request.unoptimised):
+                    return replay(request, kernel, self._recorder)
+        except RuntimeError:  # the compiler, or the GPU, fails under that option
+            return None

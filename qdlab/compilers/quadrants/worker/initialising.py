@@ -10,7 +10,16 @@ from typing import Any, cast
 from qdlab.compilers.quadrants.messages import Request, Started
 from qdlab.compilers.quadrants.worker import device
 from qdlab.compilers.quadrants.worker.caches import Caches
-from qdlab.compilers.quadrants.worker.library import RELEASE, end_at_once_on_crashes, given, impl, log_level, misc, qd
+from qdlab.compilers.quadrants.worker.library import (
+    RELEASE,
+    end_at_once_on_crashes,
+    given,
+    impl,
+    log_level,
+    misc,
+    overridden,
+    qd,
+)
 from qdlab.compilers.quadrants.worker.virtual import VirtualGpu
 from qdlab.compilers.quadrants.worker.wrapping import on_their_behalf, wrap
 from qdlab.run.cuda.device import EMULATED
@@ -49,10 +58,11 @@ def install(
         lacks = None
         virtual.keeps_grids = bool(options.get("saturating_grid_dim") or os.environ.get("QD_SATURATING_GRID_DIM"))
         if not insists or wanted in (None, qd.cuda) or choices is wanted:  # else Quadrants' own refusal stands
-            options["arch"], lacks = _choose(choices)
+            with overridden(virtual, is_hidden=False):
+                options["arch"], lacks = _choose(choices)
         # What it prints is its banner. The trace says where the program ran.
         hidden = [*ours, "arch", "src_keyed_cache"] if "src_ll_cache" in ours else [*ours, "arch"]
-        with _unset(hidden), contextlib.redirect_stdout(io.StringIO()):
+        with _unset(hidden), overridden(virtual, is_hidden=False), contextlib.redirect_stdout(io.StringIO()):
             result = original(**options)
         end_at_once_on_crashes()
         if impl.get_runtime()._prog is None:  # a dry run, or the back end that compiles nothing

@@ -5,10 +5,11 @@ import os
 from multiprocessing.connection import Connection
 
 from qdlab.compilers.python import names, script
-from qdlab.compilers.quadrants.messages import ELSEWHERE, Request, Started, Stopped
+from qdlab.compilers.quadrants.messages import Request, Started, Stopped
 from qdlab.compilers.quadrants.worker import (
     cupy_arrays,
     device,
+    environment,
     initialising,
     inventing,
     reporting,
@@ -24,10 +25,7 @@ __all__ = ["FOLDER", "VERSION", "main"]
 def main(channel: Connection, folder: str) -> None:
     request: Request = channel.recv()
     script.enter(request)
-    os.environ.pop("QD_DUMP_CFG", None)  # it changes which optimisations run
-    os.environ["QDLAB_ELSEWHERE"] = os.path.join(folder, ELSEWHERE)
-    site = os.path.join(os.path.dirname(__file__), "site")
-    os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [site, os.environ.get("PYTHONPATH")]))
+    environment.prepare(folder)
     wrapping.report_into(folder)
     try:
         _Run(request, channel, folder).run()

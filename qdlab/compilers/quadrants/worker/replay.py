@@ -30,7 +30,7 @@ class Replayable:
 
 
 def replay(request: Replay, kernel: Replayable, recorder: Recorder) -> Launched | None:
-    """Frees every compiled kernel, so the program must be done with this runtime."""
+    """Frees every compiled kernel, so a program that goes on needs `Caches.forget_code`."""
     if kernel.fields.has_blocks:  # what the runtime has allocated cannot be put back as it was
         return None
     program = impl.get_runtime().prog

@@ -3,11 +3,11 @@
 import time
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from multiprocessing.connection import Connection
 from typing import Any, Final, NamedTuple
 
 import numpy as np
 
+from qdlab.compilers.following import Channel
 from qdlab.compilers.quadrants.contents import Contents
 from qdlab.compilers.quadrants.messages import LEAST_COST, Full, Held, Launched, Launching, Request, Span
 from qdlab.compilers.quadrants.worker.library import flush
@@ -42,6 +42,15 @@ class Captured:
     """False once more launches could not change its verdict."""
     has_made_nan: bool = False
     latest: _Copy | None = None
+    has_launched: bool = False
+    """The counts above begin anew with each stretch, and this does not."""
+    is_resting: bool = False
+    """Whether it has had a verdict in an earlier stretch, and no launch in this one."""
+
+    def revisit(self) -> None:
+        self.launches = self.too_large = 0
+        self.is_wanted, self.has_made_nan, self.is_resting = True, False, False
+        self.interpreter.refuel()
 
 
 Finish = Callable[[list[int | float]], None]
@@ -49,9 +58,12 @@ Finish = Callable[[list[int | float]], None]
 
 
 class Supply:
-    def __init__(self, request: Request, channel: Connection, recorder: Recorder, captured: list[Captured]) -> None:
+    """For one stretch of a program. Whatever was stored before it is let go."""
+
+    def __init__(self, request: Request, channel: Channel, recorder: Recorder, captured: dict[int, Captured]) -> None:
         self._budget, self._channel, self._recorder, self._captured = request.budget, channel, recorder, captured
         self._store, self._selection = recorder.store, Selection(request.allowance)
+        self._store.keep_only(())
         self._held = self._ahead = 0
         """Launches: those that qdlab holds, and those of them that were sent since it last caught up."""
         self._seconds_ahead = 0.0
@@ -105,7 +117,7 @@ class Supply:
     ) -> Finish | None:
         """Only afterwards is a launch known to be the last, or the first to make a NaN."""
         pieces: list[bytes] = []
-        others = [each.latest for each in self._captured if each.latest and each is not captured]
+        others = [each.latest for each in self._captured.values() if each.latest and each is not captured]
         size = 2 * reach.size + sum(len(piece) for each in others for piece in each.pieces)
         if size > self._budget or not self._selection.may_copy():
             return None

@@ -64,8 +64,9 @@ def _prebuilt(gpu: driver.Driver) -> dict[str, _Prebuilt]:
 
 
 class VirtualGpu:
-    def __init__(self, sm: int | None) -> None:
-        """With no `sm`, there is none."""
+    def __init__(self, sm: int | None, *, is_hidden: bool) -> None:
+        """With no `sm`, there is none. If it `is_hidden`, only `qd.init` finds it, and a test's own probe does not."""
+        self.is_hidden = is_hidden
         self._driver: driver.Driver | None = None
         self.obstacle: str | None = None
         """Why it could not be."""
@@ -77,6 +78,8 @@ class VirtualGpu:
             wrapping.wrap(core.Program, "compile_kernel", self._compile)
 
     def _look(self, original: Callable[[], bool]) -> bool:
+        if self.is_hidden:
+            return False
         if self._sm and not (self.is_attached or self.obstacle):
             try:
                 self._attach(self._sm)

@@ -22,6 +22,16 @@ def report_into(folder: str) -> None:
     _folder = Path(folder)
 
 
+def is_wrapping() -> bool:
+    return _folder is not None
+
+
+def stop() -> None:
+    """Every wrapper so far only calls its original from now on. Others may hold it, so it cannot be taken out."""
+    global _folder
+    _folder = None
+
+
 def report(file: str, sentence: str) -> None:
     if _folder is not None and not (_folder / file).exists():
         (_folder / file).write_text(sentence, "utf-8")
@@ -79,6 +89,7 @@ def wrap(owner: Any, name: str, wrapper: Callable[..., Any], *, since: tuple[int
     original = member(owner, name, since=since)
     if original is None:
         return
+    folder = _folder
 
     @functools.wraps(original)
     def call_original(*arguments: Any, **keywords: Any) -> Any:
@@ -90,6 +101,8 @@ def wrap(owner: Any, name: str, wrapper: Callable[..., Any], *, since: tuple[int
 
     @functools.wraps(original)
     def wrapped(*arguments: Any, **keywords: Any) -> Any:
+        if _folder is not folder:
+            return original(*arguments, **keywords)
         try:
             return wrapper(call_original, *arguments, **keywords)
         except Exception as error:

@@ -40,8 +40,13 @@ class Interpreter:
     def __init__(self, kernel: Any, compiling: Compiling, ir: str) -> None:
         self._kernel, self._compiling, self._host = kernel, compiling, Host()
         self._types = set(re.findall(r"\bf(?:32|64)\b", ir)) | {compiling.options["default_fp"]}
-        is_plain = compiling.autodiff == "none" and compiling.is_dense
-        self._fuel = _FUEL if is_plain else 0
+        self._is_plain = compiling.autodiff == "none" and compiling.is_dense
+        self._fuel = _FUEL if self._is_plain else 0
+        self._is_revisited = False
+
+    def refuel(self) -> None:
+        """For a later stretch. The host's values stay those that the kernel was compiled with."""
+        self._fuel, self._is_revisited = _FUEL if self._is_plain else 0, True
 
     def wants(self, launch: int, size: int) -> bool:
         self._fuel = self._fuel if launch <= _MOST_LAUNCHES and size <= _MOST_BYTES else 0
@@ -53,7 +58,7 @@ class Interpreter:
         mixes = len(self._types | {f"f{8 * each.itemsize}" for each in values.values() if each.dtype.kind == "f"}) > 1
         n = Numbers(SCALARS[options["default_ip"]].dtype, SCALARS[options["default_fp"]].dtype, mixes_floats=mixes)
         shorts = impl.get_runtime().short_circuit_operators
-        self._host.is_sealed = launch.number > 1
+        self._host.is_sealed = launch.number > 1 or self._is_revisited
         world = World(n, self._host, lambda field: self._field(field, values), shorts, self._fuel)
         try:
             with np.errstate(all="raise", under="ignore"):

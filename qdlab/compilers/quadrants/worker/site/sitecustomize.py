@@ -9,6 +9,8 @@ from importlib.machinery import ModuleSpec, PathFinder
 from typing import Any
 
 _HERE = os.path.dirname(__file__)
+_FILE = os.environ.get("QDLAB_ELSEWHERE", "")
+"""Read now, since a process that gets hooks of its own sets it anew."""
 
 
 def _follow(kernel_class: Any) -> None:
@@ -18,7 +20,7 @@ def _follow(kernel_class: Any) -> None:
         function = kernel.func
         if function not in seen and str(function.__module__).partition(".")[0] != "quadrants":
             seen.add(function)  # pyright: ignore[reportUnknownMemberType]
-            with contextlib.suppress(OSError, KeyError), open(os.environ["QDLAB_ELSEWHERE"], "ab") as file:
+            with contextlib.suppress(OSError), open(_FILE, "ab") as file:
                 file.write(f"{function.__qualname__}\n".encode())
         return original(kernel, *arguments, **named)
 
