@@ -4,6 +4,7 @@ Each of a worker's checkers has a file in a folder that the controller names. It
 the worker die, and has judged what it had. A worker on another machine has no such folder.
 """
 
+import copy
 import json
 import os
 import tempfile
@@ -13,7 +14,7 @@ from typing import Any, Final
 
 import pytest
 
-from qdlab.pytest_plugin.results import Result, account
+from qdlab.pytest_plugin.results import Result, account, properties
 
 _KEY: Final = "qdlab_last_words"
 _LONGEST_WAIT: Final = 120.0
@@ -25,8 +26,10 @@ def last_word_of(config: pytest.Config, follower: str) -> str | None:
 
 
 class Crashes:
-    def __init__(self, timeout: float) -> None:
-        self._patience = min(timeout + 10, _LONGEST_WAIT)
+    def __init__(self, config: pytest.Config, timeout: float) -> None:
+        self._config, self._patience = config, min(timeout + 10, _LONGEST_WAIT)
+        self._unfinished: dict[str, list[Result]] = {}
+        """The results of the tests that have not been torn down."""
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_configure_node(self, node: Any) -> None:
@@ -46,3 +49,17 @@ class Crashes:
         if found:
             report.qdlab = found
             report.longrepr = "\n".join([*map(account, found), str(report.longrepr)])
+        if found := self._unfinished.pop(report.nodeid, []) + found:
+            report.user_properties += properties(found)
+
+    @pytest.hookimpl(trylast=True)
+    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
+        if report.when == "call":
+            self._unfinished[report.nodeid] = getattr(report, "qdlab", [])
+        elif report.when == "teardown":
+            self._unfinished.pop(report.nodeid, None)
+        elif report.when != "setup" and report.user_properties:
+            # JUnit XML takes a test's properties from the report of its teardown, and a crash has none.
+            closing = copy.copy(report)
+            vars(closing).update(when="teardown", outcome="passed", longrepr=None, qdlab=None)
+            self._config.hook.pytest_runtest_logreport(report=closing)

@@ -1,5 +1,6 @@
 """What a test is expected to get, and what it got. Both are plain data, which pytest-xdist can send."""
 
+import json
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Final, NamedTuple, TypedDict
 
@@ -81,3 +82,18 @@ def account(result: Result) -> str:
     head = f"qdlab: {spoken(result)}{when}: {result['message']}"
     files = [f"{kind}: {path}" for kind, path in result["files"].items()]
     return "\n".join([head, f"ran on: {result['ran_on']}", *result["notes"], *files])
+
+
+def properties(found: list[Result]) -> list[tuple[str, object]]:
+    """For JUnit XML."""
+    first = worst(found)
+    named = {
+        "verdict": first["verdict"],
+        "complete": json.dumps(all(result["complete"] for result in found)),
+        "guilty": first["guilty"],
+        "message": first["message"],
+        "ran_on": first["ran_on"],
+        **first["files"],
+        "kernels": json.dumps([kernel for result in found for kernel in result["kernels"]]),
+    }
+    return [(f"qdlab.{name}", value) for name, value in named.items() if value is not None]

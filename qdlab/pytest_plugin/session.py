@@ -1,7 +1,6 @@
 """The hooks of pytest that cut a run into stretches, and give each test its verdict."""
 
 import importlib
-import json
 import os
 import sys
 from collections.abc import Generator
@@ -41,7 +40,7 @@ def start(config: pytest.Config) -> None:
         raise pytest.UsageError(str(error).replace("--", "--qdlab-", str(error).startswith("--"))) from None
     config.pluginmanager.register(session, "qdlab-session")
     config.pluginmanager.register(Summary(session.traces), "qdlab-summary")
-    config.pluginmanager.register(Crashes(options.timeout), "qdlab-crashes")
+    config.pluginmanager.register(Crashes(config, options.timeout), "qdlab-crashes")
 
 
 class _Session:
@@ -161,23 +160,8 @@ class _Session:
             vars(report)["qdlab"] = found
             others = [each for each in item.user_properties if not each[0].startswith("qdlab.")]
             every = [result for each in by_phase.values() for result in each]
-            item.user_properties[:] = report.user_properties[:] = others + _properties(every)
+            item.user_properties[:] = report.user_properties[:] = others + results.properties(every)
             for text in map(results.account, found) if report.failed else ():
                 if text not in report.longreprtext and (add := getattr(report.longrepr, "addsection", None)):
                     add("qdlab", text)
         return report
-
-
-def _properties(found: list[Result]) -> list[tuple[str, object]]:
-    """For JUnit XML."""
-    worst = results.worst(found)
-    properties = {
-        "verdict": worst["verdict"],
-        "complete": json.dumps(all(result["complete"] for result in found)),
-        "guilty": worst["guilty"],
-        "message": worst["message"],
-        "ran_on": worst["ran_on"],
-        **worst["files"],
-        "kernels": json.dumps([kernel for result in found for kernel in result["kernels"]]),
-    }
-    return [(f"qdlab.{name}", value) for name, value in properties.items() if value is not None]

@@ -149,6 +149,7 @@ def test_under_xdist_a_crash_and_a_hang_get_verdicts_and_the_run_goes_on(tmp_pat
     run = Run(tmp_path, *words)
     crash, hang, afterwards = run["test_crash"], run["test_hang"], run["test_afterwards"]
     assert "qdlab: user-error: The kernel writes `a[2147483647]`" in crash.text and "crashed in `poke`" in crash.text
+    assert (crash.end, crash.verdict, hang.end) == ("error", "user-error", "error")
     assert "stopped at the limit of 4 s" in hang.text and "`spin`" in hang.text
     assert (afterwards.end, afterwards.verdict) == ("passed", "agrees")
     assert run.counts["agrees"] == (1, 1) and len(list((tmp_path / "faults").glob("*.html"))) == 2
