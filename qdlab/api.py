@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from qdlab import compilers, tracefile
 from qdlab.checks import triage, verdict
-from qdlab.compilers import callables
+from qdlab.compilers import callables, files
 from qdlab.compilers.adapter import Program
 from qdlab.compilers.options import changed
 from qdlab.errors import QdlabError
@@ -30,7 +30,6 @@ if TYPE_CHECKING:
     from qdlab.views.widget import TraceWidget
 
 PathLike = str | os.PathLike[str]
-TRACE_SUFFIX = ".qdtrace"
 
 
 class Latest(NamedTuple):
@@ -142,30 +141,23 @@ def keep(trace: Trace, options: Options) -> None:
 
 def program_of(source_or_path: PathLike, argv: tuple[str, ...], variables: dict[str, Any] | None = None) -> Program:
     text = os.fspath(source_or_path)
-    has_suffix = text.endswith((*compilers.SUFFIXES, TRACE_SUFFIX))
-    names_a_file = "\n" not in text and (has_suffix or os.path.exists(os.path.expanduser(text)))
-    if isinstance(source_or_path, str) and not names_a_file:
-        text = text.removeprefix("\ufeff")
-        return Program("<source>", text, argv=argv, suffix=compilers.suffix_for(text), variables=variables)
-    return replace(program_in(text, argv), variables=variables)
+    names_a_file = "\n" not in text and (text.endswith(files.SUFFIXES) or os.path.exists(os.path.expanduser(text)))
+    is_source = isinstance(source_or_path, str) and not names_a_file
+    program = files.program_of_source(text, argv) if is_source else files.program_in(text, argv)
+    return replace(program, variables=variables)
 
 
-def program_in(path: str, argv: tuple[str, ...]) -> Program:
-    file = Path(os.path.expanduser(path))
-    try:
-        file.open("rb").close()
-    except OSError as error:
-        raise QdlabError(f"Cannot read {path}: {error.strerror}.") from None
-    suffix = TRACE_SUFFIX if tracefile.seems_to_be_in(file) else file.suffix.lower() or ".py"
-    if suffix not in (*compilers.SUFFIXES, TRACE_SUFFIX):
-        raise QdlabError(f"qdlab opens {', '.join(compilers.SUFFIXES)} and {TRACE_SUFFIX} files, not {file.name}.")
-    return Program(file.name, path=os.path.abspath(file), argv=argv, suffix=suffix)
+def load_program(program: Program) -> Trace:
+    """For one that is a trace."""
+    if program.data is not None:
+        return tracefile.loads(program.data, program.name)
+    return load(os.path.relpath(program.path or program.name))
 
 
 def run_or_load(program: Program, options: Options, observer: Observer) -> Trace:
-    if program.suffix != TRACE_SUFFIX:
+    if program.suffix != files.TRACE:
         return run(program, options, observer)
-    trace = load(os.path.relpath(program.path or program.name))
+    trace = load_program(program)
     if options.kernel:
         chosen = verdict.only(trace, options.kernel)
         # A comparison has no verdict to work out anew.

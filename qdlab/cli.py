@@ -48,7 +48,7 @@ def _parser() -> Parser:
         "file",
         nargs="?",
         metavar="FILE",
-        help="a program (.py), MLIR (.mlir), LLVM IR (.ll), PTX (.ptx) or a trace (.qdtrace)",
+        help="a program (.py), MLIR, LLVM IR, PTX, a log of passes or a trace (.qdtrace); - is standard input",
     )
     parser.add_argument("-m", dest="module", metavar="MODULE", help="run a module, as python -m does")
     parser.add_argument("--diff", metavar="STEP", help="show a step's diff and source lines; A:B compares two steps")
@@ -71,13 +71,14 @@ def _run(words: list[str], argv: tuple[str, ...]) -> int:
             importlib.import_module("qdlab.run.cpu.machine").warm()
 
     from qdlab import api
+    from qdlab.compilers import files
     from qdlab.compilers.adapter import Program
     from qdlab.views import plain, terminal
 
     quiet = options.json or options.print is not None or parsed.diff is not None
     with terminal.Live(echo=not quiet) as live:
         module = parsed.module
-        program = api.program_in(parsed.file, argv) if module is None else Program(module, module=module, argv=argv)
+        program = files.program_in(parsed.file, argv) if module is None else Program(module, module=module, argv=argv)
         trace = api.run_or_load(dataclasses.replace(program, reads_stdin=True), options, live)
     if parsed.diff is not None:
         terminal.show_diff(trace, parsed.diff)

@@ -6,7 +6,8 @@ import sys
 from pathlib import Path
 from typing import Any, Final
 
-from qdlab import api, doctor, tools
+from qdlab import doctor, tools
+from qdlab.compilers import files
 from qdlab.compilers.options import NAMES
 from qdlab.errors import QdlabError
 from qdlab.flags import Parser
@@ -56,7 +57,7 @@ def run(command: str, words: list[str], argv: tuple[str, ...]) -> int:
     if options.print is not None or options.no_check:
         raise QdlabError(f"--print and --no-check are not for {command}.")
     given: dict[str, Any] = {name: options.get(name) for name in NAMES if options.get(name) != Options().get(name)}
-    program = api.program_in(parsed.file, argv)
+    program = files.program_in(parsed.file, argv)
     if command == "compare":
         given |= _pairs(words)
         result = tools.compare(program, **given)

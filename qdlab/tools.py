@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any, Final, cast
 
 from qdlab import api, compilers
+from qdlab.compilers import files
 from qdlab.compilers.adapter import Program
 from qdlab.compilers.options import changed
 from qdlab.compilers.quadrants import releases
@@ -46,8 +47,8 @@ def _reproducer(subject: Subject, argv: Sequence[str], options: Mapping[str, Any
         program = replace(program, argv=tuple(argv) or program.argv)
     else:
         program, base = subject if isinstance(subject, Program) else api.program_of(subject, tuple(argv)), Options()
-        if program.suffix == api.TRACE_SUFFIX:
-            program, base = of_trace(api.load(program.path or program.name), program.argv)
+        if program.suffix == files.TRACE:
+            program, base = of_trace(api.load_program(program), program.argv)
     api.require_runnable(program, given)
     return Reproducer.of(program, changed(base, options))
 

@@ -1,6 +1,7 @@
 """The drivers of real compilers, and their registry. Each is the only code that knows its compiler's quirks."""
 
 import contextlib
+import dataclasses
 import gc
 import importlib
 import os
@@ -41,6 +42,13 @@ class Compiler(NamedTuple):
     follower: str | None = None
     """The module that is its `Follower`, for pytest."""
 
+    magic: tuple[bytes, ...] = ()
+    """The first bytes of its binary form."""
+    disassembler: str | None = None
+    """The module whose `text_of` reads that."""
+    editor: str | None = None
+    """The module whose `edit` runs an edited step."""
+
     def explorer(self) -> "Explore":
         explore = importlib.import_module(self.capture).explore
         return partial(explore, front_end=importlib.import_module(self.front_end)) if self.front_end else explore
@@ -51,6 +59,7 @@ class Compiler(NamedTuple):
             importlib.import_module(self.workers).warm()
 
 
+LOG: Final = ".log"
 FOLD_LEVELS: Final = ("none", "literals", "casts", "all")
 _FOR_ENTRIES: Final = (
     Flag("entry", "NAME", "the function to run (default: main, else the public one)"),
@@ -79,6 +88,7 @@ BY_SUFFIX: Final = {
         releases="qdlab.compilers.quadrants.releases",
         settings_call="qd.init",
         package="quadrants",
+        editor="qdlab.compilers.quadrants.editing",
         follower="qdlab.compilers.quadrants.follower",
     ),
     ".mlir": Compiler(
@@ -92,6 +102,9 @@ BY_SUFFIX: Final = {
         ),
         fence="mlir",
         reducer="qdlab.compilers.mlir.reducer",
+        magic=(b"ML\xefR",),
+        disassembler="qdlab.compilers.mlir.bytecode",
+        editor="qdlab.compilers.mlir.editing",
     ),
     ".ll": Compiler(
         name="LLVM",
@@ -105,6 +118,10 @@ BY_SUFFIX: Final = {
             Flag("ptx", "FILE", "check the globals against the PTX that another compiler made", "path"),
         ),
         fence="llvm",
+        reducer="qdlab.compilers.llvm.reducer",
+        magic=(b"BC\xc0\xde", b"\xde\xc0\x17\x0b"),
+        disassembler="qdlab.compilers.llvm.bitcode",
+        editor="qdlab.compilers.llvm.editing",
     ),
     ".ptx": Compiler(
         name="PTX",
@@ -113,9 +130,17 @@ BY_SUFFIX: Final = {
         flags=(*_FOR_ENTRIES, *_FOR_KERNELS, Flag("shared", "BYTES", "each block's dynamic shared memory", "any")),
         fence="ptx",
     ),
+    LOG: Compiler(
+        name="logged",
+        capture="qdlab.compilers.logs.capture",
+        workers=None,
+        flags=(*_FOR_ENTRIES, *_FOR_KERNELS),
+        fence="text",
+        editor="qdlab.compilers.logs.editing",
+    ),
 }
 COMPILERS: Final = tuple(BY_SUFFIX.values())
-_GPU_KERNEL_COMPILER: Final = BY_SUFFIX[".ll"]._replace(front_end="qdlab.compilers.gpu_kernel.program")
+_GPU_KERNEL_COMPILER: Final = BY_SUFFIX[".ll"]._replace(front_end="qdlab.compilers.gpu_kernel.program", reducer=None)
 SUFFIXES: Final = tuple(BY_SUFFIX)
 _STARTS_AS_MLIR: Final = re.compile(
     r'(?:\s|#.*\n)*+(?://|[%!][\w.]+ *=|module\s*(?:[{@]|attributes\b)|"\w+\.[\w.]+"\(|\w+\.[\w.]+ +(?:\w+ +)?[@"{])'
@@ -145,6 +170,15 @@ def compiler_for(program: "Program") -> Compiler:
     return _GPU_KERNEL_COMPILER if is_ours else BY_SUFFIX[program.suffix]
 
 
+def as_text(program: "Program", options: Options) -> "Program":
+    """With source, if it came in its compiler's binary form."""
+    compiler = BY_SUFFIX[program.suffix]
+    if compiler.disassembler and program.source is None and program.contents().startswith(compiler.magic):
+        text = importlib.import_module(compiler.disassembler).text_of(program, options)
+        return dataclasses.replace(program, source=text, data=None)
+    return program
+
+
 def explore(
     program: "Program",
     options: Options,
@@ -159,6 +193,7 @@ def explore(
 
     compiler = compiler_for(program)
     require_fit(options, compiler)
+    program = as_text(program, options)
     # Steps are millions of small tuples with no cycles, and collecting among them doubles the time.
     collecting = gc.isenabled()
     gc.disable()

@@ -17,6 +17,12 @@ if TYPE_CHECKING:
     from qdlab.compilers.python.notebook import Notebook
 
 UTF_16: Final = (BOM_UTF16_LE, BOM_UTF16_BE)
+LARGEST: Final = 1 << 30
+"""In bytes, of what is read."""
+
+
+def too_large(name: str) -> QdlabError:
+    return QdlabError(f"{name} is refused: it is larger than {LARGEST >> 30} GiB, which is the most that qdlab reads.")
 
 
 @dataclass(frozen=True)
@@ -43,7 +49,7 @@ class Program:
             return self.source.encode(errors="replace")
         return self.data if self.data is not None else Path(self.path or self.name).read_bytes()
 
-    def text(self, binary: Mapping[bytes, str]) -> str:
+    def text(self, binary: Mapping[bytes, str] = {}) -> str:
         """`binary` says, by a file's first bytes, what it is and what to do about that."""
         data = self.contents()
         for magic, advice in binary.items():

@@ -5,7 +5,7 @@ import tokenize
 from dataclasses import dataclass, replace
 from typing import Any, Protocol
 
-from qdlab.compilers import Compiler, compiler_for
+from qdlab.compilers import Compiler, as_text, compiler_for
 from qdlab.compilers.adapter import Program
 from qdlab.compilers.options import changed
 from qdlab.errors import QdlabError
@@ -23,6 +23,7 @@ class Reproducer:
         if program.notebook:
             source = program.notebook.standalone(program.source or "")
             program = replace(program, source=source, notebook=None)
+        program = as_text(program, options)
         quiet = replace(
             options, no_check=False, print=None, json=False, save=None, html=None, out=None, no_arrays=False
         )
@@ -39,7 +40,7 @@ class Reproducer:
     @property
     def source(self) -> str:
         if not self.is_python:
-            return self.program.text({})
+            return self.program.text()
         if self.program.source is not None:
             return self.program.source
         if self.program.path is None:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from qdlab.errors import QdlabError
 from qdlab.execute.module import ModuleExecutor
-from qdlab.languages.llvm import harness
+from qdlab.languages.llvm import harness, syntax
 from qdlab.languages.llvm import process as llvm_process
 from qdlab.languages.llvm import runner as llvm_runner
 from qdlab.languages.llvm import steps as llvm_steps
@@ -13,10 +13,20 @@ from qdlab.languages.mlir import entry as mlir_entry
 from qdlab.languages.mlir import runner as mlir_runner
 from qdlab.languages.mlir import steps as mlir_steps
 from qdlab.languages.mlir.messages import Refused
+from qdlab.languages.runner import Runner
 from qdlab.options import Options
+from qdlab.trace import Step
 
 Texts = Sequence[tuple[str, str]]
 """The name of each step's pass, and its text."""
+
+
+def runner_of(first: Step, written: str, function: str, file: str, deadline: float, options: Options) -> Runner:
+    """`written` is the text that the first step was made of."""
+    if first.language == mlir_steps.LANGUAGE:
+        return mlir_runner.Runner(first, written, function, file, deadline)
+    (entry,) = (name for name in llvm_steps.modules_of(first)[0].defined if syntax.bare(name) == function)
+    return llvm_runner.Runner(first, entry, file, deadline, options.launch)
 
 
 def executor_of(language: str, texts: Texts, options: Options, file: str = "<source>") -> ModuleExecutor:
@@ -27,18 +37,17 @@ def executor_of(language: str, texts: Texts, options: Options, file: str = "<sou
             steps = mlir_steps.read(file, texts, deadline)
             if (function := mlir_entry.choose(steps[0], written, options.entry)) is None:
                 raise QdlabError(f"Nothing can be run: {mlir_entry.why_none(steps[0])}.")
-            runner = mlir_runner.Runner(steps[0], written, function, file, deadline)
         else:
             steps = llvm_steps.read(file, texts, deadline)
             entries = harness.entries(llvm_steps.modules_of(steps[0])[0], options.entry)
             if len(entries) != 1:
                 raise QdlabError("Nothing can be run: choose the function to run with --entry.")
-            runner = llvm_runner.Runner(steps[0], entries[0], file, deadline, options.launch)
+            function = syntax.bare(entries[0])
     except Refused as refusal:
         raise QdlabError(f"A step cannot be read: {refusal.diagnostics[0].message}.") from None
     except llvm_process.Refused as refusal:
         raise QdlabError(f"A step cannot be read: {llvm_process.reason(refusal)}.") from None
-    executor = ModuleExecutor(steps, runner)
+    executor = ModuleExecutor(steps, runner_of(steps[0], written, function, file, deadline, options))
     try:
         executor.prepare(options.args)
     except BaseException:

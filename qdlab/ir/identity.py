@@ -15,6 +15,8 @@ from rapidfuzz.distance import LCSseq, Levenshtein
 
 from qdlab.ir.model import NOWHERE, Form, Listing, Location, Op, Role
 
+MOST_REMEMBERED: Final = 200_000
+"""Distinct lines that a reader keeps taken apart."""
 _NEW: Final = -1
 _ABSENT: Final = Op(NOWHERE, Form("", ""), (), NOWHERE, 0, None)
 _ID, _FORM, _PARENT = itemgetter(0), itemgetter(1), itemgetter(3)

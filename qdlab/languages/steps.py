@@ -5,9 +5,9 @@ from typing import Final, NamedTuple
 
 from msgspec.structs import replace
 
-from qdlab.ir import diff
+from qdlab.ir import diff, scopes
 from qdlab.ir.identity import Draft, Identities
-from qdlab.ir.model import Listing, Location
+from qdlab.ir.model import Form, Listing, Location, Role
 from qdlab.ir.packed_store import PackedStore
 from qdlab.ir.packing import Packer
 from qdlab.languages.ptx import reader as ptx_reader
@@ -27,6 +27,27 @@ class Pass(NamedTuple):
     name: str
 
 
+class _Shelf:
+    """Packs the listings that no later step will hold, so that memory does not grow with a long log."""
+
+    def __init__(self) -> None:
+        self._listings: list[Listing] = []
+        self._lines = 0
+
+    def add(self, listings: Sequence[Listing]) -> None:
+        self._listings += listings
+        self._lines += sum(map(len, listings))
+        if self._lines >= _SHELF_LINES:
+            packer, latest = Packer(), dict[Form, Listing]()
+            for listing in self._listings:
+                scopes.misuse(listing)  # it is remembered, and the checks need not unpack the listing for it
+                head = next((op.form for op in listing.ops if not op.form.role & Role.DECOR), listing.ops[0].form)
+                packer.add(listing, latest.get(head))
+                latest[head] = listing
+            PackedStore(packer.packed, self._listings)
+            self._listings, self._lines = [], 0
+
+
 class Steps:
     def __init__(self, file: str) -> None:
         self.file = file
@@ -35,8 +56,13 @@ class Steps:
         self._texts: dict[str, str] = {}
         self._listings: dict[str, Listing] = {}
         """These two are by key, for the pieces of the latest step that was given in pieces."""
-        self._superseded: list[Listing] = []
-        self._superseded_lines = 0
+        self._shelf = _Shelf()
+
+    def sibling(self) -> "Steps":
+        """For another kernel, whose steps are read by turns with these."""
+        other = Steps(self.file)
+        other._shelf = self._shelf
+        return other
 
     def resume(self, steps: Sequence[Step]) -> None:
         """Go on from copies of these steps, as if they had been read here."""
@@ -65,17 +91,28 @@ class Steps:
 
     def add_pieces(self, texts: Mapping[str, str], read: Read, made_by: Pass, language: str) -> Step:
         """A step in pieces that name no value of each other's, such as functions. Only those that changed are read."""
-        old = self._listings
-        changed = [key for key, text in texts.items() if text != self._texts.get(key)]
-        if self.steps and not changed and list(texts) == list(old):
-            return self.repeat(made_by)
-        made = {key: self._continued(old.get(key), *read(key, texts[key])) for key in changed}
-        self._listings = {key: made[key] if key in made else old[key] for key in texts}
-        self._texts = dict(texts)
-        gone = [listing for key, listing in old.items() if key in made or key not in texts]
-        changes = Changes.of(diff.changes(gone, list(made.values())))
-        self._shelve(gone)
+        changed = {key: text for key, text in texts.items() if text != self._texts.get(key)}
+        if self.steps and list(texts) == list(self._texts):
+            return self.replace_pieces(changed, read, made_by)
+        gone = [listing for key, listing in self._listings.items() if key not in texts]
+        changes = self._read_pieces(changed, read, gone)
+        self._texts, self._listings = dict(texts), {key: self._listings[key] for key in texts}
         return self._append(tuple(self._listings.values()), changes, made_by, language)
+
+    def replace_pieces(self, changed: Mapping[str, str], read: Read, made_by: Pass) -> Step:
+        if not changed:
+            return self.repeat(made_by)
+        changes = self._read_pieces(changed, read, [])
+        return self._append(tuple(self._listings.values()), changes, made_by, self.steps[-1].language)
+
+    def _read_pieces(self, changed: Mapping[str, str], read: Read, gone: list[Listing]) -> Changes:
+        made = {key: self._continued(self._listings.get(key), *read(key, text)) for key, text in changed.items()}
+        gone += [self._listings[key] for key in changed if key in self._listings]
+        self._texts.update(changed)
+        self._listings.update(made)
+        changes = Changes.of(diff.changes(gone, list(made.values())))
+        self._shelf.add(gone)
+        return changes
 
     def _continued(self, before: Listing | None, draft: Draft, places: Places) -> Listing:
         """The compiler's own locations are better than the guesses that come with an identity."""
@@ -89,18 +126,6 @@ class Steps:
             for op, place in zip(listing.ops, places, strict=True)
         ]
         return Listing(ops, listing.names)
-
-    def _shelve(self, listings: Sequence[Listing]) -> None:
-        """Pack what no later step will hold, so that memory does not grow with a long log."""
-        self._superseded += listings
-        self._superseded_lines += sum(map(len, listings))
-        if self._superseded_lines >= _SHELF_LINES:
-            packer, latest = Packer(), dict[int, Listing]()
-            for listing in self._superseded:
-                packer.add(listing, latest.get(listing.ops[0].id))
-                latest[listing.ops[0].id] = listing
-            PackedStore(packer.packed, self._superseded)
-            self._superseded, self._superseded_lines = [], 0
 
     def _append(self, parts: tuple[Listing, ...], changes: Changes, made_by: Pass, language: str) -> Step:
         number = len(self.steps)

@@ -84,7 +84,7 @@ class ModuleCapture(Capture):
     written: Module
 
     def __init__(self, program: Program, options: Options, observer: Observer, front_end: FrontEnd | None) -> None:
-        self._front_end, self._text = front_end, program.text({})
+        self._front_end, self._text = front_end, program.text()
         super().__init__("llvm", program, source.without_folders(self._text), options, observer)
         self.optimiser = self._new_optimiser()
         self._ptx, self._level = _foreign_ptx(options), options.get("fold_globals") or "all"

@@ -18,7 +18,7 @@ def apply(text: str, name: str) -> tuple[str, str]:
     llvm, title = server.bindings(), text.partition("\n")[0].removeprefix("; ModuleID = ").strip("'")
     module = _latest.get(text) or server.opened(text, title)
     _latest.clear()
-    builder = llvm.create_pass_builder(server.target(module.triple), llvm.create_pipeline_tuning_options())
+    builder = server.pass_builder(module, 2)
     manager = llvm.create_new_module_pass_manager()
     getattr(manager, f"add_{passes.METHODS[name]}_pass")()
     manager.run(module, builder)

@@ -75,13 +75,14 @@ def _ended(status: int, text: bytes, said: bytes) -> _Ran:
     return _Ran(None if status else text.decode(errors="replace"), words + how)
 
 
-def run_opt(opt: Opt, text: str, flags: Sequence[str]) -> _Ran:
+def _run_opt(opt: Opt, text: str | bytes, flags: Sequence[str]) -> _Ran:
     """Raises Refused."""
     assert opt.path
+    data = text.encode() if isinstance(text, str) else text
     with tempfile.TemporaryFile() as said:
         try:
             command = [opt.path, "-S", *opt.flags, *flags]
-            done = subprocess.run(command, input=text.encode(), stdout=subprocess.PIPE, stderr=said, check=False)
+            done = subprocess.run(command, input=data, stdout=subprocess.PIPE, stderr=said, check=False)
         except OSError as error:
             raise Refused(str(error.strerror)) from None
         said.seek(0)
@@ -91,13 +92,10 @@ def run_opt(opt: Opt, text: str, flags: Sequence[str]) -> _Ran:
 def _optimise(text: str, level: int, flags: Sequence[str], result: Path) -> NoReturn:
     status = 1
     try:
-        llvm = server.bindings()
         for flag in flags:
-            llvm.set_option("opt", flag)
+            server.bindings().set_option("opt", flag)
         module = server.opened(text, "<stdin>")
-        tuning = llvm.create_pipeline_tuning_options(speed_level=level)
-        tuning.slp_vectorization = level > 1
-        builder = llvm.create_pass_builder(server.target(module.triple), tuning)
+        builder = server.pass_builder(module, level)
         builder.start_pass_timing()
         builder.getModulePassManager().run(module, builder)
         os.write(2, builder.finish_pass_timing().encode())
@@ -122,7 +120,7 @@ def _run_llvmlite(text: str, level: int, flags: Sequence[str]) -> _Ran:
 def _run(opt: Opt, text: str, pipeline: str, flags: Sequence[str]) -> _Ran:
     if opt.path is None:
         return _run_llvmlite(text, passes.LEVELS[pipeline], flags)
-    return run_opt(opt, text, [f"-passes={pipeline}", "-disable-verify", *flags])
+    return _run_opt(opt, text, [f"-passes={pipeline}", "-disable-verify", *flags])
 
 
 def _executions(said: str) -> Iterator[Execution]:
@@ -190,9 +188,9 @@ def step_through(opt: Opt, text: str, pipeline: str, flags: Sequence[str], focus
     )
 
 
-def opened(opt: Opt, text: str) -> str:
+def opened(opt: Opt, text: str | bytes) -> str:
     """The module as that `opt` reads it, which is what its passes will be given. Raises Refused."""
-    ran = run_opt(opt, text, [])
+    ran = _run_opt(opt, text, [])
     if ran.text is None:
         raise Refused(ran.said)
     return server.with_layout(ran.text)

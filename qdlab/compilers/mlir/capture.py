@@ -37,7 +37,6 @@ from qdlab.run.cpu import layout, machine
 from qdlab.run.cuda import ptx_text
 from qdlab.trace import Failure, Kernel, Step, Trace
 
-BINARY: Final = {b"ML\xefR": "MLIR bytecode; print it as text with mlir-opt first"}
 _PATH: Final = re.compile(r"(?<![\w.])/(?:[\w.+@~-]+/)+")
 _LARGEST_TRANSLATED: Final = 16 << 20
 """LLVM IR spells out every element of a constant."""
@@ -51,7 +50,7 @@ class _Capture(Capture):
     _compiler: Compiler
 
     def __init__(self, program: Program, options: Options, observer: Observer) -> None:
-        super().__init__("mlir", program, program.text(BINARY), options, observer)
+        super().__init__("mlir", program, program.text(), options, observer)
         self._parts = source.modules(self.text)
         self._file = program.name if program.path else "input.mlir"
         self._flags = ["--split-input-file"] if len(self._parts) > 1 else []

@@ -12,7 +12,7 @@ from typing import Any, Final
 from qdlab.compilers.mlir import pipeline
 from qdlab.compilers.mlir.pipeline import Pass
 from qdlab.errors import QdlabError
-from qdlab.languages.mlir import process
+from qdlab.languages.mlir import process, stages
 from qdlab.languages.mlir.messages import Printed, Refused
 from qdlab.run.child import Child, Died
 from qdlab.trace import Stage
@@ -57,6 +57,9 @@ class Compiler:
     def open(self, text: str) -> Printed:
         return self._ask("open", text)
 
+    def disassemble(self, bytecode: bytes) -> str:
+        return self._ask("disassemble", bytecode)
+
     def apply(self, given: Pass) -> tuple[Pass, Printed]:
         """A pass that wants a function, and says so only when it is to run, is nested in `func.func`."""
         try:
@@ -76,7 +79,7 @@ class Compiler:
         stage: Stage = "simplify"
         given = pipeline.parse(text)
         for each in self._all_as_written(given) or [found for one in given for found in self._resolve(one)]:
-            stage = pipeline.stage_after(stage, each.name)
+            stage = stages.stage_after(stage, each.name)
             passes.append(replace(each, stage=stage, phase=stage))
         return passes
 

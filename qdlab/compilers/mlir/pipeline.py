@@ -1,18 +1,26 @@
 """`mlir-opt`'s pipeline syntax, taken apart into single passes."""
 
 import re
-import shlex
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from itertools import groupby
 from typing import Final
 
+from qdlab.compilers import run_lines
 from qdlab.errors import QdlabError
 from qdlab.trace import Stage
 
 _TOKEN: Final = re.compile(r""""[^"]*"|'[^']*'|[\w.-]+|\s+|.""", re.DOTALL)
-_OFFLOADING: Final = re.compile(r"gpu-(map|kernel|launch)-.*|convert-(parallel-loops|affine-for)-to-gpu")
-_LOWERING: Final = re.compile(r".*-to-(llvm|nvvm|rocdl|spirv|emitc|cf|libm|binary)\b.*|lower-affine|reconcile-.*")
+_NO_PASS: Final = re.compile(
+    r"(?:no-)?split-input-file|output-split-marker|verify-(?:each|diagnostics|roundtrip)|allow-unregistered-dialect|o"
+    r"|mlir-.*|debug.*|emit-bytecode.*|elide-resource-data-from-bytecode|no-implicit-module|dump-pass-pipeline"
+    r"|run-reproducer|stats|log-actions-to|color"
+)
+"""The flags of `mlir-opt` itself."""
+_REPRODUCER: Final = re.compile(
+    r"""mlir_reproducer: *\{[^"]*?\bpipeline: *"((?:[^"\\]|\\.)*)"|^// configuration: *(-.*)""", re.MULTILINE
+)
+_REACHES_FILES: Final = re.compile(r"/|file|path|\bdir|librar|toolkit|\bopts=|dump")
 
 
 @dataclass(frozen=True)
@@ -26,22 +34,17 @@ class Pass:
     phase: str = "simplify"
 
 
-def text_of(passes: Iterable[Pass]) -> str:
+def text_of(passes: Iterable[Pass], *, rooted: bool = True) -> str:
     texts = [
         "".join(f"{op}(" for op in nest) + ",".join(each.name + each.options for each in group) + ")" * len(nest)
         for nest, group in groupby(passes, lambda each: each.nest)
     ]
-    return f"builtin.module({','.join(texts)})"
-
-
-def stage_after(stage: Stage, name: str) -> Stage:
-    """A user's pipeline names no stages, so they are told from the passes. Only offloading can follow lowering."""
-    return "offload" if _OFFLOADING.fullmatch(name) else "lowering" if _LOWERING.fullmatch(name) else stage
+    return f"builtin.module({','.join(texts)})" if rooted else ",".join(texts)
 
 
 def parse(text: str) -> list[Pass]:
-    if text.lstrip(" \n'\"").startswith("-"):
-        text = _from_flags(text)
+    if re.match(r"""[\s'"]*(?:\S*opt\S* +(?:\S+ +)?)?-""", text):
+        text = _from_flags(run_lines.words(text))
     tokens, passes, nest, outermost = _TOKEN.findall(text)[::-1], list[Pass](), list[str](), 0
 
     def refuse(what: str) -> QdlabError:
@@ -78,12 +81,40 @@ def parse(text: str) -> list[Pass]:
     return [Pass(each.name, each.options, each.nest[rooted:]) for each in passes]
 
 
-def _from_flags(text: str) -> str:
+def _from_flags(words: Sequence[str]) -> str:
     """The other way to give `mlir-opt` passes: `--cse --affine-loop-tile=tile-size=4`."""
+    passes: list[str] = []
+    for word, following in zip(words, [*words[1:], ""], strict=True):
+        name, _, value = word.lstrip("-").partition("=")
+        if name in ("pass-pipeline", "p"):
+            passes.append(text_of(parse(value or following), rooted=False))
+        elif word.startswith("-") and name and not _NO_PASS.fullmatch(name):
+            passes.append(f"{name}{{{value}}}" if value else name)
+    return ",".join(filter(None, passes))
+
+
+def require_harmless(passes: Iterable[Pass], owner: str) -> None:
+    """A file from a stranger must not make a pass read, write or run anything."""
+    for each in passes:
+        if _REACHES_FILES.search(each.options):
+            said = f"`{each.name}{each.options}`, which may use other files"
+            raise QdlabError(f"The pipeline of {owner} has {said}; to run it, give it with --passes.")
+
+
+def of_run_line(text: str) -> str | None:
     try:
-        flags = [word.lstrip("-").partition("=") for word in shlex.split(text)]
-    except ValueError as error:
-        raise QdlabError(f"--passes cannot be read: {str(error).lower()}.") from None
-    return ",".join(
-        value if name == "pass-pipeline" else f"{name}{{{value}}}" if value else name for name, _, value in flags
-    )
+        return _from_flags(run_lines.flags(text, r"\S*opt(?:-\d+)?")) or None
+    except QdlabError:
+        return None
+
+
+def of_reproducer(text: str) -> str | None:
+    """That which MLIR writes into the file when a pass crashes or fails."""
+    found = _REPRODUCER.search(text) if "mlir_reproducer" in text or "// configuration:" in text else None
+    if found is None:
+        return None
+    return found[2] or re.sub(r"\\([0-9A-F]{2}|.)", _unescaped, found[1])
+
+
+def _unescaped(escape: re.Match[str]) -> str:
+    return chr(int(escape[1], 16)) if len(escape[1]) == 2 else escape[1]

@@ -1,6 +1,7 @@
 """The passes of upstream MLIR, through its bindings. This runs in the process that holds them."""
 
 import importlib.metadata
+import time
 from pathlib import Path
 from typing import Any
 
@@ -40,15 +41,22 @@ class Upstream:
         self._module = server.parse(text)
         return server.printed(self._module)
 
+    def disassemble(self, bytecode: bytes) -> str:
+        server.renew()
+        with server.refusing():
+            return str(ir.Module.parse(bytecode))
+
     def apply(self, pipeline: str) -> Printed:
         try:
             with server.refusing():
                 manager = passmanager.PassManager.parse(pipeline)
                 manager.enable_verifier(False)
+                started = time.perf_counter()
                 manager.run(self._module.operation)
+                seconds = time.perf_counter() - started
         except ValueError as error:
             raise Refused([Diagnostic(str(error))]) from None
-        return server.printed(self._module)
+        return server.printed(self._module)._replace(seconds=seconds)
 
     def flatten(self, text: str, function: str) -> tuple[list[rows.Row], list[str]]:
         module = server.parse(text)

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable
 from typing import Final, NamedTuple
 
-from qdlab.ir.identity import Draft
+from qdlab.ir.identity import MOST_REMEMBERED, Draft
 from qdlab.ir.model import DEF, NOWHERE, USE, Form, Role
 
 _NAME: Final = r'[-\w.$]+|"[^"]*"'
@@ -25,7 +25,6 @@ _ROLES: Final = {
 }
 
 
-_MOST_REMEMBERED: Final = 200_000
 
 
 class _Line(NamedTuple):
@@ -51,7 +50,7 @@ class Reader:
 
     def read(self, text: str) -> Draft:
         """Function parameters and type names are not operations, so they stay in the text of their users."""
-        if len(self._lines) > _MOST_REMEMBERED:
+        if len(self._lines) > MOST_REMEMBERED:
             self._lines.clear()
         uses: list[tuple[int, ...]] = []
         draft = Draft([], [], uses, [], [])

@@ -30,6 +30,13 @@ def target(triple: str) -> Any:
     return found.create_target_machine(cpu=f"sm_{ptx.DEFAULT_SM}" if triple.startswith("nvptx") else "")
 
 
+def pass_builder(module: Any, level: int) -> Any:
+    """Tuned as `opt` and clang tune theirs."""
+    tuning = bindings().create_pipeline_tuning_options(speed_level=level)
+    tuning.slp_vectorization = level > 1
+    return bindings().create_pass_builder(target(module.triple), tuning)
+
+
 @contextlib.contextmanager
 def refusing() -> Generator[None]:
     """Turn llvmlite's errors into `Refused`."""

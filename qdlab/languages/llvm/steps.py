@@ -60,10 +60,14 @@ class Steps(steps.Steps):
             self._texts, self._listings = texts, dict(zip(texts, last.parts, strict=True))
         self.reader.adopt(op.form for op in last.ops)
 
-    def add_first(self, printed: str, written: str, name: str, lines: Sequence[int] | None = None) -> None:
-        """`written` is the user's text. If a front end made it, `lines` has the source line of each of its lines."""
+    def add_first(self, printed: str, written: str | None, name: str, lines: Sequence[int] | None = None) -> None:
+        """`written` is the user's text, if that is not the step's own.
+
+        If a front end made it, `lines` has the source line of each of its lines.
+        """
         texts, located, info = self._taken_apart(printed)
-        numbers = {row: lines[was] if lines else was + 1 for row, was in source.origins(written, self.text).items()}
+        origins = source.origins(self.text if written is None else written, self.text)
+        numbers = {row: lines[was] if lines else was + 1 for row, was in origins.items()}
         rows = iter(self.places(numbers, self.text.count("\n")))
         own = {key: [next(rows, None) for _ in text.split("\n")] for key, text in texts.items()}
 

@@ -27,12 +27,17 @@ def choose(step: Step, text: str, wanted: str | None) -> str | None:
     if wanted is not None:
         return wanted.removeprefix("@") if wanted.removeprefix("@") in defined else None
     public = [name for name, is_public in defined.items() if is_public]
-    called = set(re.findall(r"(?:call|constant) @([\w$.-]+)", step.text))
-    uncalled = [name for name in public or defined if name not in called]
-    for candidates in (["main"], public, [source.entry_of_run_line(text)], uncalled):
+    for candidates in (["main"], public, [source.entry_of_run_line(text)], uncalled(step)):
         if len(candidates) == 1 and candidates[0] in defined:
             return candidates[0]
     return None
+
+
+def uncalled(step: Step) -> list[str]:
+    defined = functions(step)
+    public = [name for name, is_public in defined.items() if is_public]
+    called = set(re.findall(r"(?:call|constant) @([\w$.-]+)", step.text))
+    return [name for name in public or defined if name not in called]
 
 
 def why_none(step: Step) -> str:

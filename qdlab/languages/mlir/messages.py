@@ -27,6 +27,8 @@ class Printed(NamedTuple):
     invalid: Diagnostic | None = None
     """What the verifier has against it."""
     remarks: str = ""
+    seconds: float | None = None
+    """What the pass that made it took."""
 
 
 class Refused(Expected):

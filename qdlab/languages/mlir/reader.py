@@ -1,9 +1,10 @@
 """Read MLIR, as its printer lays it out, into the SSA model. It needs to know no dialect, so anyone's will do."""
 
 import re
+from collections.abc import Iterable
 from typing import Final, NamedTuple
 
-from qdlab.ir.identity import Draft
+from qdlab.ir.identity import MOST_REMEMBERED, Draft
 from qdlab.ir.model import DEF, NOWHERE, USE, Form, Role
 from qdlab.languages.mlir import source
 from qdlab.languages.mlir.storage import Storage
@@ -48,8 +49,15 @@ class Reader:
         self._forms: dict[tuple[str, int, str | None], Form] = {}
         self._roles: dict[str, int] = {}
 
+    def adopt(self, forms: Iterable[Form]) -> None:
+        """Use these for their texts, so that a step which was read elsewhere can be continued."""
+        self._forms |= {(form.text, form.role, form.memory[0] if form.memory else None): form for form in forms}
+
     def read(self, text: str) -> tuple[Draft, list[int | None]]:
         """The draft, and each of its lines' line in the user's source. `text` has its locations inline."""
+        if len(self._unlocated) > MOST_REMEMBERED:
+            self._unlocated.clear()
+            self._lines.clear()
         uses: list[tuple[int, ...]] = []
         draft, origins = Draft([], [], uses, [], []), list[int | None]()
         lines: list[tuple[_Line, list[dict[str, int]], int]] = []

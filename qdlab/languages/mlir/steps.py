@@ -20,13 +20,17 @@ class Steps(steps.Steps):
         super().__init__(file)
         self.located_text = ""
         """The latest MLIR step as it was printed."""
-        self._reader = Reader()
+        self.reader = Reader()
+
+    def resume(self, steps: Sequence[Step]) -> None:
+        super().resume(steps)
+        self.reader.adopt(op.form for op in steps[-1].ops)
 
     def add(self, text: str, stage: Stage, phase: str, name: str) -> Step:
         if text == self.located_text:
-            return self.follow(self.steps[-1].parts[0], stage, phase, name)
+            return self.repeat(steps.Pass(stage, phase, name))
         self.located_text = text
-        draft, lines = self._reader.read(text)
+        draft, lines = self.reader.read(text)
         if not self.steps:
             return self.begin(
                 draft, {row: line for row, line in enumerate(lines) if line}, stage, phase, name, LANGUAGE
