@@ -8,6 +8,7 @@
     qdlab.compare(), qdlab.bisect(), qdlab.reduce(), qdlab.report()
 
 Names are imported on first use, so that loading the extension is quick and `qdlab.run` stands alone.
+PYTEST_DONT_REWRITE: the package is also a plugin of pytest, which would warn if it is imported first.
 """
 
 import importlib

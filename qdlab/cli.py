@@ -42,7 +42,7 @@ def _parser() -> Parser:
         usage="qdlab FILE [options] [-- ARGS]\n       qdlab -m MODULE [options] [-- ARGS]\n"
         "       qdlab compare|bisect|reduce|report FILE [options] [-- ARGS]\n       qdlab doctor",
         description="Step a kernel through a real compiler, and name the pass that broke it.",
-        epilog="Exit status: 0 agrees or unchecked, 1 a fault, 2 a wrong call, 3 undecided.",
+        epilog="Exit status: 0 agrees or unchecked, 1 a fault or a failed test, 2 a wrong call, 3 undecided.",
     )
     parser.add_argument(
         "file",
@@ -89,4 +89,4 @@ def _run(words: list[str], argv: tuple[str, ...]) -> int:
     sys.stdout.flush()
     if trace.failure and trace.failure.kind == "interrupt":
         return _INTERRUPTED
-    return _EXIT_STATUS.get(trace.verdict, 1)
+    return 1 if trace.tests_failed else _EXIT_STATUS.get(trace.verdict, 1)

@@ -8,8 +8,10 @@ import shutil
 import sys
 from typing import Any, Final
 
-from qdlab import api
+from qdlab import api, cache
+from qdlab.compilers.llvm import programs
 from qdlab.compilers.quadrants import releases
+from qdlab.compilers.triton import releases as triton
 from qdlab.errors import QdlabError
 from qdlab.run.cuda import assembler, device, ptx, runner
 
@@ -30,6 +32,8 @@ _LABELS: Final = {
     "ptxas": "assembler",
     "nvdisasm": "disassembler",
     "cached_releases": "cached releases",
+    "cached_triton": "cached tritons",
+    "triton_cache": "their size",
     "c_compiler": "c compiler",
 }
 _EXTENSION: Final = "qdlab-jupyterlab"
@@ -71,6 +75,9 @@ def _remedies(gpu: device.Gpu | None) -> dict[str, str]:
         "cupy": runner.install_command(gpu and gpu.driver),
         **dict.fromkeys(("ptxas", "nvdisasm", "libdevice"), assembler.INSTALL),
         "c_compiler": "for the virtual GPU, on Debian or Ubuntu: sudo apt install gcc",
+        "opt": f"for the passes that llvmlite lacks, {programs.HOW_TO_GET}",
+        "triton": triton.INSTALL,
+        "cached_triton": "each is fetched on first use: qdlab FILE --triton VERSION",
         "cached_releases": "each is fetched on first use: qdlab FILE --quadrants VERSION",
     }
 
@@ -81,7 +88,7 @@ def examine() -> dict[str, Any]:
         works, message = trace.verdict == "agrees", f"A small kernel's verdict is {trace.verdict}. {trace.message}"
     except QdlabError as error:
         works, message = False, str(error)
-    gpu = device.here()
+    gpu, opt = device.here(), programs.on_path()
     found: dict[str, Any] = {
         "python": platform.python_version(),
         **{package: _version(package) for package in _PACKAGES},
@@ -95,7 +102,11 @@ def examine() -> dict[str, Any]:
         "nvdisasm": assembler.find("nvdisasm"),
         "libdevice": ptx.libdevice() is not None,
         "c_compiler": _c_compiler(),
+        "opt": opt and f"{opt.path} ({opt.version})",
+        "triton": triton.installed(),
         "cached_releases": releases.cached(),
+        "cached_triton": triton.cached(),
+        "triton_cache": f"{triton.cached_bytes() / 1e9:.1f} GB in {cache.folder()}",
     }
     missing = {name: remedy for name, remedy in _remedies(gpu).items() if not found.get(name, True)}
     if _version("cupy-cuda12x") and (headers := _version("nvidia-cuda-runtime")):

@@ -9,6 +9,7 @@ import re
 from functools import partial
 from typing import TYPE_CHECKING, Final, NamedTuple
 
+from qdlab.compilers.triton.recognition import is_triton
 from qdlab.errors import QdlabError
 from qdlab.options import Flag, Options
 from qdlab.text import invisible_in
@@ -17,7 +18,7 @@ if TYPE_CHECKING:
     from qdlab.compilers.adapter import Explore, Program
     from qdlab.execute.protocol import Checks
     from qdlab.observer import Observer
-    from qdlab.trace import Trace
+    from qdlab.trace import Kernel, Step, Trace
 
 
 class Compiler(NamedTuple):
@@ -48,6 +49,8 @@ class Compiler(NamedTuple):
     """The module whose `text_of` reads that."""
     editor: str | None = None
     """The module whose `edit` runs an edited step."""
+    tries_skipping: bool = False
+    """Whether leaving the guilty pass out is its workaround."""
 
     def explorer(self) -> "Explore":
         explore = importlib.import_module(self.capture).explore
@@ -73,6 +76,10 @@ _FOR_MODULES: Final = (
 _FOR_KERNELS: Final = (
     Flag("grid", "X,Y,Z", "the blocks to launch, if the entry is a kernel", "any"),
     Flag("block", "X,Y,Z", "the threads in each of them", "any"),
+)
+_FOR_TRITON: Final = (
+    Flag("triton", "VERSION|PATH", "use that release, fetched once into a cache, or a local build", "any"),
+    Flag("triton_options", "'num_stages=1'", "options that replace those of every launch"),
 )
 BY_SUFFIX: Final = {
     ".py": Compiler(
@@ -105,6 +112,7 @@ BY_SUFFIX: Final = {
         magic=(b"ML\xefR",),
         disassembler="qdlab.compilers.mlir.bytecode",
         editor="qdlab.compilers.mlir.editing",
+        tries_skipping=True,
     ),
     ".ll": Compiler(
         name="LLVM",
@@ -122,6 +130,7 @@ BY_SUFFIX: Final = {
         magic=(b"BC\xc0\xde", b"\xde\xc0\x17\x0b"),
         disassembler="qdlab.compilers.llvm.bitcode",
         editor="qdlab.compilers.llvm.editing",
+        tries_skipping=True,
     ),
     ".ptx": Compiler(
         name="PTX",
@@ -139,7 +148,23 @@ BY_SUFFIX: Final = {
         editor="qdlab.compilers.logs.editing",
     ),
 }
-COMPILERS: Final = tuple(BY_SUFFIX.values())
+_TRITON: Final = Compiler(
+    name="Triton",
+    capture="qdlab.compilers.triton.capture",
+    workers=None,
+    flags=(
+        *_FOR_TRITON,
+        Flag("configs", "", "which configurations of an autotuned kernel to check (first)", choices=("first", "all")),
+    ),
+    fence="python",
+    reducer="qdlab.compilers.triton.reducer",
+    releases="qdlab.compilers.triton.releases",
+    settings_call="",
+    package="triton",
+    editor="qdlab.compilers.triton.editing",
+    follower="qdlab.compilers.triton.follower",
+)
+COMPILERS: Final = (*BY_SUFFIX.values(), _TRITON)
 _GPU_KERNEL_COMPILER: Final = BY_SUFFIX[".ll"]._replace(front_end="qdlab.compilers.gpu_kernel.program", reducer=None)
 SUFFIXES: Final = tuple(BY_SUFFIX)
 _STARTS_AS_MLIR: Final = re.compile(
@@ -166,6 +191,8 @@ def compiler_for(program: "Program") -> Compiler:
         raise QdlabError(
             f"{program.name} is a Taichi program, and qdlab follows Quadrants, a fork of Taichi. {advice}."
         )
+    if program.suffix == ".py" and is_triton(program, source):
+        return _TRITON
     is_ours = program.suffix == ".py" and _GPU_KERNEL.search(source) and not _QUADRANTS.search(source)
     return _GPU_KERNEL_COMPILER if is_ours else BY_SUFFIX[program.suffix]
 
@@ -211,6 +238,24 @@ def explore(
         assembly.close()
         if collecting:
             gc.enable()
+
+
+def edited(
+    trace: "Trace", kernel: "Kernel", step: "Step", text: str, options: Options, checks: "Checks | None"
+) -> "Trace":
+    """A new trace of that kernel, with the text in the step's place. Raises EditError."""
+    from qdlab.compilers.assembly import Assembly
+    from qdlab.compilers.logs import LOGGED
+    from qdlab.observer import Observer
+
+    name = BY_SUFFIX[LOG].name if trace.version == LOGGED else trace.compiler
+    editor = next((each.editor for each in COMPILERS if each.name.lower() == name), None)
+    if editor is None:
+        raise QdlabError(f"A step of {trace.compiler} cannot be edited.")
+    made = importlib.import_module(editor).edit(trace, kernel, step, text, options, checks)
+    with contextlib.closing(Assembly(Observer(), options, with_sass=False)) as assembly:
+        assembly.finish(made)
+    return made
 
 
 def _name_the_invisible(trace: "Trace") -> None:

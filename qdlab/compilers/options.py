@@ -6,16 +6,16 @@ from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import Any, Final
 
-from qdlab.compilers import BY_SUFFIX, Compiler
+from qdlab.compilers import COMPILERS, Compiler
 from qdlab.errors import QdlabError
 from qdlab.options import COMMON, Flag, Options
 
-FLAGS: Final = {flag.name: flag for compiler in BY_SUFFIX.values() for flag in compiler.flags}
+FLAGS: Final = {flag.name: flag for compiler in COMPILERS for flag in compiler.flags}
 NAMES: Final = tuple(dict.fromkeys([*FLAGS, *COMMON]))
 
 
 def owners(flag: Flag) -> list[str]:
-    return [compiler.name for compiler in BY_SUFFIX.values() if flag in compiler.flags]
+    return [compiler.name for compiler in COMPILERS if flag in compiler.flags]
 
 
 def unknown(name: str, known: Iterable[str]) -> QdlabError:

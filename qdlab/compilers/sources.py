@@ -47,6 +47,4 @@ class Sources:
     def remark(self) -> str | None:
         if not self._missing or any(self._keys.values()):
             return None
-        return (
-            f"The IR was made from {self._missing[0]}, which is missing or has changed, so lines are the IR's."
-        )
+        return f"The IR was made from {self._missing[0]}, which is missing or has changed, so lines are the IR's."

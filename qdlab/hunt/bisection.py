@@ -7,7 +7,7 @@ from typing import Any, Final, cast
 
 from packaging.version import Version
 
-from qdlab.compilers import BY_SUFFIX
+from qdlab.compilers import COMPILERS
 from qdlab.compilers.reproducer import Releases, Reproducer
 from qdlab.errors import QdlabError
 from qdlab.hunt import runs
@@ -45,7 +45,7 @@ class Bisection:
 class _Search:
     def __init__(self, reproducer: Reproducer, progress: Progress) -> None:
         if reproducer.compiler.releases is None:
-            able = " or ".join(each.name for each in BY_SUFFIX.values() if each.releases)
+            able = " or ".join(each.name for each in COMPILERS if each.releases)
             raise QdlabError(f"bisect goes over a compiler's releases, so it takes a {able} program.")
         self._releases = cast(Releases, importlib.import_module(reproducer.compiler.releases))
         self.result = Bisection()

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any, Final, cast
 
 from qdlab.checks import evidence
-from qdlab.compilers import BY_SUFFIX
+from qdlab.compilers import COMPILERS
 from qdlab.compilers.reproducer import Reproducer
 from qdlab.compilers.shrinker import Reducer, Shrinker, count_lines
 from qdlab.errors import QdlabError
@@ -83,7 +83,7 @@ class _Shrinker(Shrinker):
 
 def reduce(reproducer: Reproducer, progress: Progress) -> Reduction:
     if reproducer.compiler.reducer is None:
-        able = " or ".join(each.name for each in BY_SUFFIX.values() if each.reducer)
+        able = " or ".join(each.name for each in COMPILERS if each.reducer)
         raise QdlabError(f"reduce takes a program for {able}.")
     reducer = cast(Reducer, importlib.import_module(reproducer.compiler.reducer))
     progress("Running the program as it is")

@@ -56,6 +56,13 @@ def _fenced(text: str, language: str) -> str:
     return f"{fence}{language}\n{printable(text).rstrip()}\n{fence}"
 
 
+def _workaround(option: str | None, call: str) -> str:
+    if option is None:
+        return f"No `{call}` option was found that avoids it." if call else "No option was found that avoids it."
+    code = f"{call}({option})" if call else option
+    return f"A real run with `{code}` gives the right results."
+
+
 def _markdown(reduced: Reduction, releases: Bisection | None, file: str) -> str:
     trace, compiler = reduced.trace, reduced.reproducer.compiler
     kernel = trace.worst or trace.kernel()
@@ -82,12 +89,8 @@ def _markdown(reduced: Reduction, releases: Bisection | None, file: str) -> str:
         parts += ["## The guilty pass", _prose(said), _fenced("\n".join(lines), "diff")]
     if releases:
         parts += ["## Releases affected", _prose(releases.message), _fenced(repr(releases).rpartition("\n")[0], "text")]
-    if call := compiler.settings_call:
-        confirmed = f"A real run with `{call}({kernel.workaround})` gives the right results."
-        parts += [
-            "## Workaround",
-            _prose(confirmed if kernel.workaround else f"No `{call}` option was found that avoids it."),
-        ]
+    if (call := compiler.settings_call) is not None:
+        parts += ["## Workaround", _prose(_workaround(kernel.workaround, call))]
     parts += [
         "## Attached",
         f"`{file}` is the program. `trace.html` steps through every pass, and so does `trace.qdtrace` in qdlab.",

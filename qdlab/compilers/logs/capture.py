@@ -120,7 +120,9 @@ class _Capture(Capture):
                 return
             if parts > _MOST_PARTS:
                 advice = "print fewer functions, as with -filter-print-funcs"
-                self.trace.failure = Failure("no-launch", f"Only {count:,} steps of so large a module are read; {advice}")
+                self.trace.failure = Failure(
+                    "no-launch", f"Only {count:,} steps of so large a module are read; {advice}"
+                )
                 return
             if not count % 500:
                 self.observer.progress(f"Reading the log: step {count:,}")
@@ -137,7 +139,9 @@ class _Capture(Capture):
         history, gaps = logged.history, self._gaps[logged]
         if history.unjudged:
             advice = "--mlir-print-ir-before-all" if logged.language == "mlir" else "-print-changed"
-            gaps.append(f"The log begins after {_listed(history.unjudged)}, so that is not judged; {advice} shows more.")
+            gaps.append(
+                f"The log begins after {_listed(history.unjudged)}, so that is not judged; {advice} shows more."
+            )
         if history.is_cut_short:
             self.say("The log is cut short, and its last dump is left out.")
         if history.unshown:

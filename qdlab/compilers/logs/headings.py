@@ -18,7 +18,9 @@ _MLIR_FLAG: Final = re.compile(r"(?: \(|: )([\w.-]+)(?:\)|\{.*\}|)$")
 _MLIR_ROOT: Final = re.compile(rb"^[^#!\s/].*", re.MULTILINE)
 _MLIR_MODULE: Final = re.compile(rb'"?(?:builtin\.)?module\b')
 _DEFINED: Final = re.compile(rb'\s*(?:;.*\n)*define [^@\n]*@"?([^"(]+)')
-_LLVM_MODULE: Final = re.compile(rb"\s*; ModuleID = ('.*')(?:\s+(?:source_filename|target datalayout).*)*(?:\s+(target .*))?")
+_LLVM_MODULE: Final = re.compile(
+    rb"\s*; ModuleID = ('.*')(?:\s+(?:source_filename|target datalayout).*)*(?:\s+(target .*))?"
+)
 SYMBOL: Final = re.compile(r'sym_name = "([^"]*)"|^\s*[\w.]+(?: [\w"<>]+)* @(?:"([^"]*)"|([\w$.-]+))')
 """That an operation defines, from its first line."""
 

@@ -37,7 +37,11 @@ def module_in(dump: Dump) -> str | None:
     last = [max(names, key=lambda name: int(name[1:])) for names in (groups, nodes) if names]
     is_whole = all(re.search(rf"^(?:attributes )?{name} = ", text, re.MULTILINE) for name in last)
     is_open = re.match(r"\s*(?:;|define |declare |attributes |[@!%])", dump.text().lstrip()[len(text) :])
-    return logged.MARK + text if is_whole and not (is_open and not is_open.string.lstrip().startswith("; ModuleID")) else None
+    return (
+        logged.MARK + text
+        if is_whole and not (is_open and not is_open.string.lstrip().startswith("; ModuleID"))
+        else None
+    )
 
 
 class Syntax:

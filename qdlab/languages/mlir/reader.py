@@ -17,9 +17,9 @@ _ROLES: Final = [
     (r".*\.constant", Role.CONSTANT),
     (r"(scf|affine)\.(for|forall|parallel|while)", Role.LOOP),
     (r"(scf|affine)\.if|scf\.index_switch", Role.BRANCH),
-    (r"gpu\.(launch|func)", Role.TASK),
+    (r"gpu\.(launch|func)|tt\.func", Role.TASK),
     (r"graph", Role.LABEL),  # as with basic blocks, a use may stand before its definition
-    (r"(func\.|gpu\.|llvm\.)?return", Role.RETURN),
+    (r"(func\.|gpu\.|llvm\.|tt\.)?return", Role.RETURN),
     (r"(cf|llvm)\.(br|cond_br|switch)", Role.JUMP),
     (r"(memref|affine|vector)\.(vector_|masked)?load|vector\.transfer_read", Role.READS),
     (r"(memref|affine|vector)\.(vector_|masked)?store|vector\.transfer_write", Role.WRITES),
