@@ -22,9 +22,7 @@ def prepare(options: Options) -> None:
 
     if folder := releases.folder_for(options.get("quadrants"), lambda _doing: None):
         if "quadrants" in sys.modules:
-            raise QdlabError(
-                "Quadrants is imported already, so no other release can be used; add -p no:quadrants."
-            )
+            raise QdlabError("Quadrants is imported already, so no other release can be used; add -p no:quadrants.")
         sys.path.insert(0, folder)
 
 

@@ -9,11 +9,12 @@ from qdlab.compilers.triton.aliases import Aliases, Place
 from qdlab.compilers.triton.messages import FRONT_END, Snapshot
 from qdlab.errors import QdlabError
 from qdlab.ir.identity import Draft
-from qdlab.ir.model import Listing, Location
+from qdlab.ir.model import Location
 from qdlab.languages import steps
 from qdlab.languages.llvm import reader as llvm_reader
 from qdlab.languages.mlir.reader import Reader
 from qdlab.languages.ptx import reader as ptx_reader
+from qdlab.languages.steps import Pass, Places
 from qdlab.trace import Stage, Step
 
 LOWERING: Final = "convert-triton-gpu-to-llvm"
@@ -60,29 +61,23 @@ class Steps(steps.Steps):
         return stages.get(snapshot.phase, "offload")
 
     def _add(self, snapshot: Snapshot) -> Step:
-        stage, phase, name, language = self._stage(snapshot), snapshot.phase, snapshot.name, snapshot.language
+        made_by, language = Pass(self._stage(snapshot), snapshot.phase, snapshot.name), snapshot.language
         if snapshot.text is None:
-            return self.follow(self.steps[-1].parts[0], stage, phase, name)
-        draft, places = self._read(snapshot.text, language)
-        locations = [place and self._locate(*place) for place in places]
-        if not self.steps or self.steps[-1].language != language:
-            return self._append(self._identities.first(draft, locations), (), stage, phase, name, language)
-        listing = self._identities.following(self.steps[-1].parts[0], draft, renumbered=True)
-        # Triton's own locations are better than the guesses that come with an identity.
-        ops = [
-            op._replace(where=where) if where and where != op.where else op
-            for op, where in zip(listing.ops, locations, strict=True)
-        ]
-        return self.follow(Listing(ops, listing.names), stage, phase, name)
+            return self.repeat(made_by)
+        if language not in self._texts:  # it shares no operation with the step before
+            self._texts, self._listings = {}, {}
+        return self.add_pieces({language: snapshot.text}, self._read, made_by, language)
 
-    def _read(self, text: str, language: str) -> tuple[Draft, Sequence[Place | None]]:
+    def _read(self, language: str, text: str) -> tuple[Draft, Places]:
         if language == "mlir":
-            return self._read_mlir(text)
-        strip = debug_information.of_llvm if language == "llvm" else debug_information.of_ptx
-        lines = strip(text, self._is_users)
-        code = "\n".join(line for line, _ in lines)
-        draft = llvm_reader.read(code) if language == "llvm" else ptx_reader.read(code, language)
-        return draft, [place for _, place in lines[: len(draft.forms)]]
+            draft, places = self._read_mlir(text)
+        else:
+            strip = debug_information.of_llvm if language == "llvm" else debug_information.of_ptx
+            lines = strip(text, self._is_users)
+            code = "\n".join(line for line, _ in lines)
+            draft = llvm_reader.read(code) if language == "llvm" else ptx_reader.read(code, language)
+            places = [place for _, place in lines[: len(draft.forms)]]
+        return draft, [place and self._locate(*place) for place in places]
 
     def _read_mlir(self, text: str) -> tuple[Draft, list[Place | None]]:
         """The reader knows which line a location belongs to. It takes one file, so it gets a number for each place."""

@@ -25,8 +25,6 @@ _ROLES: Final = {
 }
 
 
-
-
 class _Line(NamedTuple):
     name: str
     """What it defines."""
