@@ -50,6 +50,12 @@ def title(step: Step) -> str:
     return f"step {step.number}: `{step.name}` ({step.place})"
 
 
+def caption(kernel: Kernel, step: Step) -> str:
+    """Over the excerpt that a kernel's verdict comes with."""
+    is_fault = kernel.guilty is None and kernel.divergence is not None
+    return f"{'Where it fails, in' if is_fault else 'What changed at'} {title(step)}"
+
+
 def place(where: Location, trace: Trace) -> str:
     return f"line {where.line}" if where.file == trace.main else f"{where.file}:{where.line}"
 

@@ -1,6 +1,8 @@
 """Output for programs to read: `--json` and `--print`; and a failure as plain text."""
 
+import contextlib
 import json
+import math
 from typing import Any
 
 from msgspec.structs import asdict
@@ -8,7 +10,7 @@ from msgspec.structs import asdict
 from qdlab.errors import QdlabError
 from qdlab.options import Options
 from qdlab.text import printable
-from qdlab.trace import Kernel, Step, Trace
+from qdlab.trace import Kernel, Parting, Step, Trace
 
 
 def requested_text(trace: Trace, options: Options) -> str | None:
@@ -68,6 +70,7 @@ def summary(trace: Trace) -> dict[str, Any]:
         "omissions": [asdict(each) for each in trace.omissions],
         "edited": trace.is_edited,
         "skipped": list(trace.skipped),
+        "divergence": _divergence(worst) if worst and worst.verdict == trace.verdict else None,
         "steps": len(steps),
         "changed": sum(bool(step.changes) for step in steps),
         "executed": sum(step.executed for step in steps),
@@ -78,6 +81,7 @@ def summary(trace: Trace) -> dict[str, Any]:
                 "message": kernel.message,
                 "complete": kernel.complete,
                 "omissions": [asdict(each) for each in kernel.omissions],
+                "divergence": _divergence(kernel),
                 "edited": kernel.edited,
                 "workaround": kernel.workaround,
                 "warnings": [finding.message for finding in kernel.findings],
@@ -90,6 +94,32 @@ def summary(trace: Trace) -> dict[str, Any]:
         "version": trace.version,
         "seconds": {name: round(seconds, 6) for name, seconds in trace.seconds.items()},
     }  # fmt: skip
+
+
+def _divergence(kernel: Kernel) -> dict[str, Any] | None:
+    if (found := kernel.divergence) is None:
+        return None
+    more = {"kind": found.kind, "step": found.step, "launch": found.launch, "element": found.element or None}
+    return {**_parting(found.effect), **more, "cause": found.cause and _parting(found.cause)}
+
+
+def _parting(parting: Parting) -> dict[str, Any]:
+    return {
+        "iteration": list(parting.iteration),
+        "line": parting.where and parting.where.line,
+        "before": _number(parting.before),
+        "after": _number(parting.after),
+    }
+
+
+def _number(text: str | None) -> object:
+    """What JSON has no number for, such as `nan` or a line that was printed, stays text."""
+    if text is None or text in ("True", "False"):
+        return text and text == "True"
+    for kind in (int, float):
+        with contextlib.suppress(ValueError):
+            return kind(text) if kind is int or math.isfinite(float(text)) else text
+    return text
 
 
 def failure_text(trace: Trace) -> str:

@@ -12,6 +12,7 @@ from qdlab.text import printable
 from qdlab.trace import WORST_FIRST, Kernel, Trace
 from qdlab.views import drawing, excerpt, phrases, sharing
 from qdlab.views.comparison import Table
+from qdlab.views.reading import Said
 
 GUILTY: Final = "  <- guilty"
 _MOST_CHANGES: Final = 12
@@ -105,8 +106,8 @@ def verdict(trace: Trace) -> Iterator[Text]:
 
 
 def _evidence(trace: Trace, kernel: Kernel) -> Iterator[Text]:
-    if kernel.guilty is not None and (found := excerpt.of_guilty(trace, kernel, _MOST_CHANGES)):
-        yield sentence(f"What changed at {phrases.title(kernel.steps[kernel.guilty])}", "bold")
+    if found := excerpt.of_divergence(trace, kernel, _MOST_CHANGES):
+        yield sentence(phrases.caption(kernel, kernel.steps[excerpt.opening(kernel)]), "bold")
         yield from changes(
             trace, found._replace(quotes=sorted({*found.quotes, *excerpt.quotes(trace, kernel.locations)}))
         )
@@ -120,15 +121,27 @@ def _evidence(trace: Trace, kernel: Kernel) -> Iterator[Text]:
 def changes(trace: Trace, found: excerpt.Excerpt) -> Iterator[Text]:
     places = [phrases.place(line.where, trace) if line.where else "" for line in found.lines]
     width = max(map(len, places), default=0)
+    column = excerpt.value_column(found)
+    if found.point:
+        yield sentence(f"Values in {found.point}", "dim")
     for line, place in zip(found.lines, places, strict=True):
-        code = literal(f"{line.sign} {line.text}", _SIGN_STYLES.get(line.sign, ""))
+        code = literal(f"{line.sign} {line.text}", "dim" if line.held.is_idle else _SIGN_STYLES.get(line.sign, ""))
+        if line.held.text:
+            code = Text.assemble(code, " " * (column - len(line.text)), _held(line.held))
         remark = f"  ({line.remark})" if line.remark else ""
         yield Text.assemble(literal(f"  {place:>{width}} │ ", "dim"), code, (remark, "dim"))
+    yield from (sentence(f"  {fault}", "red") for fault in found.faults)
     if found.left_out:
         yield Text(f"  and {phrases.counted(found.left_out, 'more change')} in this step", "dim")
     if found.quotes:
         yield Text()
         yield from _quotes(trace, found.quotes)
+
+
+def _held(held: Said) -> Text:
+    if held.differs:
+        return literal(f"  ≠ {held.text}", "bold yellow")
+    return literal(f"  ┊ {held.text}", "dim" if held.is_idle else "cyan")
 
 
 def _quotes(trace: Trace, quotes: list[excerpt.Quote]) -> Iterator[Text]:

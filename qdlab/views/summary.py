@@ -25,7 +25,7 @@ class _Graph(NamedTuple):
 class _Section(NamedTuple):
     kernel: Kernel
     step: Step | None
-    """The guilty one, the edited one, or where two runs part."""
+    """The guilty one, that of the user's error or edit, or where two runs part."""
     diff: excerpt.Excerpt | None
     quotes: list[excerpt.Quote]
     mismatch: pictures.Comparison | None
@@ -40,6 +40,7 @@ def render(trace: Trace) -> str:
     return files.template("summary.html").render(
         trace=trace,
         phrases=phrases,
+        value_column=excerpt.value_column,
         table=Table.of(trace) if trace.sides else None,
         kernels=[_section(trace, kernel) for kernel in ranked[:_MOST_KERNELS]],
         others=ranked[_MOST_KERNELS:],
@@ -47,11 +48,7 @@ def render(trace: Trace) -> str:
 
 
 def _section(trace: Trace, kernel: Kernel) -> _Section:
-    number = kernel.opens_at if trace.is_comparison else kernel.guilty
-    if number is None:
-        number = kernel.edited
-    step = None if number is None else kernel.steps[number]
-    diff = step and excerpt.between(trace, excerpt.baseline(kernel, step), step, kernel.evidence, _MOST_CHANGES)
+    step, diff = _telling(trace, kernel)
     wrong = kernel.mismatch.launch if kernel.mismatch else None
     launch = min(kernel.launches, key=lambda launch: launch.number != wrong, default=None)
     written_first = sorted(launch.values if launch else (), key=lambda value: value.after is None)
@@ -67,6 +64,16 @@ def _section(trace: Trace, kernel: Kernel) -> _Section:
         values=[found for value in written_first[:_MOST_VALUES] if (found := pictures.of_value(value))],
         steps=_steps(kernel),
     )
+
+
+def _telling(trace: Trace, kernel: Kernel) -> tuple[Step | None, excerpt.Excerpt | None]:
+    if found := excerpt.of_divergence(trace, kernel, _MOST_CHANGES):
+        return kernel.steps[excerpt.opening(kernel)], found
+    number = kernel.opens_at if trace.is_comparison else kernel.edited
+    if number is None:
+        return None, None
+    step = kernel.steps[number]
+    return step, excerpt.between(trace, excerpt.baseline(kernel, step), step, kernel.evidence, _MOST_CHANGES)
 
 
 def _steps(kernel: Kernel) -> str:

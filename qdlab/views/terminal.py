@@ -1,7 +1,7 @@
 """The command line's view: progress while the program runs, then the steps, the tasks and the verdict."""
 
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Final, Literal, Self
 
 from rich.console import Console
@@ -11,7 +11,7 @@ from rich.text import Text
 from qdlab.errors import QdlabError
 from qdlab.observer import Download, Observer
 from qdlab.text import printable
-from qdlab.trace import Trace
+from qdlab.trace import Kernel, Snapshot, Trace
 from qdlab.views import excerpt, phrases, plain, report
 
 _MOST_DETAILED: Final = 4
@@ -106,6 +106,12 @@ def show_diff(trace: Trace, which: str) -> None:
     if after.command:
         lines += [Text(), report.literal(f"To reproduce it: {after.command}")]
     _print(lines)
+
+
+def show_values(trace: Trace, kernel: Kernel, snapshots: Sequence[Snapshot]) -> None:
+    """Print a step with what each line held. Of two snapshots, the first is of the step before."""
+    heading = report.sentence(f"`{kernel.label}`: {phrases.title(kernel.steps[snapshots[-1].step])}", "bold")
+    _print([heading, *report.changes(trace, excerpt.with_values(trace, kernel, snapshots))])
 
 
 def _print(lines: Iterable[Text]) -> None:

@@ -10,7 +10,7 @@ import IPython.display
 import msgspec
 import traitlets
 
-from qdlab.errors import QdlabError
+from qdlab.errors import EditError, QdlabError
 from qdlab.trace import WORST_FIRST, Trace
 from qdlab.views import debugging, drawing, elements, excerpt, files, held, output
 
@@ -93,8 +93,10 @@ class TraceWidget(anywidget.AnyWidget):
     def _answer(self, _: object, message: dict[str, Any], __: object) -> None:
         try:
             reply = {"answer": self._answer_to(message)}
+        except EditError as error:
+            reply = {"error": error.reason, "line": error.line}
         except QdlabError as error:
-            reply = {"error": getattr(error, "reason", str(error)), "line": getattr(error, "line", None)}
+            reply = {"error": str(error)}
         except KeyboardInterrupt:
             reply = {"error": "The kernel was interrupted."}
         except Exception as error:  # the viewer is waiting, and a traceback would only reach Jupyter's log

@@ -131,7 +131,9 @@ class Lab:
         self.close_all(page)
         preference = {} if kernel else {"kernelPreference": {"shouldStart": False, "canStart": False}}
         self.command(page, "docmanager:open", path=name, **preference)
-        page.wait_for_selector(".jp-Notebook .jp-CodeCell .cm-content" if name.endswith(".ipynb") else ".qd-viewer > *")
+        page.wait_for_selector(
+            ".jp-Notebook .jp-CodeCell .cm-content" if name.endswith(".ipynb") else ".qd-viewer > :visible"
+        )
 
     def close_all(self, page):
         page.evaluate("[...jupyterapp.shell.widgets('main')].forEach(each => each.context && each.dispose())")

@@ -71,11 +71,13 @@ export function planeOf({ dtype, kept, every, origin, values }, axes, box) {
   };
 }
 
+const subtracted = (a, b) => (typeof a === typeof b ? Number(a - b) : Number(a) - Number(b));
+
 /** Actual less expected. Equal infinities, and two NaNs, differ by nothing. */
 export function difference(expected, actual) {
   const values = new Float64Array(actual.values.length);
   actual.values.forEach((value, at) => {
-    values[at] = Object.is(value, expected.values[at]) ? 0 : Number(value - expected.values[at]);
+    values[at] = Object.is(value, expected.values[at]) ? 0 : subtracted(value, expected.values[at]);
   });
   return { ...actual, dtype: actual.dtype === "float32" ? "float32" : "float64", values };
 }

@@ -3,7 +3,7 @@
 import { difference, planeOf, range, spell } from "./arrays.js";
 import { button, fill, h } from "./dom.js";
 import { printable } from "./phrases.js";
-import { picture, table } from "./pictures.js";
+import { numeral, picture, table } from "./pictures.js";
 
 const MOST_SPELLED = 12;
 const ZOOM = 4;
@@ -39,16 +39,19 @@ export class Figures {
 
   /**
    * `arrays` go under their `captions`. A pair is set on one scale, beside its difference; other arrays each have
-   * their own. `fetch` gives a part of each whole array, or null with no kernel to ask.
+   * their own. `fetch` gives a part of each whole array, or null with no kernel to ask. Each of `pickers`
+   * takes the index of an element that was clicked in its array's figure.
    */
-  constructor(name, captions, arrays, { isPair = false, index = [], fetch }) {
+  constructor(name, captions, arrays, { isPair = false, index = [], fetch, pickers = [] }) {
     const { dtype, shape } = arrays[0];
     this.#arrays = arrays;
     this.#isPair = isPair;
     this.#fetch = fetch;
     this.#axes = pictured(shape);
     this.#index = shape.map((size, axis) => Math.max(0, Math.min(size - 1, index[axis] ?? size >> 1)));
-    this.#figures = [...captions, ...(isPair ? ["difference"] : [])].map((caption) => this.#figure(caption));
+    this.#figures = [...captions, ...(isPair ? ["difference"] : [])].map((caption, at) =>
+      this.#figure(caption, pickers[at]),
+    );
     const kind = h("span.dim", null, ` ${dtype}${shape.length ? `[${shape.join(", ")}]` : ""}`, this.#thinning);
     this.element = h(
       "div.array",
@@ -65,11 +68,20 @@ export class Figures {
     this.#draw(arrays);
   }
 
-  #figure(caption) {
-    const lens = button(null, "Zoom in", (event) => this.#zoomIn(figure, event), "lens");
+  #figure(caption, pick) {
+    const clicked = (event) => {
+      if (!pick || !event.shiftKey || !event.detail) return this.#zoomIn(figure, event);
+      pick(figure.plane.middleOf(spotUnder(figure, event)).map((at, axis) => Math.min(at, this.#box[axis][1] - 1)));
+    };
+    const lens = button(
+      null,
+      pick ? "Zoom in. Shift-click for the store that wrote an element" : "Zoom in",
+      clicked,
+      "lens",
+    );
     const [text, readout] = [h("div"), h("div.readout")];
     const element = h("figure", null, h("figcaption", null, printable(caption)), lens, text, readout);
-    const figure = { element, lens, text, readout, plane: null, extent: "" };
+    const figure = { element, lens, text, readout, pick, plane: null, extent: "" };
     lens.addEventListener("pointerleave", () => fill(readout, figure.extent));
     lens.addEventListener("pointermove", (event) => {
       const { plane } = figure;
@@ -152,7 +164,7 @@ export class Figures {
       const isSpelled = isFew || !values.length || (this.#isClosest && planes[at].isExact);
       lens.hidden = readout.hidden = isSpelled;
       text.hidden = !isSpelled;
-      if (isSpelled) return fill(text, isZoomed ? table(planes[at]) : spelled(arrays[at]));
+      if (isSpelled) return fill(text, isZoomed ? table(planes[at], figure.pick) : spelled(arrays[at], figure.pick));
       const signed = this.#isPair && at === 2;
       figure.extent = `${brief(ranges[at][0])} to ${brief(ranges[at][1])}`;
       lens.setAttribute("aria-label", `Values from ${figure.extent}. Zoom in`);
@@ -180,7 +192,9 @@ function spotUnder({ lens, plane: { sizes } }, { clientX, clientY }) {
   return sizes.map((size, which) => Math.max(0, Math.min(size - 1, Math.floor(shares[which] * size))));
 }
 
-function spelled({ values, shape, dtype }) {
-  const text = Array.from(values, (value) => spell(value, dtype)).join(", ");
-  return h("code.scalar", null, shape.length ? `[${text}]` : text);
+/** At most one axis is longer than one. */
+function spelled({ values, shape, dtype }, pick) {
+  const indexOf = (at) => shape.map((size) => (size > 1 ? at : 0));
+  const items = Array.from(values, (value, at) => [at > 0 && ", ", numeral(spell(value, dtype), indexOf(at), pick)]);
+  return h("code.scalar", null, shape.length ? ["[", items, "]"] : items);
 }

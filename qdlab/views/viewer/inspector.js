@@ -2,21 +2,26 @@
 
 import { code } from "./code.js";
 import { button, fill, h } from "./dom.js";
+import { Figures } from "./figures.js";
 import { history } from "./history.js";
 import { SIGNS, counted, phase, printable } from "./phrases.js";
+import { AFTER, BEFORE } from "./reading.js";
+import { bothSides } from "./values.js";
 
 const MOST_USES = 40;
 const VERBS = { added: "made", removed: "removed", moved: "moved", replaced: "changed" };
 
 export class Inspector {
   #place;
+  #watch;
   #body = h("div.scrolls");
   #tools = h("span.tools");
   #followed = {};
   #drawn = {};
 
-  constructor(place) {
+  constructor(place, watch) {
     this.#place = place;
+    this.#watch = watch;
     this.element = h("section.inspector", null, h("div.bar", null, h("b", null, "Value"), this.#tools), this.#body);
   }
 
@@ -24,8 +29,10 @@ export class Inspector {
     const place = this.#place;
     const { trace, diffs, kernel, step, against, value } = place;
     const drawn = this.#drawn;
-    if (value === drawn.value && (value === null || (step === drawn.step && against === drawn.against))) return;
-    this.#drawn = { value, step, against };
+    const { reading } = this.#watch;
+    const isSameDiff = step === drawn.step && against === drawn.against && reading === drawn.reading;
+    if (value === drawn.value && (value === null || isSameDiff)) return;
+    this.#drawn = { value, step, against, reading };
     if (value === null) {
       fill(this.#tools);
       return fill(
@@ -52,6 +59,7 @@ export class Inspector {
     fill(
       this.#body,
       body ? h("div.definition", null, line(body.lineOf(value))) : h("p.dim", null, "It is not in this step."),
+      body && reading && this.#held(reading, body === old ? BEFORE : AFTER, value),
       h(
         "ol.history",
         { "aria-label": "History" },
@@ -61,6 +69,20 @@ export class Inspector {
       h("div.uses", null, uses.slice(0, MOST_USES).map(line)),
       uses.length > MOST_USES && h("div.dim", null, `and ${uses.length - MOST_USES} more, which the IR marks`),
     );
+  }
+
+  /** All that it held here: a vector or a tensor is drawn, beside the other side's where they differ. */
+  #held(reading, side, id) {
+    if (reading.isIdle(side, id) && !reading.line(1 - side, id)) return h("p.dim", null, "It did not run here.");
+    const line = reading.line(side, id);
+    const figures = ({ array, other, at }) => {
+      if (at < 0) return new Figures("", [""], [array], { fetch: () => null }).element;
+      const arrays = side === BEFORE ? [array, other] : [other, array];
+      return new Figures("", ["before", "after"], arrays, { isPair: true, fetch: () => null }).element;
+    };
+    const shaped = [...(line?.gives ?? []), ...(line?.takes ?? [])].filter(({ array }) => array.shape.length);
+    const cell = bothSides(reading, side, id);
+    return [cell.textContent && h("div.holds", null, h("span.dim", null, "held "), cell), shaped.map(figures)];
   }
 
   /** The name of what took a removed value's place, with its sigil. */

@@ -1,21 +1,24 @@
 // The pane with the IR: a diff side by side or unified, or the raw text of one step.
 
-import { band, code, plainCode } from "./code.js";
-import { ADDED, KINDS, MOVED, REMOVED, REPLACED } from "./diff.js";
 import { button, download, fill, h } from "./dom.js";
 import { FOLD, fold } from "./folding.js";
 import { isChord } from "./keyboard.js";
+import { drawLine } from "./line.js";
 import { counted } from "./phrases.js";
-import { costsOf, liveRegisters, localMark } from "./pressure.js";
+import { costsOf } from "./pressure.js";
+import { AFTER, BEFORE } from "./reading.js";
 import { Rows } from "./rows.js";
 import { Search } from "./search.js";
 import { columnHeads } from "./sides.js";
+import { Turns } from "./turns.js";
 
 const LAYOUTS = { split: "Split", unified: "Unified", raw: "Raw text" };
 const HINT = "IR. Up and down choose a line, and Enter follows its value.";
 
 export class Listing {
   #place;
+  #watch;
+  #turns;
   #rows = new Rows("listing", { tabindex: 0, role: "group", "aria-label": HINT }, 18, (at) => this.#row(at));
   #layouts = h(
     "select",
@@ -27,6 +30,8 @@ export class Listing {
   #costs = h("p.note.costs");
   #whole = h("input", { type: "checkbox", onchange: () => this.#place.set({ whole: this.#whole.checked }) });
   #wholeLabel = h("label", { title: "Do not fold unchanged lines" }, this.#whole, "Unfold");
+  #values = h("input", { type: "checkbox", onchange: () => this.#place.set({ wantsValues: this.#values.checked }) });
+  #valuesLabel = h("label", { title: "Show what each line held in one iteration (v)" }, this.#values, "Values");
   #save = button("Save", "Save this step's text", () => this.#download());
   #ready = new WeakMap();
   #diff = null;
@@ -40,11 +45,13 @@ export class Listing {
   #match = null;
   #widest = 0;
 
-  constructor(place) {
+  constructor(place, watch) {
     this.#place = place;
+    this.#watch = watch;
+    this.#turns = new Turns(place, watch);
     const { input, status } = this.#search;
-    this.tools = h("span.tools", null, this.#layouts, this.#wholeLabel, this.#save, input, status);
-    this.element = h("div.column", null, this.#costs, this.#heads, this.#rows.element);
+    this.tools = h("span.tools", null, this.#valuesLabel, this.#layouts, this.#wholeLabel, this.#save, input, status);
+    this.element = h("div.column", null, this.#turns.element, this.#costs, this.#heads, this.#rows.element);
     this.#rows.element.addEventListener("click", (event) => this.#clicked(event));
     this.#rows.element.addEventListener("keydown", (event) => this.#pressed(event));
   }
@@ -74,6 +81,9 @@ export class Listing {
     this.#layouts.value = layout;
     this.#wholeLabel.hidden = isRaw;
     this.#save.hidden = !isRaw;
+    this.#values.checked = this.#place.showsValues;
+    this.#valuesLabel.hidden = this.#place.trace.is_comparison;
+    this.#turns.draw();
     this.#drawHeads();
     if (step !== shown.step) this.#drawCosts();
     this.#fold();
@@ -154,7 +164,7 @@ export class Listing {
   }
 
   #mostTelling() {
-    const telling = this.#place.evidence.map((id) => this.#indexOfValue(id));
+    const telling = [...this.#place.parted.keys(), ...this.#place.evidence].map((id) => this.#indexOfValue(id));
     return [...telling, this.#view.firstChange, 0].find((at) => at >= 0);
   }
 
@@ -206,9 +216,10 @@ export class Listing {
     return this.#ready.get(diff).view;
   }
 
-  /** Lines that are lit come out of their folds. */
+  /** Lines that are lit, and those whose values differ, come out of their folds. */
   #fold() {
-    const { value, location, whole, evidence } = this.#place;
+    const { value, location, whole } = this.#place;
+    const evidence = [...this.#place.evidence, ...this.#place.parted.keys(), ...(this.#watch.reading?.differing ?? [])];
     const { now, rows } = this.#diff;
     const isPlain = value === null && location < 0 && !this.#opened && !evidence.length;
     if (isPlain || whole || !this.#diff.old.length) {
@@ -279,46 +290,13 @@ export class Listing {
 
   #half(isOld, line) {
     if (line < 0) return h("div.line.vacant");
-    const { old, now, before, after } = this.#diff;
-    const { value, location, layout, trace, kernel, evidence } = this.#place;
-    const [body, other] = isOld ? [old, now] : [now, old];
-    const step = isOld ? this.#place.baseOf(this.#place.step) : this.#place.step;
-    const id = body.id(line);
-    const twin = other.lineOf(id);
-    // Punctuation is no change, but it comes and goes with its operation.
-    const kind = (isOld ? before : after)[line] || (twin < 0 && old.length ? (isOld ? REMOVED : ADDED) : 0);
-    const where = trace.ir.locations[body.where(line)];
-    const text =
-      layout === "raw"
-        ? h("span.text", null, plainCode(body.language, body.text(line)))
-        : h(
-            "span.text",
-            null,
-            " ".repeat(body.indent(line)),
-            code(body, line, {
-              selected: value,
-              other: kind === REPLACED || kind === MOVED ? [other, twin] : null,
-            }),
-          );
-    this.#widen(text.textContent.length);
-    const classes = [
-      kind && (isOld ? "minus" : "plus"),
-      KINDS[kind],
-      location >= 0 && body.where(line) === location && "lit",
-      this.#search.holds(body, line) && "match",
-    ];
-    const telling = (kind || kernel.guilty === null) && evidence.includes(id);
-    return h(
-      `div.line.${classes.filter(Boolean).join(".")}`,
-      { "data-op": id, "data-where": where ? body.where(line) : null },
-      h("span.gutter", { style: band(where), title: where && `${where.file}, line ${where.line}` }, where?.line),
-      liveRegisters(step, line),
-      h("span.sign", null, kind ? (isOld ? "-" : "+") : " "),
-      h("span.clip", null, text),
-      localMark(step, line),
-      kind === MOVED && h("span.tag", null, "moved"),
-      telling ? h("span.tag.bad", { title: "The verdict rests on this line" }, "◀") : null,
-    );
+    const isMatch = this.#search.holds(this.#diff[isOld ? "old" : "now"], line);
+    const side = isOld ? BEFORE : AFTER;
+    const { reading } = this.#watch;
+    const element = drawLine(this.#place, this.#diff, { side, line, reading, isUnified: this.#unified(), isMatch });
+    const length = (selector) => element.querySelector(selector)?.textContent.length ?? 0;
+    this.#widen(length(".qd-text") + (this.#place.showsValues ? Math.max(length(".qd-held"), 10) + 8 : 0));
+    return element;
   }
 
   #widen(characters) {

@@ -15,7 +15,7 @@ const KEYS = {
   "1 … 7": "the tabs",
   v: "show values, or stop",
   e: "edit this step; Ctrl+Enter runs the edit",
-  x: "skip this pass, or stop",
+  "Shift+S": "skip this pass, or stop",
   r: "the next run: the original, an edit, a skip",
   t: "the timeline's changes, sizes or times",
   "+ - 0 w a s d": "in a graph: zoom, fit, pan",

@@ -1,7 +1,7 @@
 // A plane of an array as a picture: one axis as a plot, two as an image, and a few elements as their numbers.
 
 import { spell } from "./arrays.js";
-import { h, svg } from "./dom.js";
+import { button, h, svg } from "./dom.js";
 
 const [WIDTH, HEIGHT] = [200, 96];
 export const SIDE = 192;
@@ -25,11 +25,19 @@ export function picture(plane, limits, signed) {
   return plane.sizes.length === 2 ? image(plane, limits, signed) : plot(plane, limits);
 }
 
+/** An element's number. With `pick`, a click on it calls that with its index. */
+export function numeral(text, index, pick) {
+  return pick ? button(text, "Go to the store that wrote it last", () => pick(index), "numeral") : text;
+}
+
 /** The elements under their indices. */
-export function table({ sizes, at, along, dtype }) {
+export function table({ sizes, at, along, indexOf, dtype }, pick) {
   const [rows, columns] = sizes.length === 2 ? sizes : [1, ...sizes];
   const times = (count, make) => Array.from({ length: count }, (_, index) => make(index));
-  const cell = (row, column) => h("td", null, spell(sizes.length === 2 ? at(row, column) : at(column), dtype));
+  const cell = (row, column) => {
+    const spot = sizes.length === 2 ? [row, column] : [column];
+    return h("td", null, numeral(spell(at(...spot), dtype), indexOf(spot), pick));
+  };
   const heads = times(columns, (column) => h("th", null, along(sizes.length - 1, column)));
   const line = (row) => [h("th", null, sizes.length === 2 && along(0, row)), times(columns, (each) => cell(row, each))];
   return h(

@@ -4,7 +4,20 @@ import { Diffs } from "./diff.js";
 import { holdsTokenGraph } from "./graph_choice.js";
 import { isSlow } from "./measures.js";
 import { TONES } from "./phrases.js";
-import { baseline, opening, sizeOf } from "./tracefile.js";
+import { mergedTurns } from "./reading.js";
+import { baseline, opening, partingsOf, sizeOf } from "./tracefile.js";
+
+const NOWHERE = Object.freeze({ launch: null, turns: null });
+const points = new WeakMap();
+
+function pointAt(kernel, parting) {
+  const found = partingsOf(kernel)[parting];
+  if (found && !points.has(found)) {
+    const turns = mergedTurns(found.snapshots);
+    points.set(found, { launch: found.snapshots[0].launch, turns, parting });
+  }
+  return found ? points.get(found) : NOWHERE;
+}
 
 export class Place {
   tab = "diff";
@@ -30,10 +43,14 @@ export class Place {
   held = false;
   /** Whether a running kernel can be asked. */
   isLive = false;
+  /** Whether the reader wants values, if they have said. */
+  wantsValues = null;
   /** Counts the traces that have been shown here. */
   edition = 0;
   /** By label, where the reader left each kernel, in terms that outlast the trace's objects. */
   #visits = new Map();
+  /** By label, the point of the run that the reader chose. */
+  #points = new Map();
   #changed;
 
   constructor(trace, changed) {
@@ -43,6 +60,37 @@ export class Place {
 
   get layout() {
     return this.chosenLayout ?? (this.wide ? "split" : "unified");
+  }
+
+  /** At first, wherever the trace keeps some. A comparison's steps cannot be run. */
+  get showsValues() {
+    return !this.trace.is_comparison && (this.wantsValues ?? partingsOf(this.kernel).length > 0);
+  }
+
+  /** Where values are from, as `{ launch, turns }`. Null is the first. `parting` is its place in `partingsOf`. */
+  get point() {
+    return this.#points.get(this.kernel.label) ?? pointAt(this.kernel, 0);
+  }
+
+  /** Show the values at that point. `more` changes with it. */
+  watchAt(point, more = {}) {
+    this.#points.set(this.kernel.label, point);
+    this.set({ wantsValues: true, ...more });
+  }
+
+  /** Go to the step and the point where the values part, or to the cause of that. */
+  goToParting(at) {
+    const step = this.kernel.steps[this.kernel.divergence.step];
+    const there = { step, against: null, tab: "diff", value: null, location: -1, reveal: this.reveal + 1 };
+    this.watchAt(pointAt(this.kernel, at), there);
+  }
+
+  /** By identity, the operations at which the values part, if they are this step's: the `cause`, then the `effect`. */
+  get parted() {
+    const { divergence } = this.kernel;
+    if (divergence?.step !== this.step.number) return new Map();
+    const named = (name) => (divergence[name]?.ops ?? []).filter((id) => id !== null).map((id) => [id, name]);
+    return new Map([...named("cause"), ...named("effect")]);
   }
 
   /** Names the diff that is shown. A later edition of the trace has the same name for it. */
@@ -68,9 +116,17 @@ export class Place {
     this.#changed();
   }
 
-  /** Take the reader's preferences from the place in another run. */
-  inherit({ chosenLayout, wide, whole, measure }) {
-    Object.assign(this, { chosenLayout, wide, whole, measure });
+  /** Take the reader's kernel and preferences from the place in another run. */
+  inherit(other) {
+    const { chosenLayout, wide, whole, measure, kernel } = other;
+    Object.assign(this, { chosenLayout, wide, whole, measure, held: true });
+    const same = this.trace.kernels.find(({ label }) => label === kernel.label);
+    if (same) this.#enter(same);
+    if (!other.showsValues || !same || this.kernel.divergence) return;
+    // An edit that mends the fault is then seen at the point where that was.
+    const { launch, turns } = other.point;
+    this.#points.set(kernel.label, { launch, turns });
+    this.wantsValues = true;
   }
 
   /** Go to a kernel, where it was left; or to its step with that number. */

@@ -6,7 +6,7 @@ import { sentence } from "./phrases.js";
 const NO_KERNEL = "Skipping a pass runs the program again, which takes a notebook's running kernel. Or use";
 
 export class Skipping {
-  element = h("p.note.skipping", { role: "status", hidden: true });
+  element = h("p.note.notice.skipping", { role: "status", hidden: true });
   #input = h("input", { type: "checkbox", role: "switch", onchange: () => this.toggle() });
   tools = h("label.switch", null, this.#input, "Skip pass");
   #place;
@@ -57,8 +57,8 @@ export class Skipping {
     const words = this.#running ? `Running the program without \`${this.#running}\`…` : this.#said?.words;
     this.tools.hidden = !this.#isOffered;
     this.tools.title = this.#back
-      ? "Back to the run with the pass (x)"
-      : "Run again without this pass, and compare (x)";
+      ? "Back to the run with the pass (Shift+S)"
+      : "Run again without this pass, and compare (Shift+S)";
     this.#input.checked = Boolean(this.#back) || this.#running === name;
     this.element.hidden = !words;
     if (words) fill(this.element, sentence(words));

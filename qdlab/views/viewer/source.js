@@ -6,6 +6,7 @@ import { isChord } from "./keyboard.js";
 import { printable } from "./phrases.js";
 import { Rows } from "./rows.js";
 import { sourceLines } from "./tracefile.js";
+import { bothSides } from "./values.js";
 
 const HINT = "Source. Up and down light a line's operations.";
 
@@ -17,6 +18,9 @@ function languageOf(file, trace) {
 
 export class Source {
   #place;
+  #watch;
+  /** Counts the readings that have been drawn. */
+  #readings = 0;
   #rows = new Rows(
     "source",
     { tabindex: 0, role: "group", "aria-label": HINT },
@@ -35,8 +39,9 @@ export class Source {
   #diff = null;
   #drawn = {};
 
-  constructor(place) {
+  constructor(place, watch) {
     this.#place = place;
+    this.#watch = watch;
     const bar = h("div.bar", null, h("b", null, "Source"), this.#files, this.#name);
     this.element = h("section.source-pane", null, bar, this.#rows.element);
     this.#rows.element.addEventListener("keydown", (event) => this.#pressed(event));
@@ -50,7 +55,9 @@ export class Source {
     const { trace, kernel, step, location, diffName, edition, held } = this.#place;
     const lit = trace.ir.locations[location];
     const before = edition === this.#drawn.edition || held ? this.#drawn : {};
-    this.#drawn = { label: kernel.label, diffName, edition, lit };
+    const { reading } = this.#watch;
+    if (reading !== this.#drawn.reading) this.#readings++;
+    this.#drawn = { label: kernel.label, diffName, edition, lit, reading };
     this.#diff = this.#place.diffAt(step);
     const isNewKernel = kernel.label !== before.label;
     const isNewlyLit = lit && (isNewKernel || lit.file !== before.lit?.file || lit.line !== before.lit.line);
@@ -64,7 +71,7 @@ export class Source {
   #mostTelling(isNewKernel) {
     const { trace, kernel, step } = this.#place;
     const { locations } = trace.ir;
-    const [file, line] = kernel.locations[0] ?? [];
+    const [file, line] = kernel.locations[0] ?? kernel.divergence?.effect.where ?? [];
     if (line !== undefined && (isNewKernel || step.number === kernel.guilty)) return { file, line };
     const earliest = (marked) => {
       const found = locations.filter((_, at) => marked[at]);
@@ -117,7 +124,7 @@ export class Source {
   #key(at) {
     const location = this.#locations.get(at + 1);
     const { edition, kernel, location: lit } = this.#place;
-    return `${edition} ${at} ${location === lit} ${this.#diff.touched[location]} ${this.#file} ${kernel.label}`;
+    return `${edition} ${this.#readings} ${at} ${location === lit} ${this.#diff.touched[location]} ${this.#file} ${kernel.label}`;
   }
 
   #row(at) {
@@ -125,15 +132,18 @@ export class Source {
     const location = this.#locations.get(at + 1);
     const blamed = place.kernel.locations.some(([file, line]) => file === this.#file && line === at + 1);
     const changed = this.#diff.touched[location];
+    const { reading } = this.#watch;
+    const held = reading?.source(location);
     const onclick = () =>
       getSelection().isCollapsed && this.#light(location === place.location ? -1 : (location ?? -1));
     return h(
-      `div.row.line.${location === place.location ? "lit" : ""}.${changed ? "touched" : ""}`,
+      `div.row.line.${location === place.location ? "lit" : ""}.${changed ? "touched" : ""}.${held?.isIdle ? "idle" : ""}`,
       { "data-where": location, "data-line": at + 1, onclick },
       h("span.gutter", { style: band(place.trace.ir.locations[location]) }, at + 1),
       h("span.sign", { title: changed ? "This step changed operations from this line" : null }, changed ? "~" : " "),
       h("span.clip", null, h("span.text", null, plainCode(this.#language, this.#lines[at]))),
       blamed && h("span.tag.bad", { title: "The verdict names this line" }, "◀"),
+      reading && bothSides(reading, held?.side, held?.id),
     );
   }
 

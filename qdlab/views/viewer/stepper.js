@@ -20,6 +20,7 @@ import { Skipping } from "./skipping.js";
 import { Source } from "./source.js";
 import { Timeline } from "./timeline.js";
 import { Verdict } from "./verdict.js";
+import { Watch } from "./watch.js";
 
 const TABS = {
   diff: "IR",
@@ -40,6 +41,7 @@ export class Stepper {
   #address;
   #fullWindow;
   #skipping;
+  #watch;
   #nextRun;
   #tabs = choices("View", TABS, (tab) => this.place.set({ tab }));
   #work;
@@ -59,15 +61,16 @@ export class Stepper {
     this.#fullWindow = fullWindow;
     this.#nextRun = nextRun;
     this.#address = hasAddress ? new Address(place, Object.keys(TABS)) : null;
+    const watch = (this.#watch = new Watch(place, ask));
     this.#skipping = new Skipping(place, skip, unskip);
     const heading = new Heading(place, this.#skipping.tools, [this.#address?.tools, fullWindow?.newButton()]);
     const [timeline, source, inspector] = (this.#withSteps = [
       new Timeline(place),
-      new Source(place),
-      new Inspector(place),
+      new Source(place, watch),
+      new Inspector(place, watch),
     ]);
     const graph = new Graph(place, graphviz);
-    const [diff, results, options] = [new Listing(place), new Results(place, ask), new Options(place)];
+    const [diff, results, options] = [new Listing(place, watch), new Results(place, ask), new Options(place)];
     const editor = new Editor(place, edit);
     this.#panes = { diff, tasks: graph, control: graph, data: graph, results, options, edit: editor };
     const above = [
@@ -110,6 +113,7 @@ export class Stepper {
 
   dispose() {
     this.#resizes.disconnect();
+    this.#watch.dispose();
     clearTimeout(this.#preparing);
     for (const pane of [...this.#always, ...this.#withSteps, ...Object.values(this.#panes)]) pane.dispose?.();
     this.element.remove();
@@ -124,6 +128,8 @@ export class Stepper {
     for (const pane of this.#always) pane.draw();
     this.#work.hidden = !step;
     if (!step) return;
+    this.#watch.update();
+    this.#work.classList.toggle("qd-pending", this.#watch.isPending);
     this.element.dataset.step = step.number;
     this.#work.dataset.tab = tab;
     this.#tabs.choose(tab);
@@ -196,7 +202,8 @@ export class Stepper {
       b: () => place.set({ against: place.against ? null : place.step }),
       t: () => place.set({ measure: measures[(measures.indexOf(place.measure) + 1) % measures.length] }),
       e: () => (place.set({ tab: "edit" }), this.#panes.edit.focus()),
-      x: () => this.#skipping.toggle(),
+      v: () => place.set({ wantsValues: !place.showsValues, tab: "diff" }),
+      S: () => this.#skipping.toggle(),
       n: inListing((listing) => listing.nextChange(1)),
       p: inListing((listing) => listing.nextChange(-1)),
       "/": inListing((listing) => listing.focusFind()),

@@ -91,7 +91,12 @@ export function baseline(kernel, step) {
 /** The step that a kernel opens on: the guilty one, the user's error or edit, or where two runs part. */
 export function opening(kernel) {
   const faulty = kernel.steps.find((step) => kernel.verdict === "user-error" && step.check === "undefined");
-  return kernel.guilty ?? faulty?.number ?? kernel.edited ?? kernel.opens_at ?? 0;
+  return kernel.guilty ?? kernel.divergence?.step ?? faulty?.number ?? kernel.edited ?? kernel.opens_at ?? 0;
+}
+
+/** The points of a run whose values the trace keeps: the divergence, and then its cause if that is elsewhere. */
+export function partingsOf({ divergence }) {
+  return [divergence?.effect, divergence?.cause].filter((parting) => parting?.snapshots?.length);
 }
 
 const splitSources = new WeakMap();

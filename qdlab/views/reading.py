@@ -1,0 +1,137 @@
+"""What the lines of a diff held at one point of a run, in words. `viewer/reading.js` and `values.js` are its twins.
+
+A line is compared with its counterpart: the same operation on the other side, or else the one whose uses it took over
+or gave up. Values that cannot be set side by side, such as a scalar and a vector, are not said to differ.
+"""
+
+from collections.abc import Sequence
+from typing import Any, Final, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from qdlab.ir import diff
+from qdlab.ir.model import Op, Role, at_line
+from qdlab.trace import Array, Kernel, Snapshot, Step, Turn
+from qdlab.views import phrases
+
+BEFORE: Final = 0
+AFTER: Final = 1
+_MOST_LISTED: Final = 8
+_NOT_RUN: Final = "not run"
+
+
+class Said(NamedTuple):
+    text: str = ""
+    differs: bool = False
+    is_idle: bool = False
+
+
+class Reading:
+    def __init__(self, kernel: Kernel, before: Step | None, after: Step, snapshots: Sequence[Snapshot]) -> None:
+        def taken_of(step: Step | None) -> Snapshot | None:
+            """A step that changed nothing has the values of the one before."""
+            alike = (each for each in snapshots if step and kernel.steps[each.step].parts == step.parts)
+            return next(alike, None)
+
+        self._kernel = kernel
+        self._sides = taken_of(before), taken_of(after)
+        self._held = [{held.op: held for held in side.held} if side else {} for side in self._sides]
+        self._idle = [set(side.idle if side else ()) for side in self._sides]
+        self._ops = [{op.id: op for op in step.ops} if step else {} for step in (before, after)]
+        heirs = diff.successors(diff.changes(before.parts, after.parts)) if before else {}
+        self._heirs = heirs, {new: old for old, new in heirs.items()}
+
+    def __bool__(self) -> bool:
+        return any(self._sides)
+
+    def one_side(self, side: int, op: Op) -> Said:
+        if op.id in self._idle[side]:
+            return Said(_NOT_RUN, op.id in self._held[1 - side], is_idle=True)
+        if (held := self._held[side].get(op.id)) is None:
+            return Said()
+        twin = op.id if op.id in self._ops[1 - side] else self._heirs[side].get(op.id)
+        theirs = self._held[1 - side].get(-1 if twin is None else twin)
+        gives, gives_differ = _compared(held.gives, theirs.gives if theirs else ())
+        # What takes another's place gives the same, from other operands.
+        takes, takes_differ = _compared(held.takes, theirs.takes if theirs and twin == op.id else ())
+        if takes:
+            takes = f"← {takes}" if len(held.takes) == 1 and op.form.role & Role.WRITES else f"({takes})"
+        return Said(f"{gives} {takes}".strip(), gives_differ or takes_differ or op.id in self._idle[1 - side])
+
+    def both_sides(self, op: Op) -> Said:
+        """For a line that did not change."""
+        before, after = (self.one_side(side, op) for side in (BEFORE, AFTER))
+        if before.differs or after.differs:
+            return Said(f"{before.text or 'run'} ⇒ {after.text or 'run'}", differs=True)
+        return after if self._sides[AFTER] else before
+
+    def point(self, main: str) -> str:
+        """The launch, and the turn of each loop that has a choice of them."""
+        sides = [side for side in self._sides if side]
+        alike: dict[tuple[str, int], list[Turn]] = {}
+        for turn in (turn for side in sides for turn in side.turns):
+            alike.setdefault((turn.kind, turn.loop), []).append(turn)
+        notable = [both for both in alike.values() if any(each.count > 1 or each.number >= each.count for each in both)]
+        turns = [f"{self._name(both[0], main)}: {_extent(both)}" for both in notable]
+        return "; ".join([f"launch {sides[0].launch}", *turns])
+
+    def faults(self) -> list[str]:
+        before, after = (side.fault if side else "" for side in self._sides)
+        if before == after or not all(self._sides):
+            return [before or after] if before or after else []
+        return [f"{name}: {fault}" for name, fault in (("Before", before), ("After", after)) if fault]
+
+    def _name(self, turn: Turn, main: str) -> str:
+        if turn.kind == "thread":
+            return "thread"
+        if -len(self._kernel.loops) <= turn.loop < 0:
+            return f"graph loop on `{self._kernel.loops[-1 - turn.loop].condition}`"
+        op = self._ops[AFTER].get(turn.loop) or self._ops[BEFORE].get(turn.loop)
+        return turn.kind + at_line(op and op.where, main)
+
+
+def _extent(both: Sequence[Turn]) -> str:
+    turn = next((each for each in reversed(both) if each.number < each.count), both[-1])
+    index = ", ".join(map(str, turn.indices or (turn.number,)))
+    if both[0].count != both[-1].count:
+        return f"{index} ({phrases.counted(both[0].count, 'turn')} before, {both[-1].count:,} after)"
+    if turn.number >= turn.count:
+        return f"only {phrases.counted(turn.count, 'turn')}" if turn.count else "no turns"
+    return f"{index} ({'' if turn.kind == 'thread' else 'turn '}{turn.number + 1:,} of {turn.count:,})"
+
+
+def _compared(own: Sequence[Array], theirs: Sequence[Array]) -> tuple[str, bool]:
+    others = theirs if len(theirs) == len(own) else [None] * len(own)
+    places = [_first_difference(array, other) for array, other in zip(own, others, strict=True)]
+    text = ", ".join(_spelled(array, at) for array, at in zip(own, places, strict=True))
+    return text, any(at is not None for at in places)
+
+
+def _first_difference(array: Array, other: Array | None) -> int | None:
+    if other is None or (array.shape, array.every) != (other.shape, other.every) or array.blob.data == other.blob.data:
+        return None
+    own: NDArray[Any] = array.numpy().ravel()
+    theirs: NDArray[Any] = other.numpy().ravel()
+    is_equal = (own == theirs) & (np.signbit(own) == np.signbit(theirs))
+    differing = np.flatnonzero(~(is_equal | (np.isnan(own) & np.isnan(theirs))))
+    return int(differing[0]) if len(differing) else None
+
+
+def _spelled(array: Array, differs_at: int | None) -> str:
+    """Of many elements: the first that differs from the other side's, or else their range."""
+    values: NDArray[Any] = array.numpy().ravel()
+    if not array.shape:
+        return str(values[0])
+    if len(values) <= _MOST_LISTED and not array.every:
+        return f"[{', '.join(map(str, values))}]"
+    if differs_at is not None:
+        index = np.multiply(np.unravel_index(differs_at, array.kept_shape), array.every or 1)
+        return f"{values[differs_at]!s} {'near' if array.every else 'at'} [{', '.join(map(str, index))}]"
+    about = "about " if array.every else ""
+    if len(np.unique(values)) == 1:
+        return f"[{about}all {values[0]!s}]"
+    finite = values[np.isfinite(values)]
+    if not len(finite):
+        return "[none finite]"
+    return f"[{about}{finite.min()!s} … {finite.max()!s}{', not all finite' if len(finite) < len(values) else ''}]"
