@@ -377,7 +377,7 @@ class Row(NamedTuple):
     same: bool
 
 
-class Trace(Struct):
+class Trace(Struct, weakref=True):
     compiler: str
     version: str
     main: str

@@ -178,14 +178,6 @@ def _fits(array: Array) -> bool:
     return math.prod(array.kept_shape) * np.dtype(array.dtype).itemsize == len(array.blob.data)
 
 
-def seems_to_be_in(path: str | os.PathLike[str]) -> bool:
-    """Whether a file begins as a trace does, and as no source can. A pipe is not looked into, which would drain it."""
-    if not os.path.isfile(path):
-        return False
-    with open(path, "rb") as file:
-        return file.read(len(_GZIP)) == _GZIP
-
-
 def read(path: str | os.PathLike[str]) -> Trace:
     try:
         data = Path(os.path.expanduser(path)).read_bytes()

@@ -7,6 +7,7 @@ import sys
 from collections.abc import Generator
 from typing import Any, Final
 
+from qdlab.languages.mlir import frameworks
 from qdlab.languages.mlir.bindings import ir
 from qdlab.languages.mlir.lower import functions, module
 from qdlab.languages.mlir.lower.reading import read_type
@@ -57,6 +58,7 @@ def refusing() -> Generator[None]:
 
 
 def parse(text: str) -> Any:
+    frameworks.load_dialects(text)
     with refusing():
         return ir.Module.parse(_OLD_BARRIER.sub(r"\1", text))
 
