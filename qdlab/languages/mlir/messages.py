@@ -52,6 +52,7 @@ class Mode(NamedTuple):
     flushes: bool = False
     """Whether jitter may flush denormals."""
     observes: bool = False
+    journals: bool = False
 
 
 class Handover(NamedTuple):
