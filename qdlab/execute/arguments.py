@@ -33,6 +33,8 @@ def read(given: object, exchange: Exchange, function: str, parameters: Sequence[
         named = [(f"args[{at}]", value) for at, value in enumerate(cast(Sequence[object], given))]
     else:
         raise QdlabError(f"args must be a list with a value for each parameter of {signature}.")
+    if len(named) < len(parameters):
+        named = _with_lanes_apart(named, parameters)
     if len(named) != len(parameters):
         raise QdlabError(f"--args gives {len(named)}, but {signature} takes {len(parameters)}.")
     pairs = zip(named, parameters, strict=True)
@@ -45,6 +47,19 @@ def read(given: object, exchange: Exchange, function: str, parameters: Sequence[
             if not same_view(values, other) and np.shares_memory(values, other):
                 raise QdlabError(f"`{other_name}` and `{name}` overlap in part; pass a copy of one of them.")
     return inputs
+
+
+def _with_lanes_apart(named: Sequence[tuple[str, object]], parameters: Sequence[Parameter]) -> list[tuple[str, object]]:
+    """The lanes of a vector, or the fields of a struct, may come as one list."""
+    found: list[tuple[str, object]] = []
+    for label, value in named:
+        parameter = parameters[len(found)] if len(found) < len(parameters) else None
+        is_list = isinstance(value, list | tuple) or (isinstance(value, np.ndarray) and value.ndim == 1)
+        if parameter and parameter.shape == () and parameter.name.endswith(".0") and is_list:
+            found += [(f"{label}[{at}]", each) for at, each in enumerate(cast(Sequence[object], value))]
+        else:
+            found.append((label, cast(object, value)))
+    return found
 
 
 def _words(text: str) -> list[str]:
@@ -91,6 +106,9 @@ def _fitted(label: str, value: object, parameter: Parameter) -> NDArray[Any]:
     if problem := _misshapen(values, parameter):
         raise refuse(problem)
     is_array = hasattr(value, "dtype") and (values.ndim > 0 or parameter.is_buffer)
+    is_bytes = is_array and values.dtype == np.uint8 and parameter.guessed_length > 0
+    if is_bytes and not values.size % dtype.itemsize and dtype.itemsize > 1:
+        return values
     if parameter.takes_any_dtype and (is_array or (values.dtype.kind == "f" and dtype.kind != "f")):
         return values
     if is_array:
@@ -119,7 +137,10 @@ def _misshapen(values: NDArray[Any], parameter: Parameter) -> str | None:
 
 
 def described(parameters: Sequence[Parameter], inputs: Inputs) -> str:
-    said = [_in_words(each.name, values) for each, values in zip(parameters, inputs, strict=True)]
+    said: list[str] = []
+    for at, (each, values) in enumerate(zip(parameters, inputs, strict=True)):
+        same = next((other for other, its in zip(parameters, inputs[:at], strict=False) if its is values), None)
+        said.append(f"{each.name} = {same.name}" if same and values.ndim else _in_words(each.name, values))
     return ", ".join(said if len(said) <= _MOST_SPELLED else [*said[:_MOST_SPELLED], "…"])
 
 

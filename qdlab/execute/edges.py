@@ -1,5 +1,6 @@
 """Arguments that look for trouble: each type's edge values, and the program's own constants with their neighbours."""
 
+import itertools
 import math
 import re
 import struct
@@ -24,6 +25,8 @@ _LARGEST_FAIR_INDEX: Final = 1 << 20
 _MOST_SETS: Final = 400
 _SETS_FOR_AN_ARRAY: Final = 12
 _FEW_ELEMENTS: Final = 8
+_ALIASED: Final = 0.25
+"""The share of sets in which one array is given twice, where it may be."""
 
 _Number = int | float
 
@@ -97,6 +100,12 @@ class Edges:
             for at, each in enumerate(parameters)
             if not each.holds_pointers
         }
+        self._aliases = [
+            (first, second)
+            for first, second in itertools.combinations(self._pools, 2)
+            if parameters[first].may_alias and parameters[second].may_alias
+            if parameters[first].dtype == parameters[second].dtype
+        ]
         sizes = {at: bases[0][at].size for at in self._pools}
         choices = math.prod(len(pool) ** sizes[at] for at, pool in self._pools.items() if sizes[at] <= _FEW_ELEMENTS)
         are_many = sum(0 < size <= _FEW_ELEMENTS for size in sizes.values()) > 1
@@ -129,6 +138,10 @@ class Edges:
         chosen = random.permutation(places)[: random.integers(1, len(places) + 1)] if random.random() < 0.5 else places
         for at in map(int, chosen):
             inputs[at] = self._filled(inputs[at], self._pools[at])
+        if self._aliases and random.random() < _ALIASED:
+            inputs = inputs if random.random() < 0.5 else list(self.bases[random.integers(len(self.bases))])
+            first, second = self._aliases[random.integers(len(self._aliases))]
+            inputs[second] = inputs[first]
         return inputs
 
     def _filled(self, base: NDArray[Any], pool: NDArray[Any]) -> NDArray[Any]:

@@ -19,6 +19,7 @@ _SIZES: Final = {1: (131, 37, 263, 5), 2: (19, 37, 7, 23), 3: (11, 5, 13, 7)}
 """By the highest rank. Primes, so that no tile size divides them."""
 _MOST_DRAWN: Final = 1_048_573
 """A prime. A larger array repeats its elements."""
+_POINTEE_BYTES: Final = 256
 _Sizer = Callable[[int, int], int]
 """The size of a dynamic axis, from the numbers of the argument and of the axis."""
 
@@ -28,6 +29,8 @@ def _drawn(
 ) -> NDArray[Any]:
     if math.prod(shape) > _MOST_DRAWN:
         return np.resize(_drawn(rng, each, (_MOST_DRAWN,), spread, size), shape)
+    if each.pointees:
+        return (rng.choice(each.pointees) + _POINTEE_BYTES * rng.integers(0, 8, shape)).astype(each.dtype)
     if each.holds_pointers:
         return np.zeros(shape, each.dtype)
     if each.dtype.kind == "f":

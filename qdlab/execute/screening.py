@@ -58,6 +58,10 @@ def _is_clean(run: Run) -> bool:
     return not run.overlap and all(site.cause != "poison" for site in run.undefined.values())
 
 
+def _computes_poison(run: Run) -> bool:
+    return any(site.cause in ("poison", "tracked") for site in run.undefined.values())
+
+
 def is_fair(runner: Runner, step: Step, trial: Trial) -> bool:
     """Whether passes must keep its results. Infinities that were passed in are no overflow."""
     if not _is_clean(trial.run) or not is_defined(runner, step, trial):
@@ -96,7 +100,7 @@ def screen(runner: Runner, step: Step) -> Screened:
             attempt(inventing.uneven(parameters), [])
         elif not kept and not any(run.trap and run.trap.cause in ("endless", "limit") for _, run in failed):
             attempt(inventing.unusual(parameters), [])
-        if failed and all(not run.trap and not run.overlap and not _is_clean(run) for _, run in failed):
+        if failed and all(not run.trap and not run.overlap and _computes_poison(run) for _, run in failed):
             attempt(inventing.at_the_edges(parameters), [])
     if failed and all(_is_idle(runner, trial) for trial in kept):
         kept = []

@@ -77,7 +77,7 @@ class Search:
                 after = runner.run(last, inputs, Variation(most_work=patience(run.work)))
                 work -= after.work
                 is_same = not after.trap and are_identical(run.values, after.values)
-                if not is_same or after.overlap or len(after.undefined) > len(run.undefined):
+                if not is_same or after.overlap or not screening.is_defined(runner, last, Trial(inputs, after)):
                     found += 1
                     yield inputs
 

@@ -36,7 +36,7 @@ class _Shrinker:
     def takes_in(self, at: int, places: slice, value: Any) -> bool:
         changed = self.best[at].copy()
         changed.reshape(-1)[places] = value
-        return self.takes([*self.best[:at], changed, *self.best[at + 1 :]])
+        return self.takes([changed if each is self.best[at] else each for each in self.best])
 
     def blank(self, at: int) -> None:
         """Zeros for as much of an array as can be, or ones for all of it."""

@@ -1,44 +1,21 @@
 """Instructions that touch no memory. The CPU computes them, without their promises, and the promises are checked."""
 
 import math
-import re
 from typing import Final
 
-from qdlab.languages.llvm import library, syntax, undefined
-from qdlab.languages.llvm.layout import bits, is_float, is_vector, is_word, lanes, machine_kind
+from qdlab.languages.llvm import library, poison, syntax, undefined
+from qdlab.languages.llvm.layout import is_float, is_vector, is_word, lanes, machine_kind
 from qdlab.languages.llvm.syntax import Instruction, Operand
 from qdlab.languages.llvm.writer import Writer, double, like, splat
 from qdlab.run.cpu import numbers
 from qdlab.run.cpu.layout import port
 
 _PROMISES: Final = syntax.FAST_MATH | {"nsw", "nuw", "exact", "disjoint", "nneg", "samesign"}
-UNDEFINED: Final = re.compile(r'(?<![\w.$%@"-])(?:undef|poison)\b')
-
-
-def undefined_constant(w: Writer, line: int, given: Operand) -> str:
-    """A value in place of a constant that is undefined, or has lanes that are."""
-    kind, is_whole = given.type, given.value in ("undef", "poison")
-    value = Operand(kind, UNDEFINED.sub("zeroinitializer", given.value))
-    body, w.out = w.out, w.prologue  # a phi can have nothing before it
-    site = w.site(line, "undef" if bits(kind) else "filler", "uses `undef` or `poison`{at}")
-    if is_whole and (bits(kind) or is_vector(kind)):
-        value = w.poisoned(value, splat(like(kind, "i1"), "true"), site)
-    elif is_whole:
-        byte, place = w.from_word(w.call(numbers.poison, site, "true"), "i8"), w.scratch(kind)
-        w.out.append(f"call void @llvm.memset.p0.i64(ptr {place}, i8 {byte}, i64 {w.module.layout.size(kind)}, i1 0)")
-        value = Operand(kind, w.emit(f"load {kind}, ptr {place}, align 1"))
-    elif is_vector(kind) and given.value.startswith("<"):
-        value = w.poisoned(value, _undefined_lanes(given.value), site)
-    w.out = body
-    return value.value
-
-
-def _undefined_lanes(vector: str) -> str:
-    marks = (UNDEFINED.search(lane) is not None for lane in syntax.split(vector[1:-1]))
-    return f"<{', '.join(f'i1 {int(mark)}' for mark in marks)}>"
 
 
 def compute(w: Writer, each: Instruction) -> None:
+    if w.tracks:
+        poison.propagate(w, each)
     for holds, action in undefined.traps(each, w.emit):
         w.stop_if(each.line, w.any_lane(each.type, holds), "undefined", action)
     each = loosened(w, each)
@@ -60,32 +37,37 @@ def finish(w: Writer, each: Instruction, text: str, kind: str) -> None:
         is_nan, quiet = w.emit(f"fcmp uno {value}, zeroinitializer"), splat(kind, double(math.nan))
         value = Operand(kind, w.emit(f"select {like(kind, 'i1')} {is_nan}, {kind} {quiet}, {value}"))
     is_approximate = not syntax.FAST_MATH.isdisjoint(each.flags) or not library.EXACT.match(each.callee)
-    value = _loosened(w, each, value, jitters=is_computed and is_approximate)
+    value = _loosened(w, each, value, is_computed=is_computed, jitters=is_computed and is_approximate)
     for holds, action in undefined.poisons(each, plain, w.emit):
-        value = w.poisoned(value, holds, w.site(each.line, "poison", action))
+        value = poison.arise(w, each, value, holds, action)
     w.alias(each, value)
 
 
 def loosened(w: Writer, each: Instruction) -> Instruction:
     if not w.image.mode.jitter:
         return each
-    return each._replace(operands=tuple(_loosened(w, each, one, jitters=False) for one in each.operands))
+    return each._replace(operands=tuple(_loosened(w, each, one) for one in each.operands))
 
 
-def _loosened(w: Writer, each: Instruction, given: Operand, *, jitters: bool) -> Operand:
-    """In a run with jitter, a float is moved as far as its instruction's flags and the denormal mode allow."""
+def _loosened(
+    w: Writer, each: Instruction, given: Operand, *, is_computed: bool = False, jitters: bool = False
+) -> Operand:
+    """In a run with jitter, a float is moved as far as its instruction's flags and the denormal mode allow.
+
+    A NaN that is computed may have either sign.
+    """
     if not (w.image.mode.jitter and is_float(given.type)):
         return given
     flushes = w.image.mode.flushes and each.opcode not in ("bitcast", "select", "fneg")
     has_open_zero = "nsz" in each.flags or "fast" in each.flags
-    if not (jitters or flushes or has_open_zero):
+    if not (is_computed or flushes or has_open_zero):
         return given
     result = "zeroinitializer"
-    for at, lane in enumerate(w.leaves(given)):
+    for at, lane in enumerate(w.scalars(given)):
         kind, wide = machine_kind(lane.type), w.convert(lane, "double")
-        if jitters:
+        if is_computed:
             unit = double(2.0 ** -numbers.PRECISION[kind])
-            wide = w.call(numbers.jitter, wide, "0.0", unit, numbers.MOST_JITTER, "true")
+            wide = w.call(numbers.jitter, wide, "0.0", unit, numbers.MOST_JITTER, int(jitters))
         if flushes:
             wide = w.call(numbers.flush, wide, double(numbers.LEAST_NORMAL[kind]))
         if has_open_zero:
@@ -97,40 +79,10 @@ def _loosened(w: Writer, each: Instruction, given: Operand, *, jitters: bool) ->
     return Operand(given.type, result)
 
 
-def element(w: Writer, each: Instruction) -> None:
-    """`extractelement` and `insertelement`."""
-    *values, index = each.operands
-    (count, scalar), given = lanes(values[0].type), ", ".join(map(str, values))
-    if index.value.isdecimal() and int(index.value) < count:
-        w.define(each, f"{each.opcode} {given}, {index}")
-        return
-    wide = w.convert(index, "i64")
-    outside = w.emit(f"icmp uge i64 {wide}, {count}")
-    result = w.emit(f"{each.opcode} {given}, i64 {w.emit(f'select i1 {outside}, i64 0, i64 {wide}')}")
-    kind, verb = (scalar, "extracts from") if each.opcode == "extractelement" else (values[0].type, "inserts")
-    if is_vector(kind):
-        mask = like(kind, "i1")
-        outside = w.emit(f"select i1 {outside}, {mask} {splat(mask, 'true')}, {mask} zeroinitializer")
-    site = w.site(each.line, "poison", f"{verb} outside a vector{{at}}")
-    w.alias(each, w.poisoned(Operand(kind, result), outside, site))
-
-
-def shuffle(w: Writer, each: Instruction) -> None:
-    first, second, mask = each.operands
-    text = f"shufflevector {first}, {second}, {UNDEFINED.sub('zeroinitializer', str(mask))}"
-    if not UNDEFINED.search(mask.value):
-        w.define(each, text)
-        return
-    kind = like(mask.type, lanes(first.type)[1])
-    holds = _undefined_lanes(mask.value) if mask.value.startswith("<") else "splat (i1 true)"
-    site = w.site(each.line, "filler", "uses an undefined lane of a shuffle{at}")
-    w.alias(each, w.poisoned(Operand(kind, w.emit(text)), holds, site))
-
-
 def observe(w: Writer, each: Instruction) -> None:
     """Addresses are left out, since they differ from step to step."""
     for place, one in enumerate(each.operands):
         scalar = lanes(one.type)[1] if is_vector(one.type) else one.type
         if is_word(scalar) and scalar != "ptr":
-            for lane in w.leaves(one):
+            for lane in w.scalars(one):
                 w.call(numbers.observe, port(w.row(each.line), place), w.word(lane))

@@ -18,6 +18,12 @@ _LETTERS: Final = {1: "b", 2: "h", 4: "r", 8: "l"}
 _ROUNDING: Final = "add|mul|div|fma|sqrt|rcp|rsqrt|ex2|lg2|sin|cos"
 _INTRINSICS: Final = {
     rf"((?:{_ROUNDING})\.(?:r[nzmp]|approx|full)(?:\.ftz)?)\.(f|d|f32|f64)": "{0}.{1}",
+    r"(div\.full(?:\.ftz)?)": "{0}.f32",
+    r"(ldmatrix\.sync\.aligned\.m8n8)\.x1((?:\.trans)?)\.b16(?:\.p3)?": "{0}.x1{1}.shared.b16 {{$0}}, [$1]",
+    r"(ldmatrix\.sync\.aligned\.m8n8)\.x2((?:\.trans)?)\.b16(?:\.p3)?": "{0}.x2{1}.shared.b16 {{$0, $1}}, [$2]",
+    r"(ldmatrix\.sync\.aligned\.m8n8)\.x4((?:\.trans)?)\.b16(?:\.p3)?": (
+        "{0}.x4{1}.shared.b16 {{$0, $1, $2, $3}}, [$4]"
+    ),
     r"f(min|max)((?:\.ftz)?)\.(f|d)": "{0}{1}.{2}",
     r"mulhi\.(\w+)": "mul.hi.{0}",
     r"mul24\.(\w+)": "mul24.lo.{0}",
@@ -46,8 +52,14 @@ def instruction_for(callee: str) -> str | None:
     return None
 
 
+def _results(each: Instruction) -> list[str]:
+    if each.type.startswith("{"):
+        return syntax.split(each.type[1:-1])
+    return [] if each.type == "void" else [each.type]
+
+
 def intrinsic(w: Writer, each: Instruction, spelling: str) -> None:
-    kinds = [each.type] * (each.type != "void") + [one.type for one in each.operands]
+    kinds = [*_results(each), *(one.type for one in each.operands)]
     letters = ["n" if "wait_group" in spelling else _LETTERS[w.module.layout.size(kind)] for kind in kinds]
     listed = "" if " " in spelling else ", ".join(f"${at}" for at in range(len(kinds)))
     _call(w, each, f"{spelling} {listed};", ",".join(letters))
@@ -76,7 +88,7 @@ def _from_word(w: Writer, word: str, kind: str) -> str:
 
 def _call(w: Writer, each: Instruction, template: str, constraints: str) -> None:
     operands, is_struct = each.operands, each.type.startswith("{")
-    results = syntax.split(each.type[1:-1]) if is_struct else [each.type] * (each.type != "void")
+    results = _results(each)
     inputs = [
         Given(int(one.value) if re.fullmatch(r"-?\d+", one.value) else None, one.type == "ptr") for one in operands
     ]

@@ -1,46 +1,39 @@
 """Our side of a run's launches: the globals that host and device each have, and the buffers that kernels leave."""
 
-from typing import Final, NamedTuple
+from dataclasses import replace
+from typing import Final
 
 import numpy as np
 
 from qdlab.errors import CannotRun
+from qdlab.languages.llvm import parameters, results
 from qdlab.languages.llvm.module import Function, Module
 from qdlab.languages.llvm.writer import LAUNCH_ARGUMENTS, Image
 from qdlab.run.cpu import layout
 from qdlab.run.cpu.layout import Field, Kind
-from qdlab.run.cpu.memory import Bytes, Memory
+from qdlab.run.cpu.memory import Memory
 from qdlab.run.launch import Device, Launch, Shape
 
 _WATCHED_LAUNCHES: Final = 32
 _LIST_HEADER: Final = 32
 
 
-class Snapshot(NamedTuple):
-    """What one argument of a launch points to, afterwards."""
-
-    type: str
-    """That was last stored there."""
-    data: Bytes
-    written: Bytes
-
-
 class Launches:
-    """For one run. It makes the objects of the globals, so it comes before any other."""
+    """For one run. It makes the objects of the globals, so it comes when all those before them are made."""
 
     def __init__(self, memory: Memory, image: Image, written: Module, device: Device | None = None) -> None:
         self.entry: tuple[str, Shape, Shape] | None = None
         """If the entry is a kernel: its name, its grid and its block."""
         self.count = 0
         self.shapes: dict[str, tuple[Shape, Shape]] = {}
-        self.snapshots: dict[tuple[int, str], Snapshot] = {}
-        """By the launch, and the name of the kernel's parameter."""
+        self.pieces: results.Pieces = {}
+        """What each pointer that a launch is given leads to afterwards."""
         self.stale: dict[str, tuple[bytes, bytes]] = {}
         self._memory, self._image, self._device = memory, image, device
         self._functions, self._types = written.functions, written.layout
         for each in image.variables:
             memory.allocate(each.size, each.kind, each.name)
-        numbered = list(enumerate(image.variables, 1))
+        numbered = list(enumerate(image.variables, image.first_variable))
         hosts = {each.name: number for number, each in numbered if each.side == "host"}
         self._on_device = {n: each for n, each in numbered if each.side == "device" and each.kind == Kind.STATIC}
         self._twins = {number: hosts[each.name] for number, each in self._on_device.items() if each.name in hosts}
@@ -72,8 +65,8 @@ class Launches:
         self._pointers = {name: int.from_bytes(arguments[name], "little") for name in watched}
         if self._device:
             launch = Launch(kernel.name, grid, block, 0, [], [], stores_pointers=True)
-            parameters = [self._by_value(kernel, name, data) for name, data in arguments.items()]
-            memory.hand_over(self._device, launch, parameters, {n: each.name for n, each in self._on_device.items()})
+            given = [self._by_value(kernel, name, data) for name, data in arguments.items()]
+            memory.hand_over(self._device, launch, given, {n: each.name for n, each in self._on_device.items()})
             memory.words[:LAUNCH_ARGUMENTS] = 0  # an empty grid
 
     def _arguments(self, kernel: Function) -> dict[str, bytes]:
@@ -115,4 +108,6 @@ class Launches:
             number = next((found for word in words if (found := layout.locate(word)[0])), number)
         if memory.is_alive(number):
             stored = self._image.stored.get(int(memory.row(number)[Field.WRITER]), "")
-            self.snapshots[self.count, name] = Snapshot(stored, memory.data(number).copy(), memory.marks(number).copy())
+            piece = results.of_object(memory, number, stored)
+            label = parameters.label(name) + (f" (launch {self.count})" if self.count > 1 else "")
+            self.pieces[label] = replace(piece, may_hold_pointers=parameters.dtype_of(stored).kind != "f")

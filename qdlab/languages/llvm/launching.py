@@ -1,6 +1,6 @@
 """Lower a launch. The run pauses before and after it, so that `launches` can look on, or give it to a device."""
 
-from qdlab.languages.llvm import syntax
+from qdlab.languages.llvm import poison, syntax
 from qdlab.languages.llvm.module import LAUNCH, Function
 from qdlab.languages.llvm.syntax import Instruction, Operand
 from qdlab.languages.llvm.writer import LAUNCH_ARGUMENTS, Writer
@@ -64,8 +64,12 @@ def arguments_from_words(w: Writer, function: Function, first: int) -> list[Oper
 
 
 def call_with_words(w: Writer, function: Function, first: int) -> Operand:
-    arguments = ", ".join(map(str, arguments_from_words(w, function, first)))
-    text = f"call {function.result} {w.names[function.name]}({arguments})"
+    return call_with(w, function, arguments_from_words(w, function, first))
+
+
+def call_with(w: Writer, function: Function, arguments: list[Operand]) -> Operand:
+    poison.send(w, arguments)
+    text = f"call {function.result} {w.symbols[function.name]}({', '.join(map(str, arguments))})"
     if function.result == "void":
         w.out.append(text)
         return Operand("void", "")

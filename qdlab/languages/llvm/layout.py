@@ -22,7 +22,7 @@ class NoLayout(CannotRun):
 
 
 class Leaf(NamedTuple):
-    """A scalar in a struct, an array or a vector."""
+    """A scalar in a struct, an array or a vector, or a word of a wide integer."""
 
     path: tuple[int, ...]
     offset: int
@@ -43,16 +43,27 @@ def is_word(kind: str) -> bool:
     return 0 < bits(kind) <= 64
 
 
+def is_aggregate(kind: str) -> bool:
+    return kind.startswith(("{", "<{", "[", "%"))
+
+
+def word_widths(kind: str) -> list[int]:
+    """Of a scalar's words, the lowest first."""
+    return [min(bits(kind) - start, 64) for start in range(0, bits(kind), 64)]
+
+
 def machine_kind(kind: str) -> str:
     """A scalar, as `run.cpu.builder` spells it."""
     return _KINDS.get(kind) or f"i{bits(kind)}"
 
 
+@cache
 def bits(kind: str) -> int:
     """Of a scalar. 0 for any other type."""
     return int(kind[1:]) if kind[:1] == "i" else _BITS.get(kind, 0)
 
 
+@cache
 def lanes(kind: str) -> tuple[int, str]:
     """The length and the element of an array or a vector. A scalar has length 0."""
     found = _SEQUENCE.fullmatch(kind)
@@ -94,6 +105,9 @@ class Layout:
         def walk(leaf: Leaf) -> Iterator[Leaf]:
             if is_word(leaf.type):
                 yield leaf
+            elif leaf.type[0] == "i":
+                for at, width in enumerate(word_widths(leaf.type)):
+                    yield Leaf((*leaf.path, at), leaf.offset + 8 * at, f"i{width}")
             elif bits(leaf.type) or self.size(leaf.type) > _MOST_LEAF_BYTES:
                 raise CannotRun(f"it cannot pass or receive a `{leaf.type}`")
             else:
@@ -101,6 +115,17 @@ class Layout:
                     yield from walk(Leaf((*leaf.path, at), leaf.offset + offset, member))
 
         return [] if kind == "void" else list(walk(Leaf((), 0, kind)))
+
+    def padding(self, kind: str) -> list[tuple[int, int]]:
+        """The offset and the size of each gap in an aggregate."""
+        if not is_aggregate(kind):
+            return []
+        gaps, end = list[tuple[int, int]](), 0
+        for offset, member in self.members(self.resolved(kind)):
+            gaps.append((end, offset - end))
+            gaps += [(offset + within, size) for within, size in self.padding(member)]
+            end = offset + self.stored_size(member)
+        return [gap for gap in (*gaps, (end, self.size(kind) - end)) if gap[1]]
 
     def _measure_anew(self, named: str) -> tuple[int, int, list[tuple[int, str]]]:
         kind = self.resolved(named)

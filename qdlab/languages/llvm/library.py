@@ -7,17 +7,18 @@ from qdlab.languages.llvm.syntax import Instruction
 
 _MATH: Final = re.compile(
     r"@(?:llvm\.|__nv_(?:fast_)?)?(a?(?:sin|cos|tan)h?|atan2|cbrt|erfc?|exp2?|expm1|log(?:2|10|1p)?|pow|sqrt|fabs|floor|ceil"
-    r"|trunc|round|rint|nearbyint|fma|fmod|fmin|fmax|hypot|copysign|[lt]gamma)(f|\.f32|\.f64)?"
+    r"|trunc|round|rint|nearbyint|fma|fmod|fmin|fmax|hypot|copysign|[lt]gamma|exp10|fdim|logb|roundeven|remainder|nextafter)(f|\.f32|\.f64)?"
 )
 _INTRINSIC: Final = re.compile(
-    r"@llvm\.(?:abs|[su](?:min|max|cmp)|ctpop|ctlz|cttz|bswap|bitreverse|fsh[lr]|expect|[su](?:add|sub)\.sat"
+    r"@llvm\.(?:abs|[su](?:min|max|cmp)|ctpop|ctlz|cttz|bswap|bitreverse|fsh[lr]|expect|[su](?:add|sub|shl)\.sat"
     r"|[su](?:add|sub|mul)\.with\.overflow|a?(?:sin|cos|tan)|(?:sin|cos|tan)h|atan2|sincos|sqrt|powi?|exp(?:2|10)?"
     r"|log(?:2|10)?|ldexp|frexp|modf|fma|fmuladd|fabs|copysign|floor|ceil|trunc|l{0,2}(?:rint|round)|roundeven"
     r"|nearbyint|m(?:in|ax)(?:num|imum|imumnum)|canonicalize|is\.fpclass|fpto[su]i\.sat|stepvector"
-    r"|vector\.(?:reverse|reduce\.\w+))(?:\..*)?"
+    r"|vector\.reduce\.\w+|arithmetic\.fence|[su]mul\.fix\.sat)(?:\..*)?"
 )
 """Those that touch no memory, and are defined for all operands or have their rule in `undefined`."""
-_LIBC: Final = ("@rand", "@srand", "@abs", "@labs", "@ldexp", "@ldexpf")
+_LIBC: Final = ("@rand", "@srand", "@abs", "@labs", "@llabs", "@ldexp", "@ldexpf", "@scalbn", "@scalbnf")
+_OVERLOAD: Final = re.compile(r"\.nxv\d+\w+")
 BITWISE: Final = re.compile(r"@(?:llvm\.|__nv_)?(?:fabs|copysign)")
 """The math functions that only change a sign, even of a NaN."""
 EXACT: Final = re.compile(r"$|@(?:llvm\.|__nv_)?(?:floor|ceil|trunc|round|rint|nearbyint|f?m(?:in|ax)|fmod|vector)")
@@ -27,7 +28,8 @@ PRINTERS: Final = frozenset({"@printf", "@vprintf", "@puts", "@putchar"})
 COPY: Final = re.compile(r"@(?:llvm\.)?mem(?:cpy|move)(?:\..*)?")
 FILL: Final = re.compile(r"@(?:llvm\.)?memset(?:\..*)?")
 HINT: Final = re.compile(
-    r"@llvm\.(?:lifetime|dbg|invariant|experimental\.noalias|stack(?:save|restore)|prefetch|nvvm\.membar)\b.*"
+    r"@llvm\.(?:lifetime|dbg|invariant|experimental\.noalias|stack(?:save|restore)|prefetch|nvvm\.membar|sideeffect"
+    r"|donothing|pseudoprobe|fake\.use|var\.annotation|codeview\.annotation)\b.*"
 )
 
 
@@ -58,9 +60,11 @@ def native_name(call: Instruction) -> str | None:
     if any("ptr" in kind or kind == "metadata" for kind in (call.type, *(one.type for one in call.operands))):
         return None
     if _INTRINSIC.fullmatch(call.callee) or call.callee in _LIBC:
-        return call.callee.replace("llvm.fmuladd", "llvm.fma")
+        return _OVERLOAD.sub("", call.callee).replace("llvm.fmuladd", "llvm.fma")
     name = math_name(call.callee)
-    return name and f"@{name}"
+    kind = "float" if name and name.endswith("f") and name != "erf" else "double"
+    is_as_in_c = call.operands and all(each == kind for each in (call.type, *(one.type for one in call.operands)))
+    return f"@{name}" if name and is_as_in_c else None
 
 
 def math_name(callee: str) -> str | None:

@@ -2,10 +2,11 @@
 
 from typing import Final
 
+from qdlab.languages.llvm import attributes, contracts, poison
 from qdlab.languages.llvm.layout import bits, is_vector, is_word
 from qdlab.languages.llvm.syntax import Instruction, Operand
 from qdlab.languages.llvm.writer import Writer
-from qdlab.run.cpu import fast_paths, layout, objects
+from qdlab.run.cpu import fast_paths, layout, objects, shadows
 from qdlab.run.cpu.layout import Kind, Manner
 
 _MANNERS: Final = {
@@ -23,6 +24,7 @@ def _manner(each: Instruction) -> Manner:
 
 def _read(w: Writer, each: Instruction, pointer: Operand, kind: str, manner: Manner) -> Operand:
     size = w.module.layout.stored_size(kind)
+    poison.require(w, each.line, pointer, "uses poison as an address{at}")
     site = w.site(each.line, "undef" if bits(kind) or is_vector(kind) else "filler")  # a struct may have padding
     if is_word(kind):
         how = layout.aligned(manner.value, each.alignment)
@@ -37,6 +39,7 @@ def _read(w: Writer, each: Instruction, pointer: Operand, kind: str, manner: Man
 def _write(w: Writer, each: Instruction, pointer: Operand, value: Operand, enabled: str = "") -> None:
     size, site = w.module.layout.stored_size(value.type), w.site(each.line)
     w.image.stored[site] = value.type
+    poison.require(w, each.line, pointer, "uses poison as an address{at}")
     manner: int | str = layout.aligned(_manner(each).value, each.alignment if is_word(value.type) else 1)
     if enabled:
         manner = w.emit(f"select i1 {enabled}, i64 {manner}, i64 {Manner.DISABLED}")
@@ -56,22 +59,38 @@ def allocate(w: Writer, line: int, size: int | str, kind: Kind) -> Operand:
 def alloca(w: Writer, each: Instruction) -> None:
     size = str(w.module.layout.size(each.type))
     if each.operands:
+        poison.require(w, each.line, each.operands[0], "uses poison as a size{at}")
         size = w.emit(f"mul i64 {size}, {w.word(each.operands[0])}")
     w.alias(each, allocate(w, each.line, size, Kind.STACK))
 
 
 def load(w: Writer, each: Instruction) -> None:
+    assert w.function
     w.alias(each, _read(w, each, each.operands[0], each.type, _manner(each)))
+    if w.tracks:
+        poison.add(w, each.result, poison.loaded(w, each.operands[0], each.type))
+    if "!" in each.printed:
+        promised = attributes.of_metadata(each.printed, w.function.notes)
+        contracts.bind(w, each.line, Operand(each.type, each.result), promised)
 
 
 def store(w: Writer, each: Instruction) -> None:
     value, pointer = each.operands
     _write(w, each, pointer, value)
+    poison.stored(w, pointer, value.type, poison.of(w, value))
+    for offset, size in w.module.layout.padding(value.type) if w.is_exact else ():
+        w.call(shadows.unwrite, w.at_offset(pointer, offset), size)
+
+
+def _require_operands(w: Writer, each: Instruction) -> None:
+    for one in each.operands[1:]:
+        poison.require(w, each.line, one, "gives poison to an atomic operation{at}")
 
 
 def update(w: Writer, each: Instruction) -> None:
     """The CPU does the same `atomicrmw` on a copy."""
     (pointer, value), place = each.operands, w.scratch(each.operands[1].type)
+    _require_operands(w, each)
     w.out.append(f"store {_read(w, each, pointer, value.type, _manner(each) | Manner.UPDATE)}, ptr {place}, align 1")
     w.define(each, f"atomicrmw {each.flags[-1]} ptr {place}, {value} monotonic")
     _write(w, each, pointer, Operand(value.type, w.emit(f"load {value.type}, ptr {place}, align 1")))
@@ -79,6 +98,7 @@ def update(w: Writer, each: Instruction) -> None:
 
 def compare_and_swap(w: Writer, each: Instruction) -> None:
     pointer, expected, new = each.operands
+    _require_operands(w, each)
     old, pair = _read(w, each, pointer, new.type, _manner(each)), f"{{ {new.type}, i1 }}"
     swaps = w.emit(f"icmp eq {expected}, {old.value}")
     _write(w, each, pointer, new, swaps)

@@ -1,9 +1,11 @@
 """A module's types, globals and functions, read from the text that LLVM prints for it."""
 
+import copy
+import functools
 import re
 import weakref
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Final
 
@@ -14,6 +16,9 @@ from qdlab.languages.llvm.syntax import NAME, Instruction, Operand
 LAUNCH: Final = "@qdlab_launch"
 _DEFINITION: Final = re.compile(f"([@%]{NAME}) = (.*)")
 _LABEL: Final = re.compile(f"({NAME}):")
+_NOTE: Final = re.compile(r"(?:attributes (#\d+)|(!\d+)) = (?:distinct )?!?\{(.*)\}")
+_ADDRESS: Final = re.compile(rf'(@(?>{NAME}))(?!\()|"[^"]*"')
+_SCALABLE: Final = re.compile(r"<vscale x (\d+) x ")
 _READ: Final = weakref.WeakValueDictionary[str, "Module"]()
 
 
@@ -27,6 +32,8 @@ class Global:
     is_constant: bool
     is_shared: bool
     is_copied: bool
+    is_public: bool
+    """Whether other modules know it by its address."""
 
     @property
     def is_blank(self) -> bool:
@@ -45,14 +52,49 @@ class Function:
     is_kernel: bool
     is_internal: bool
     is_variadic: bool
-    blocks: dict[str, list[Instruction]] = field(default_factory=dict[str, list[Instruction]])
+    lines: Sequence[str]
+    """From its head to its last instruction."""
+    notes: Mapping[str, str]
+    """What its module's attribute groups and tuples of metadata hold, by their numbers."""
+    is_borrowed: bool = False
+    """Whether it comes from an earlier step."""
+
+    @classmethod
+    def blank(cls, name: str, result: str, parameters: list[Operand]) -> "Function":
+        return _head(f"declare {result} {name}({', '.join(map(str, parameters))})")
 
     def __iter__(self) -> Iterator[Instruction]:
         return (each for block in self.blocks.values() for each in block)
 
+    @property
+    def is_defined(self) -> bool:
+        return len(self.lines) > 1
+
+    @cached_property
+    def body(self) -> str:
+        return "\n".join(line for line in self.lines[1:] if not line.startswith("    #"))
+
     @cached_property
     def mentions(self) -> set[str]:
-        return {name for each in self for name in syntax.symbols(each.text)}
+        return set(syntax.symbols(self.body))
+
+    @cached_property
+    def blocks(self) -> dict[str, list[Instruction]]:
+        label = f"%{sum(each.value[1:].isdecimal() for each in self.parameters)}"
+        texts: list[tuple[str, int, list[str]]] = []
+        for at, line in enumerate(self.lines[1:], self.line + 1):
+            if found := _LABEL.match(line):
+                label = f"%{found[1]}"
+            elif line.lstrip()[:1] in ("", ";", "#"):
+                continue
+            elif line.startswith(("   ", "  ]")):  # the rest of a switch, an invoke or a landingpad
+                texts[-1][2].append(line.strip())
+            else:
+                texts.append((label, at, [line]))
+        blocks: dict[str, list[Instruction]] = {}
+        for label, at, pieces in texts:
+            blocks.setdefault(label, []).append(syntax.instruction(at, " ".join(pieces)))
+        return blocks
 
 
 class Module:
@@ -63,14 +105,22 @@ class Module:
         self.globals: dict[str, Global] = {}
         self.aliases: dict[str, str] = {}
         self.functions: dict[str, Function] = {}
-        for at, line in enumerate(self.lines):
+        self._notes: dict[str, str] = {}
+        self.vscale: Final = _vscale(text)
+        """Scalable vectors are read as so many times their least length."""
+        lines = _with_fixed_vectors(text, self.vscale).split("\n") if "<vscale x " in text else self.lines
+        for at, line in enumerate(lines):
+            if line.startswith(" "):
+                continue
             if line.startswith(("define ", "declare ")):
-                function = self._function(at)
+                function = self._function(lines, at)
                 self.functions[function.name] = function
             elif found := _DEFINITION.match(line):
                 self._definition(at, found[1], found[2])
-        self.layout: Final = Layout(self.types)
-        self.defined: Final = {name: each for name, each in self.functions.items() if each.blocks}
+            elif found := _NOTE.fullmatch(line):
+                self._notes[found[1] or found[2]] = found[3]
+        self.layout = Layout(self.types)
+        self.defined = {name: each for name, each in self.functions.items() if each.is_defined}
         self.kernels: Final = [name for name, each in self.defined.items() if each.is_kernel]
 
     @classmethod
@@ -89,42 +139,36 @@ class Module:
             return
         start = next(at for at, word in enumerate(words) if word in ("global", "constant"))
         is_shared = "addrspace(3)" in re.split(r"\b(?:global|constant) ", rest)[0]
-        marks = words[start] == "constant", is_shared, "externally_initialized" in words
-        self.globals[name] = Global(name, at, words[start + 1], " ".join(words[start + 2 :]) or None, *marks)
+        self.globals[name] = Global(
+            name,
+            at,
+            type=words[start + 1],
+            initial=" ".join(words[start + 2 :]) or None,
+            is_constant=words[start] == "constant",
+            is_shared=is_shared,
+            is_copied="externally_initialized" in words,
+            is_public={"internal", "private", "unnamed_addr", "appending"}.isdisjoint(words[:start]),
+        )
 
-    def _function(self, at: int) -> Function:
-        words = syntax.split(syntax.plain(self.lines[at]).removesuffix("{"), " ")
-        place = next(place for place, word in enumerate(words) if word[0] == "@")
-        name, given = syntax.call_parts(words[place])
-        parameters = [syntax.operand(each) for each in given if each != "..."]
-        by_value = {
-            syntax.operand(each).value: word[6:-1]
-            for each in given
-            for word in syntax.split(each, " ")
-            if word.startswith("byval(")
-        }
-        marks = "ptx_kernel" in words, words[1] in ("internal", "private"), "..." in given
-        function = Function(name, at, at, words[place - 1], parameters, by_value, *marks)
-        if words[0] == "define":
-            function.end = self.lines.index("}", at)
-            self._body(function)
-        return function
+    def _function(self, lines: Sequence[str], at: int) -> Function:
+        head = _head(lines[at])
+        end = lines.index("}", at) if lines[at].startswith("define") else at
+        return replace(head, line=at, end=end, lines=lines[at : max(end, at + 1)], notes=self._notes)
 
-    def _body(self, function: Function) -> None:
-        label = f"%{sum(each.value[1:].isdecimal() for each in function.parameters)}"
-        texts: list[tuple[str, int, list[str]]] = []
-        for at in range(function.line + 1, function.end):
-            line = self.lines[at]
-            if found := _LABEL.match(line):
-                label = f"%{found[1]}"
-            elif line.lstrip()[:1] in ("", ";", "#"):
-                continue
-            elif line.startswith(("   ", "  ]")):  # the rest of a switch, an invoke or a landingpad
-                texts[-1][2].append(line.strip())
-            else:
-                texts.append((label, at, [line]))
-        for label, at, pieces in texts:
-            function.blocks.setdefault(label, []).append(syntax.instruction(at, " ".join(pieces)))
+    def with_bodies_of(self, earlier: "Module") -> "Module":
+        """A pass may drop the body of a function that another module also has. Its calls still do what they did."""
+        if all(each.is_defined or name not in earlier.defined for name, each in self.functions.items()):
+            return self
+        whole = copy.copy(self)
+        borrowed = {name: replace(each, is_borrowed=True) for name, each in earlier.defined.items()}
+        whole.defined = borrowed | self.defined
+        whole.functions = earlier.functions | self.functions | whole.defined
+        initialised = {name: each for name, each in self.globals.items() if each.initial or name not in earlier.globals}
+        whole.globals, whole.aliases = earlier.globals | initialised, earlier.aliases | self.aliases
+        whole.types = earlier.types | self.types
+        whole.layout = Layout(whole.types)
+        vars(whole).pop("address_taken", None)
+        return whole
 
     def closure(self, roots: Iterable[str], without: Iterable[str] = ()) -> set[str]:
         """The roots, and every function and global that they name, however indirectly."""
@@ -145,8 +189,8 @@ class Module:
     def address_taken(self) -> list[str]:
         """The functions that a call through a pointer may reach."""
         texts = [each.initial or "" for each in self.globals.values()]
-        texts += [one.value for function in self.defined.values() for each in function for one in each.operands]
-        named = {name for text in texts for name in syntax.symbols(text)} | set(self.aliases.values())
+        texts += [each.body for each in self.defined.values()]
+        named = {name for text in texts for name in _ADDRESS.findall(text)} | set(self.aliases.values())
         return sorted(named & self.functions.keys())
 
     @cached_property
@@ -168,3 +212,39 @@ class Module:
         """The kernel that a call starts. Any runtime's launch function is given the kernel's address."""
         names = (call.callee, *(each.value for each in call.operands)) if call.opcode == "call" else ()
         return next((name for name in names if name in self.functions and self.functions[name].is_kernel), None)
+
+
+@functools.lru_cache(maxsize=1 << 12)
+def _head(line: str) -> Function:
+    words = syntax.split(syntax.plain(line).removesuffix("{"), " ")
+    place = next(place for place, word in enumerate(words) if word[0] == "@")
+    name, given = syntax.call_parts(words[place])
+    by_value = {
+        syntax.operand(each).value: word[6:-1]
+        for each in given
+        for word in syntax.split(each, " ")
+        if word.startswith("byval(")
+    }
+    return Function(
+        name,
+        line=0,
+        end=0,
+        result=words[place - 1],
+        parameters=[syntax.operand(each) for each in given if each != "..."],
+        by_value=by_value,
+        is_kernel="ptx_kernel" in words,
+        is_internal=words[1] in ("internal", "private"),
+        is_variadic="..." in given,
+        lines=(line,),
+        notes={},
+    )
+
+
+def _vscale(text: str) -> int:
+    """2, unless a function rules that out."""
+    least, most = map(int, found.groups()) if (found := re.search(r"vscale_range\((\d+),(\d+)\)", text)) else (1, 0)
+    return 1 if most == 1 else max(least, 2)
+
+
+def _with_fixed_vectors(text: str, vscale: int) -> str:
+    return _SCALABLE.sub(lambda found: f"<{int(found[1]) * vscale} x ", text)

@@ -96,6 +96,10 @@ class Pointers:
             self._stores[target].append(f"copied at {call.line}")
         elif library.FILL.fullmatch(callee):
             self._accesses.append((nodes[0], True, access))
+        elif callee.startswith("@llvm.masked."):
+            is_store = call.type == "void"
+            kind = call.operands[0].type if is_store else call.type
+            self._accesses.append((nodes[is_store], is_store, Access(function.name, call, kind)))
         elif callee.startswith("@llvm.threadlocal"):
             self._flows[nodes[0]].add(result)
         elif callee in library.PRINTERS:

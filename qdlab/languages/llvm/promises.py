@@ -1,10 +1,12 @@
 """Take promises out of a module's text."""
 
 import re
-from typing import Final
+from collections.abc import Sequence
+from functools import partial
+from typing import Final, NamedTuple
 
 from qdlab.languages.llvm import syntax
-from qdlab.languages.runner import Weakening
+from qdlab.languages.runner import Edit, Weakening
 
 _STRING: Final = r'("[^"]*")'
 _UNCHECKED: Final = re.compile(
@@ -13,9 +15,18 @@ _UNCHECKED: Final = re.compile(
     r"|speculatable|norecurse|dead_on_unwind|writable|\w+cc)(?= )"
     r"| (?:memory|range|captures|nofpclass|dereferenceable\w*|initializes)\((?:[^()]|\([^()]*\))*\)"
 )
+_ALIASING: Final = re.compile(
+    _STRING + r"|, !(?:tbaa(?:\.struct)?|alias\.scope|noalias(?:\.addrspace)?|invariant\.\w+|callees"
+    r"|llvm\.access\.group|llvm\.mem\.parallel_loop_access) !\d+"
+)
+_BEHAVIOUR: Final = re.compile(
+    _STRING + r"| (?:returned|readonly|readnone|writeonly|noreturn|speculatable|norecurse|nofree|writable)\b"
+    r"| dead_on_\w+| (?:memory|captures|initializes)\((?:[^()]|\([^()]*\))*\)"
+)
 _POISON_FLAGS: Final = re.compile(_STRING + r"| (?:nsw|nuw|exact|disjoint|nneg|samesign|nnan|ninf|fast)(?= )")
 FLUSHES: Final = re.compile(r"preserve-sign|positive-zero")
 FAST_MATH: Final = re.compile(rf'(?<!\S)(?:{"|".join(sorted(syntax.FAST_MATH))}) |"[\w-]*-fp-math"="true"')
+_REASON: Final = " only because of a promise in the IR, such as {} or `!tbaa`, which the program may break"
 
 
 def _without(pattern: re.Pattern[str], text: str) -> str:
@@ -27,20 +38,50 @@ def without_unchecked(text: str) -> str:
     return _without(_UNCHECKED, re.sub(r"^(attributes #\d+ = \{)", r"\1 nounwind", text, flags=re.MULTILINE))
 
 
-weakenings: Final = (
-    Weakening(
-        without_unchecked,
-        " only because of a promise in the IR, such as `noalias`, `inbounds` or `!tbaa`, which the program may break",
-    ),
-)
+def _without_unfollowed(entry: str, text: str) -> str:
+    """Those that are not checked even where poison is followed exactly.
+
+    What a declared function promises, it keeps. The entry's `noalias` is held against its arguments.
+    """
+    groups = dict(re.findall(r"^attributes (#\d+) = \{(.*)\}$", text, re.MULTILINE))
+    declared = set(re.findall(rf"^declare [^@]*(@{syntax.NAME})", text, re.MULTILINE))
+
+    def weakened(line: str) -> str:
+        callee = re.search(rf"([@%]{syntax.NAME})\(", line)
+        if line.startswith(("declare", "attributes", "@", "!")) or not callee or callee[1] in declared:
+            return _without(_ALIASING, line) if line.startswith(" ") else line
+        line = _without(_ALIASING, line)
+        line = _without(_BEHAVIOUR, re.sub(r"#\d+(?= |,|$)", lambda group: groups.get(group[0], ""), line))
+        return line if line.startswith("define") and callee[1] == entry else re.sub(r" noalias(?=[ ,])", "", line)
+
+    return "\n".join(weakened(line) for line in text.split("\n"))
+
+
+weakenings: Final = (Weakening(without_unchecked, _REASON.format("`noalias`, `inbounds`")),)
 
 
 def without_poison_flags(text: str) -> str:
     return re.sub(r"(call .*@llvm\.(?:abs|ctlz|cttz)\..*, i1 )true", r"\1false", _without(_POISON_FLAGS, text))
 
 
-def without_fast_math(text: str) -> str:
+def without_fast_math(text: str, kept: Sequence[str] = ()) -> str:
     def strict(found: re.Match[str]) -> str:
-        return found[0].replace("true", "false") if "=" in found[0] else ""
+        if "=" in found[0]:
+            return found[0].replace("true", "false")
+        return "".join(f"{flag} " for flag in kept if found[0] in ("fast ", f"{flag} "))
 
     return FLUSHES.sub("ieee", FAST_MATH.sub(strict, text))
+
+
+class Edits(NamedTuple):
+    weakenings: Sequence[Weakening]
+    without_fast_math: Edit
+
+
+ANY: Final = Edits(weakenings, without_fast_math)
+
+
+def exact(entry: str) -> Edits:
+    """Where poison is followed exactly, `nnan` and `ninf` leave a pass no freedom that a run does not see."""
+    weakening = Weakening(partial(_without_unfollowed, entry), _REASON.format("`noalias`, `readonly`"))
+    return Edits((weakening,), partial(without_fast_math, kept=("nnan", "ninf")))

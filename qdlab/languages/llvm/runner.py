@@ -2,69 +2,113 @@
 
 import math
 import re
+import zlib
 from collections.abc import Callable, Sequence
-from typing import Any, Final
+from typing import Final, NamedTuple
 
-import numpy as np
-from numpy.typing import NDArray
-
-from qdlab.errors import CannotRun
 from qdlab.ir.model import Listing
 from qdlab.languages import runner
-from qdlab.languages.llvm import harness, parameters, promises, steps, syntax
-from qdlab.languages.llvm.launches import Launches, Snapshot
-from qdlab.languages.llvm.layout import machine_kind
+from qdlab.languages.llvm import (
+    calling,
+    constants,
+    declared,
+    harness,
+    names,
+    outside,
+    parameters,
+    promises,
+    results,
+    steps,
+    targets,
+)
+from qdlab.languages.llvm.launches import Launches
 from qdlab.languages.llvm.module import Function
-from qdlab.languages.llvm.writer import ENTRY_ARGUMENTS, ENTRY_RESULTS, Image, Mode
+from qdlab.languages.llvm.outside import Outside
+from qdlab.languages.llvm.results import Baseline, Pieces
+from qdlab.languages.llvm.world import World, first_scalar
+from qdlab.languages.llvm.writer import ENTRY_ARGUMENTS, Image, Mode
 from qdlab.languages.runner import GUESSED_LAUNCH, CalledOtherwise, Code, Run
 from qdlab.run import values
 from qdlab.run.cpu import layout
-from qdlab.run.cpu.memory import Bytes, Memory
-from qdlab.run.cpu.variation import Variation
+from qdlab.run.cpu.layout import Field, Kind, Word
+from qdlab.run.cpu.memory import Memory
+from qdlab.run.cpu.shadows import Setting
+from qdlab.run.cpu.sites import Site, Trap
+from qdlab.run.cpu.variation import Variation, patience
 from qdlab.run.launch import Device, Shape
-from qdlab.run.values import Inputs, Values
+from qdlab.run.values import Inputs
 from qdlab.trace import Step
 
-_ODD_LAYOUT: Final = re.compile(r'^target datalayout = "(?:E|.*\bp0?:(?!64)|(?!.*i64:64))', re.MULTILINE)
-_OPEN_ZERO: Final = re.compile(r"@(?:llvm\.m(?:in|ax)num|(?:llvm\.vector\.reduce\.)?fm(?:in|ax))| (?:nsz|fast) ")
+_OPEN_ZERO: Final = re.compile(r"@(?:llvm\.m(?:in|ax)num\b|(?:llvm\.vector\.reduce\.)?fm(?:in|ax)f?\b)| (?:nsz|fast) ")
 _SKIPPED_GROUP: Final = re.compile(r"^attributes (#\d+) = .* optnone ", re.MULTILINE)
 _ONE: Final = (1, 1, 1)
+_SCATTERED: Final = 64
+"""So many objects get uneven numbers, in the run that shows whether addresses matter."""
+_MOST_NAMED: Final = 3
+
+
+class _Manner(NamedTuple):
+    """Of a run, beyond its variation."""
+
+    device: Device | None = None
+    observes: bool = False
+    taints: bool = False
+    """Whether whatever may be any value counts as poison."""
+    otherwise: bool = False
+    """Whether addresses, and the answers that a library may choose, are others."""
+
+
+class _Ran(NamedTuple):
+    run: Run
+    pieces: Pieces
+    memory: Memory
+    image: Image
 
 
 class Runner(runner.Runner):
     most_work = 50_000_000
     spare_work = 1_000_000
     reorders = False
-    weakenings = promises.weakenings
 
     def __init__(
         self, written: Step, entry: str, main: str, deadline: float, launch: tuple[Shape, Shape] | None = None
     ) -> None:
         """`entry` is a global's name. `launch` is its grid and block, if it is a kernel and the user gave them."""
-        super().__init__(written, syntax.bare(entry), main, deadline)
+        super().__init__(written, names.readable(entry), main, deadline)
         self.module = module = steps.modules_of(written)[0]
         self.entry, self._function = entry, module.defined[entry]
         self._start_up = harness.start_up(module, entry)
+        self._reached = module.closure([entry, *self._start_up])
         is_indexed = self._function.is_kernel and any(".sreg." in name for name in module.closure([entry]))
         self.guesses_launch = is_indexed and launch is None
         self.launch = GUESSED_LAUNCH if self.guesses_launch else launch or (_ONE, _ONE)
+        self._editor = promises.ANY if module.kernels else promises.exact(entry)
+        self.weakenings = self._editor.weakenings
         self._flushes = promises.FLUSHES.search(module.text) is not None
-        self.has_fast_math = self._flushes or promises.FAST_MATH.search(module.text) is not None
-        self.zero_sign_is_open = _OPEN_ZERO.search(module.text) is not None
+        self.has_fast_math = self._editor.without_fast_math(module.text) != module.text
+        code = (module.defined[name].body for name in self._reached & module.defined.keys())
+        self.zero_sign_is_open = any(map(_OPEN_ZERO.search, code)) or '"no-signed-zeros-fp-math"="true"' in module.text
+        self._outside: Outside | None = None
+        self._world: World | None = None
+        """Both are None for a program with kernels."""
         self._images: dict[tuple[tuple[Listing, ...], Mode], Image] = {}
-        self._first_runs: dict[int, tuple[Inputs, dict[str, Snapshot]]] = {}
-        """By the identity of the inputs. The first run on them says which buffers are compared, and which bytes."""
+        self._baselines: dict[int, tuple[Inputs, Baseline]] = {}
+        """By the identity of the inputs."""
 
     def bind(self, step: Step, *, hands_over: bool = False) -> None:
-        if _ODD_LAYOUT.search(self.module.text):
-            raise CannotRun("its data layout is not that of a 64-bit little-endian target")
-        self._image(self.written, Mode())
-        self.parameters = parameters.of(self.module, self._function, math.prod(self.launch[0] + self.launch[1]))
-        self.results = list(self._returned(np.zeros(layout.MOST_WORDS, np.int64)))
+        module, threads = self.module, math.prod(self.launch[0] + self.launch[1])
+        targets.require_supported(module, self._reached)
+        self._world = None if module.kernels else World(module, self._reached)
+        given = parameters.of(module, self._function, threads, self._world.pools(1) if self._world else ())
+        self._calling = calling.of(module, self._function, given)
+        if self._world:
+            self._outside = Outside(module, [self.entry, *self._start_up], self._calling.buffers)
+        self.makes_up_values = self._image(self.written, Mode()).makes_up_values
+        self.parameters, self.results = self._calling.parameters, self._calling.results
 
     def default_inputs(self) -> Inputs | None:
         if self.entry == harness.MAIN and [each.type for each in self._function.parameters] == ["i32", "ptr"]:
-            return [np.array(1, np.int32), np.zeros(2, np.int64)]
+            return parameters.command_line()
         return super().default_inputs()
 
     def _image(self, step: Step, mode: Mode) -> Image:
@@ -73,98 +117,157 @@ class Runner(runner.Runner):
             now = next((module.defined[self.entry] for module in modules if self.entry in module.defined), None)
             if now is None or _signature(now) != _signature(self._function):
                 raise CalledOtherwise(f"`{self.entry}` is gone, or has another signature")
-            self._images[key] = harness.build(modules, self.entry, self._start_up, mode)
+            first = self._outside.first_variable if self._outside else 1 + len(self._calling.buffers)
+            self._images[key] = harness.build(modules, self.entry, self._start_up, mode, self._outside, first)
         return self._images[key]
+
+    # Running
 
     def run(
         self, step: Step, inputs: Inputs, variation: Variation, *, device: Device | None = None, observes: bool = False
     ) -> Run:
-        jitter = bool(variation.jitter)
-        image = self._image(step, Mode(jitter=jitter, flushes=jitter and self._flushes, observes=observes))
+        return self._judged(step, inputs, variation, _Manner(device, observes))
+
+    def _judged(self, step: Step, inputs: Inputs, variation: Variation, manner: _Manner) -> Run:
+        run, pieces, *_ = ran = self._ran(step, inputs, variation, manner)
+        if run.trap:
+            return run
+        if id(inputs) not in self._baselines:
+            self._settle(step, inputs, ran)
+        baseline = self._baselines[id(inputs)][1]
+        if not self._outside:  # a launch that a pass has dropped leaves what it found
+            pieces = {name: pieces.get(name, first) for name, first in baseline.first.items()}
+        elif flaw := baseline.flaw(pieces):
+            run.trap = Trap("undefined", flaw)
+        run.values = baseline.values(pieces) | run.values
+        return run
+
+    def _settle(self, step: Step, inputs: Inputs, ran: _Ran) -> None:
+        """The first run on some inputs is the first step's."""
+        baseline, causes = Baseline(results.decisions(ran.run.printed)), ran.run.undefined.values()
+        roots = [name for name, piece in ran.pieces.items() if not piece.is_event]
+        baseline.take(ran.pieces, ran.memory, ran.image, roots if self._outside else ())
+        self._baselines[id(inputs)] = inputs, baseline
+        if causes and self._outside:
+            is_meant = all(site.cause == "filler" or site.text == constants.ACTION for site in causes)
+            variations = (Variation(poison=flips, most_work=patience(ran.run.work)) for flips in (1, 2))
+            varied = [self._ran(step, inputs, variation, _Manner()).pieces for variation in variations]
+            baseline.leave_out(varied, is_meant=is_meant)
+
+    def _ran(self, step: Step, inputs: Inputs, variation: Variation, manner: _Manner) -> _Ran:
+        jitter, device = bool(variation.jitter), manner.device
+        mode = Mode(jitter, flushes=jitter and self._flushes, observes=manner.observes, varies=bool(variation.poison))
+        image, baseline = self._image(step, mode), self._baselines.get(id(inputs), (None, None))[1]
         started: list[tuple[Launches, list[int]]] = []
 
         def start(memory: Memory) -> Callable[[int], None]:
+            seed = self._surround(memory, inputs, baseline, manner)
+            words = self._calling.put(memory, inputs)
+            arguments = self._calling.arguments(memory, inputs, words)
+            memory.words[ENTRY_ARGUMENTS:][: len(arguments)] = arguments
             launches = Launches(memory, image, self.module, device)
             if self._function.is_kernel:
                 launches.entry = self.entry, self.launch[0], self.launch[1]
-            started.append((launches, self._put_arguments(memory, inputs)))
+            for number, each in enumerate(image.variables, image.first_variable):
+                if each.made_up and self._world:
+                    memory.data(number)[:] = self._world.contents(each.made_up, each.size, seed + number)
+            if manner.otherwise:
+                _scatter(memory)
+            started.append((launches, words))
             return launches
 
-        code = Code(image.entry, image.modules, image.sites.listed)
-        run, memory = self.execute(
-            code, variation, start, repeatable=device is None, observed_rows=len(step.ops) if observes else 0
-        )
+        code, rows = Code(image.entry, image.modules, image.sites.listed), len(step.ops) if manner.observes else 0
+        run, memory = self.execute(code, variation, start, repeatable=device is None, observed_rows=rows)
         launches, words = started[-1]
         launches.note_stale()
         run.launches, run.shapes, run.stale = launches.count, launches.shapes, launches.stale
-        if run.trap is None:
-            run.values = self._buffers(memory, launches, inputs, words) | self._returned(memory.words) | run.values
-        return run
+        if not run.trap and (failure := self._calling.failure(memory)):
+            run.trap = Trap("assertion", failure)
+        if run.trap:
+            return _Ran(run, {}, memory, image)
+        pieces = launches.pieces | self._calling.pieces(memory, inputs, words) | self._seen_outside(memory)
+        pieces |= results.of_events(run.printed, image.channels)
+        if baseline:
+            baseline.follow(pieces, memory)
+        return _Ran(run, pieces, memory, image)
 
-    def _put_arguments(self, memory: Memory, inputs: Inputs) -> list[int]:
-        """An array that is given twice is one buffer."""
-        words: list[int] = []
-        for each, given in zip(self.parameters, inputs, strict=True):
-            data = (values.encode(given, each.kind) if given.dtype == each.dtype else given).tobytes()
-            if each.is_buffer:
-                aliases = (word for word, other in zip(words, inputs, strict=False) if values.same_view(given, other))
-                words.append(next(aliases, None) or memory.put(data, each.name))
-            else:
-                words.append(int.from_bytes(data, "little", signed=True))
-        memory.words[ENTRY_ARGUMENTS:][: len(words)] = words
-        memory.words[ENTRY_RESULTS:][: len(self.results)] = 0
-        return words
+    def _surround(self, memory: Memory, inputs: Inputs, baseline: Baseline | None, manner: _Manner) -> int:
+        """Make the objects that come before the arguments'. Gives the seed of all that is made up."""
+        seed = 0
+        for each in inputs if self.makes_up_values else ():
+            seed = zlib.crc32(each.tobytes(), seed)
+        settings = dict.fromkeys(Setting, 0) | {Setting.TAINTS: manner.taints, Setting.OTHERWISE: manner.otherwise}
+        if self._world:
+            decisions = memory.put(baseline.decisions if baseline else b"")
+            self._world.build(memory, seed)
+            settings[Setting.DECISIONS] = decisions if baseline else 0
+            settings[Setting.SEED], settings[Setting.POOL] = seed, layout.pointer_to(self._world.pool(0, seed))
+        for setting, value in settings.items():
+            memory.words[setting] = value
+        return seed
 
-    def _returned(self, words: NDArray[np.int64]) -> Values:
-        """A pointer's value is the compiler's choice, so it is no result."""
-        leaves, found = self.module.layout.leaves(self._function.result), Values()
-        for at, leaf in enumerate(leaves):
-            if leaf.type != "ptr":
-                kind, bits = machine_kind(leaf.type), np.array(words[ENTRY_RESULTS + at]).view(np.uint64)
-                name = "result" if len(leaves) == 1 else f"result {at}"
-                found[name] = values.decode(bits, kind, values.dtype_of(kind))
+    def _seen_outside(self, memory: Memory) -> Pieces:
+        """After `main`, nobody looks."""
+        if not (self._outside and self._world) or self.entry == harness.MAIN:
+            return {}
+        found: Pieces = {}
+        for name in self._outside.mutable:
+            number, kind = self._outside.numbers[name], first_scalar(self.module.layout, self.module.globals[name].type)
+            found[name] = results.of_object(memory, number, kind)
+        if self._world.is_reached and (self.makes_up_values or any(each.pointees for each in self.parameters)):
+            found["made-up memory"] = results.of_object(memory, outside.NUMBERS, self._world.element)
         return found
 
-    def _buffers(self, memory: Memory, launches: Launches, inputs: Inputs, words: Sequence[int]) -> Values:
-        """The kernels' after each launch, and the entry's at the end."""
-        now = {
-            parameters.label(name) + (f" (launch {launch})" if launch > 1 else ""): snapshot
-            for (launch, name), snapshot in launches.snapshots.items()
-        }
-        given = {each.name: at for at, each in enumerate(self.parameters) if each.is_buffer}
-        for name, at in given.items():
-            number = layout.locate(words[at])[0]
-            now[name] = Snapshot("", memory.data(number).copy(), memory.marks(number).copy())
-        found: Values = {}
-        for name, first in self._first_runs.setdefault(id(inputs), (inputs, now))[1].items():
-            data = now.get(name, first).data
-            data = data * first.written if len(data) == len(first.written) else data
-            if name not in given:
-                dtype = parameters.dtype_of(first.type)
-                found[name] = _typed(data if dtype.kind == "f" else _without_pointers(data), dtype)
-                continue
-            each, array = self.parameters[given[name]], inputs[given[name]]
-            if each.kind == "bf16" and array.dtype == each.dtype:
-                found[name] = values.decode(data.view(np.uint16), each.kind, each.dtype).reshape(array.shape)
-            else:
-                data = _without_pointers(data) if each.holds_pointers else data
-                found[name] = _typed(data, array.dtype).reshape(array.shape)
-        return found
+    # Facts for the checks
 
     def without_fast_math(self, text: str) -> str:
-        return promises.without_fast_math(text)
+        return self._editor.without_fast_math(text)
 
     def without_poison_flags(self, text: str) -> str:
         return promises.without_poison_flags(text)
 
     def leave_to_differ(self, step: Step | None, inputs: Inputs, run: Run) -> str | None:
-        """LLVM also optimises kernels on their way to PTX, and may rely there on whatever the program promises."""
         module = self.module
-        if site := next((site for site in run.undefined.values() if site.cause == "undef"), None):
+        if site := self._open_choice(inputs, run):
             return f", but the program as written has an undefined value{self.place(self.written, site.row)}"
         uncalled = [name for name in (*self._start_up, self.entry) if name not in module.constructors]
-        if step and any(module.defined[name].is_internal for name in uncalled):
+        if step and any(module.defined[name].is_internal and name not in module.address_taken for name in uncalled):
             return ", but may take an internal function that nothing calls for dead"
+        if step and step.name == "lower-atomic":
+            return ", which may depend on atomicity"
+        return self._leave_on_host(step, inputs, run) if step and self._outside else self._leave_on_device(step, inputs)
+
+    def _open_choice(self, inputs: Inputs, run: Run) -> Site | None:
+        """An undefined value on which the results may depend, though flipping its bits did not show that."""
+        sites = sorted(run.undefined.values(), key=lambda site: site.cause != "undef")
+        if not self._outside:
+            return next((site for site in sites if site.cause == "undef"), None)
+        return sites[0] if sites and self._differs(inputs, run, _Manner(taints=True)) else None
+
+    def _differs(self, inputs: Inputs, run: Run, manner: _Manner) -> bool:
+        variation = Variation(poison=int(manner.taints), most_work=patience(run.work))
+        other = self._judged(self.written, inputs, variation, manner)
+        return bool(other.trap) or not values.are_identical(run.values, other.values)
+
+    def _leave_on_host(self, step: Step, inputs: Inputs, run: Run) -> str | None:
+        buffers = [(each, given) for each, given in zip(self.parameters, inputs, strict=True) if each.is_buffer]
+        for each, given in buffers:
+            if not each.may_alias and sum(values.same_view(given, other) for _, other in buffers) > 1:
+                return f", but `{each.name}` is `noalias`, and its array is given twice"
+        if self._differs(inputs, run, _Manner(otherwise=True)):
+            return ", which depend on addresses, or on an answer that a library or the optimiser may choose"
+        made_up = self._image(self.written, Mode()).declared | self._image(step, Mode()).declared
+        if made_up and "vector-function-abi-variant" in self.module.text:
+            return ", but may call the vector form of a function that is only declared"
+        after = self.run(step, inputs, Variation(most_work=patience(run.work))).values
+        for name in (name for name, effects in made_up.items() if effects.is_library):
+            if len(run.values.get(count := declared.count_of(name), ())) != len(after.get(count, ())):
+                return f", but may know what the library's `{name}` does, which qdlab does not"
+        return None
+
+    def _leave_on_device(self, step: Step | None, inputs: Inputs) -> str | None:
+        """LLVM also optimises kernels on their way to PTX, and may rely there on whatever the program promises."""
+        module = self.module
         functions = [each for name, each in module.defined.items() if step or name in module.device]
         if any(each.opcode == "ptrtoint" for function in functions for each in function):
             return ", which may depend on addresses"
@@ -172,11 +275,22 @@ class Runner(runner.Runner):
         may_alias = len(set(arrays)) < len(arrays) or not self._function.is_kernel
         if step is None and "noalias" in module.text and may_alias:
             return ", which may be because the program breaks a `noalias`"
-        return ", which may depend on atomicity" if step and step.name == "lower-atomic" else None
+        return None
+
+    def remarks(self) -> Sequence[str]:
+        made_up = self._image(self.written, Mode()).declared
+        seen = {name for _, baseline in self._baselines.values() for name in baseline.first}
+        called = [name for name, effects in made_up.items() if not effects.is_event or declared.count_of(name) in seen]
+        if not called:
+            return ()
+        listed = ", ".join([*map(names.quoted, called[:_MOST_NAMED]), *(["others"] if called[_MOST_NAMED:] else [])])
+        return [f"Only declared, so compared by calls and arguments, with any result made up: {listed}."]
 
     def blind_spot(self, run: Run) -> str | None:
         if run.values and self.module.kernels and self.entry == harness.MAIN and not run.launches:
             return f"`{self.entry}` launches no kernel"
+        if any(baseline.first for _, baseline in self._baselines.values()) and self._outside:
+            return None
         return super().blind_spot(run)
 
     def _skipped(self) -> tuple[list[str], float]:
@@ -202,12 +316,11 @@ def _signature(function: Function) -> list[str]:
     return [function.result, *(each.type for each in function.parameters)]
 
 
-def _typed(data: Bytes, dtype: np.dtype[Any]) -> NDArray[Any]:
-    return data[: len(data) // dtype.itemsize * dtype.itemsize].view(dtype)
-
-
-def _without_pointers(data: Bytes) -> Bytes:
-    copy = data.copy()
-    words = _typed(copy, np.dtype(np.uint64))
-    words[words >> np.uint64(60) == layout.TAG >> 60] = 1
-    return copy
+def _scatter(memory: Memory) -> None:
+    """Leave only some numbers free for the run's own objects, further and further apart."""
+    first = memory.machine[Word.ROWS]
+    free = {first + at * (at + 3) // 2 for at in range(1, math.isqrt(2 * _SCATTERED))}
+    for number in range(first + 1, first + _SCATTERED):
+        memory.allocate(0)
+        memory.row(number)[Field.KIND] = Kind.DEAD if number in free else Kind.CONSTANT
+    memory.machine[Word.NEWEST] = first

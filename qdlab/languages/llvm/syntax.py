@@ -1,5 +1,6 @@
-"""Take apart one instruction, as LLVM prints it. Address spaces and metadata are left out."""
+"""Take apart one instruction, as LLVM prints it. Address spaces, attributes and metadata are left out."""
 
+import functools
 import re
 from typing import Final, NamedTuple
 
@@ -19,7 +20,7 @@ CASTS: Final = frozenset(
 _TYPE: Final = re.compile(rf"i\d+|void|ptr|half|bfloat|float|double|\w*fp\d+|label|metadata|token|%{NAME}|[\[{{<].*")
 _VALUE: Final = re.compile(
     r'[-%@\d\[{<!]|c"|(?:true|false|null|undef|poison|zeroinitializer|splat|getelementptr|inttoptr|ptrtoint|bitcast'
-    r"|add|sub|xor|trunc)$"
+    r"|add|sub|xor|trunc|blockaddress|dso_local_equivalent|no_cfi|none)(?:$|\()"
 )
 _ASIDE: Final = re.compile(
     r' syncscope\("[^"]*"\)|("[^"]*")| addrspace\(\d+\)|,? align \d+|,? ![\w.]+ !\d+| #\d+|\s*;.*'
@@ -56,10 +57,13 @@ class Instruction(NamedTuple):
     alignment: int = 1
     ordering: str = ""
     """Of an atomic access; of a `cmpxchg`, that on success."""
+    printed: str = ""
+    """With all that `text` leaves out."""
 
 
 def plain(line: str) -> str:
-    return _ASIDE.sub(lambda found: found[1] or "", line).replace("addrspacecast ", "bitcast ").strip()
+    text = _ASIDE.sub(lambda found: found[1] or "", line)
+    return text.replace("addrspacecast ", "bitcast ").replace("ptrtoaddr ", "ptrtoint ").strip()
 
 
 def split(text: str, separator: str = ",") -> list[str]:
@@ -101,13 +105,19 @@ def call_parts(word: str) -> tuple[str, list[str]]:
 
 
 def instruction(line: int, printed: str) -> Instruction:
+    return Instruction(line, *_unplaced(printed)[1:-1], printed)
+
+
+@functools.lru_cache(maxsize=1 << 16)
+def _unplaced(printed: str) -> Instruction:
+    """Most lines are the same from step to step."""
     text = plain(printed)
     head = _HEAD.fullmatch(text)
     assert head
     result, opcode, words = head[1] or "", head[2], split(head[3], " ")
     start = type_at(words)
     rest = _ORDERING.sub("", " ".join(words[start:]))
-    made = Instruction(line, text, result, opcode, tuple(words[:start]), words[start].rstrip(",") if rest else "", ())
+    made = Instruction(0, text, result, opcode, tuple(words[:start]), words[start].rstrip(",") if rest else "", ())
     if opcode in ("load", "store", "atomicrmw", "cmpxchg"):
         alignment, ordering = re.search(r", align (\d+)", printed), _ORDERING.search(head[3])
         made = made._replace(alignment=int(alignment[1]) if alignment else 1)

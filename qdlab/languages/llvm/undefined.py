@@ -37,7 +37,11 @@ def traps(each: Instruction, emit: Emit) -> Iterator[Hazard]:
 def _wraps(each: Instruction, result: str, emit: Emit) -> Iterator[Hazard]:
     wide = like(each.type, f"i{2 * bits(lanes(each.type)[1])}")
     for flag, extend in (("nsw", "sext"), ("nuw", "zext")):
-        if flag in each.flags:
+        if flag in each.flags and each.type in ("i32", "i64"):  # these compile and run quickest so
+            pair, (left, right) = f"{{ {each.type}, i1 }}", each.operands
+            both = emit(f"call {pair} @llvm.{flag[1]}{each.opcode}.with.overflow({left}, {right})")
+            yield Hazard(emit(f"extractvalue {pair} {both}, 1"), f"overflows in the `{each.opcode} {flag}`{{at}}")
+        elif flag in each.flags:
             left, right = (emit(f"{extend} {operand} to {wide}") for operand in each.operands)
             true, got = emit(f"{each.opcode} {wide} {left}, {right}"), emit(f"{extend} {each.type} {result} to {wide}")
             yield Hazard(emit(f"icmp ne {wide} {true}, {got}"), f"overflows in the `{each.opcode} {flag}`{{at}}")
@@ -78,9 +82,9 @@ def _negative(each: Instruction, _: str, emit: Emit) -> Iterator[Hazard]:
 
 
 def _signs_differ(each: Instruction, _: str, emit: Emit) -> Iterator[Hazard]:
-    if "samesign" in each.flags and "ptr" not in each.type:
-        signs = emit(f"xor {each.operands[0]}, {each.operands[1].value}")
-        yield Hazard(emit(f"icmp slt {each.type} {signs}, zeroinitializer"), "gives `samesign` unlike signs{at}")
+    if "samesign" in each.flags:
+        left, right = (emit(f"icmp slt {one}, zeroinitializer") for one in each.operands)
+        yield Hazard(emit(f"xor {like(each.type, 'i1')} {left}, {right}"), "gives `samesign` unlike signs{at}")
 
 
 def _out_of_range(each: Instruction, _: str, emit: Emit) -> Iterator[Hazard]:
@@ -96,10 +100,12 @@ def _out_of_range(each: Instruction, _: str, emit: Emit) -> Iterator[Hazard]:
 
 def _edge_of_call(each: Instruction, result: str, emit: Emit) -> Iterator[Hazard]:
     name = each.callee.split(".")[1] if each.callee.startswith("@llvm.") else ""
+    if name in ("sshl", "ushl"):
+        yield from _shifts(each._replace(flags=()), result, emit)
     if name in ("lround", "llround", "lrint", "llrint"):
         yield from _out_of_range(each._replace(opcode="fptosi"), result, emit)
     is_promised = name in ("abs", "ctlz", "cttz") and each.operands[1].value == "true"
-    if each.callee in ("@abs", "@labs"):  # C's own
+    if each.callee in ("@abs", "@labs", "@llabs"):  # C's own
         name, is_promised = "abs", True
     if is_promised:
         edge = -(1 << (bits(lanes(each.type)[1]) - 1)) if name == "abs" else 0
@@ -107,16 +113,21 @@ def _edge_of_call(each: Instruction, result: str, emit: Emit) -> Iterator[Hazard
         yield Hazard(is_edge, f"gives `{name}` the value {edge}{{at}}, which it promises not to")
 
 
-def _not_finite(each: Instruction, result: Operand, emit: Emit) -> Iterator[Hazard]:
-    """What a `select` does not choose may be anything."""
+def not_finite(each: Instruction, result: Operand, emit: Emit) -> Iterator[Hazard]:
+    """What a `select` or a `phi` does not choose may be anything."""
     flags = {"nnan", "ninf"} if "fast" in each.flags else set(each.flags)
     tests = [("uno", 0.0)] if "nnan" in flags else []
     if "ninf" in flags:
         tests += [("oeq", math.inf), ("oeq", -math.inf)]
     holds, kind = "", like(result.type, "i1")
-    for value in (result,) if each.opcode == "select" else (result, *each.operands):
-        for predicate, edge in tests if is_float(value.type) and like(value.type, "i1") == kind else ():
+    for value in (result,) if each.opcode in ("select", "phi") else (result, *each.operands):
+        count = lanes(value.type)[0]
+        for predicate, edge in tests if is_float(value.type) else ():
             found = emit(f"fcmp {predicate} {value}, {splat(value.type, double(edge))}")
+            if count and kind == "i1":
+                found = emit(f"icmp ne i{count} {emit(f'bitcast <{count} x i1> {found} to i{count}')}, 0")
+            elif like(value.type, "i1") != kind:
+                continue
             holds = emit(f"or {kind} {holds}, {found}") if holds else found
     if holds:
         yield Hazard(holds, "meets a NaN or an infinity{at}, where a fast-math flag promises none")
@@ -140,4 +151,4 @@ def poisons(each: Instruction, result: Operand, emit: Emit) -> Iterator[Hazard]:
     if each.opcode in _POISONS:
         yield from _POISONS[each.opcode](each, result.value, emit)
     if not syntax.FAST_MATH.isdisjoint(each.flags) and (bits(result.type) or is_vector(result.type)):
-        yield from _not_finite(each, result, emit)
+        yield from not_finite(each, result, emit)

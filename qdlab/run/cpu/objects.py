@@ -232,7 +232,7 @@ def is_watched(c: Body, row: Row) -> Lane:
     return row[Field.BORN] < c[Word.ITERATION_START]
 
 
-def _low_bytes(c: Body, size: Lane) -> Lane:
+def low_bytes(c: Body, size: Lane) -> Lane:
     return c.constant(-1) >> (c.constant(64) - size * 8)
 
 
@@ -243,7 +243,7 @@ def _watched_load(c: Body, site: Lane, pointer: Lane, size: Lane, manner: Lane) 
 
     def check(cell: Lane, within: Lane, width: Lane) -> None:
         source = races.check_read(c, site, cell, address + within, width, manner, row[Field.BORN])
-        bits.set(bits.get() | (c.get(source) & _low_bytes(c, width)) << (within * 8))
+        bits.set(bits.get() | (c.get(source) & low_bytes(c, width)) << (within * 8))
 
     _each_cell(c, site, pointer, size, check)
     return bits.get()
@@ -255,7 +255,7 @@ def _watch_store(c: Body, site: Lane, pointer: Lane, size: Lane, manner: Lane, c
     address = row[Field.DATA] + offset_of(pointer)
 
     def check(cell: Lane, within: Lane, width: Lane) -> None:
-        changes = has(changed >> (within * 8), _low_bytes(c, width))
+        changes = has(changed >> (within * 8), low_bytes(c, width))
         races.check_write(c, site, cell, address + within, width, manner, row[Field.BORN], changes)
 
     _each_cell(c, site, pointer, size, check)
@@ -286,13 +286,13 @@ def load(c: Body, site: Lane, pointer: Lane, size: Lane, manner: Lane) -> Lane:
     with c.when(has(manner, Manner.LENIENT)):
         row = Row(c, number_of(c, pointer))
         with c.when((row[Field.KIND] > Kind.DEAD) & ~_fits(row, offset_of(pointer), size)):
-            c.ret(numbers.poison(c, site, 1) & _low_bytes(c, size))
+            c.ret(numbers.poison(c, site, 1) & low_bytes(c, size))
     row, address = checked(c, site, pointer, size, writes=False)
     require_aligned(c, site, pointer, (manner >> layout.ALIGNMENT_SHIFT) + 1)
-    bits = c.variable(c.get(address) & _low_bytes(c, size))
+    bits = c.variable(c.get(address) & low_bytes(c, size))
     with c.when(is_watched(c, row)):
         bits.set(_watched_load(c, site, pointer, size, manner))
-    unwritten = (c.get(address + layout.HEAP_SIZE) ^ WRITTEN) & _low_bytes(c, size)
+    unwritten = (c.get(address + layout.HEAP_SIZE) ^ WRITTEN) & low_bytes(c, size)
     with c.when(~unwritten.equals(0)):
         origin = site | has(unwritten, IN_FLIGHT).select(layout.IN_FLIGHT, 0)
         c.ret(bits.get() ^ (numbers.poison(c, origin, 1) & (unwritten & WRITTEN) * 0xFF))
@@ -301,7 +301,7 @@ def load(c: Body, site: Lane, pointer: Lane, size: Lane, manner: Lane) -> Lane:
 
 def store_marked(c: Body, site: Lane, pointer: Lane, size: Lane, manner: Int, bits: Lane, marks: Int) -> None:
     row, address = checked(c, site, pointer, size, writes=True)
-    mask, marks_address = _low_bytes(c, size), address + layout.HEAP_SIZE
+    mask, marks_address = low_bytes(c, size), address + layout.HEAP_SIZE
     changed_bits, changed_marks = (c.get(address) ^ bits) & mask, (c.get(marks_address) ^ marks) & mask
     with c.when(is_watched(c, row)):
         _watch_store(c, site, pointer, size, manner, changed_bits | changed_marks)

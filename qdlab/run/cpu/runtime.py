@@ -4,11 +4,11 @@ import functools
 import re
 from typing import Final
 
-from qdlab.run.cpu import copies, fast_paths, printing, rounding, scheduler
+from qdlab.run.cpu import copies, events, fast_paths, printing, rounding, scheduler, strings
 from qdlab.run.cpu.layout import Word
 from qdlab.run.cpu.routine import ROUTINES, Body
 
-_TOPICS: Final = (copies, fast_paths, printing, rounding, scheduler)
+_TOPICS: Final = (copies, events, fast_paths, printing, rounding, scheduler, strings)
 """Importing them registers every routine."""
 _FROM_LIBC: Final = {
     "_setjmp": "declare i32 @_setjmp(i64) returns_twice",

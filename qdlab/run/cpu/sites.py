@@ -8,11 +8,21 @@ from qdlab.run.cpu import layout
 
 NOWHERE: Final = -1
 Cause = Literal[
-    "undefined", "memory", "precondition", "assertion", "race", "endless", "limit", "poison", "undef", "filler"
+    "undefined",
+    "memory",
+    "precondition",
+    "assertion",
+    "race",
+    "endless",
+    "limit",
+    "poison",
+    "tracked",
+    "undef",
+    "filler",
 ]
 """`memory` and `precondition` are undefined behaviour that other arguments might well have avoided. `limit` is qdlab's
-own. The last three are undefined values: one that an operation computed, one that nothing ever gave, and the lanes or
-fields of a value that is being put together."""
+own. The last four are undefined values: one that an operation computed; the same, where the run can tell exactly what
+it reaches; one that nothing ever gave; and the lanes or fields of a value that is being put together."""
 
 
 class Site(NamedTuple):
