@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from qdlab.errors import TooLarge
-from qdlab.execute import inventing
+from qdlab.execute import edges, inventing
 from qdlab.languages.runner import Run, Runner
 from qdlab.run.cpu.sites import Trap
 from qdlab.run.cpu.variation import Variation
@@ -23,6 +23,8 @@ _LEAST_PATIENCE: Final = 300_000
 _ENOUGH_WORK: Final = 5_000_000
 """In loop iterations: for the first set; for any other, at most and at least; and for all that are kept."""
 _ENOUGH_BYTES: Final = 256 << 20
+_MOST_RESCUES: Final = 120
+_ENOUGH_RESCUED: Final = 4
 
 
 class Trial(NamedTuple):
@@ -103,7 +105,7 @@ def screen(runner: Runner, step: Step) -> Screened:
         if failed and all(not run.trap and not run.overlap and _computes_poison(run) for _, run in failed):
             attempt(inventing.at_the_edges(parameters), [])
     if failed and all(_is_idle(runner, trial) for trial in kept):
-        kept = []
+        kept = _rescued(runner, step, failed[0])
     racing = [trial for trial in (*failed, *kept) if _race(trial.run)]
     # A set can miss a race by chance, as when each thread adds 0.
     if 2 * len(racing) > len(kept) + len(failed) and not _depends_on_inputs([(i, _race(run)) for i, run in racing]):
@@ -121,6 +123,23 @@ def screen(runner: Runner, step: Step) -> Screened:
     is_guess = trap and trap.cause in ("memory", "precondition") and has_guessed_sizes
     doubtful = is_spared or is_guess or _depends_on_inputs([(inputs, run.trap) for inputs, run in failed])
     return Screened(failed[:1], doubtful=bool(doubtful))
+
+
+def _rescued(runner: Runner, step: Step, failed: Trial) -> list[Trial]:
+    """Sets at the edges, for code that ends, or stays within its preconditions, only on a few values."""
+    trap, size = failed.run.trap, sum(each.nbytes for each in failed.inputs)
+    if step.language != "llvm" or not trap or trap.cause == "race" or size > _ENOUGH_BYTES // _MOST_RESCUES:
+        return []
+    found: list[Trial] = []
+    varied = edges.Edges(runner.parameters, [failed.inputs], edges.constants(step, step), huge=False)
+    candidates = itertools.chain(inventing.usual(runner.parameters), itertools.islice(varied, 2 * varied.enough))
+    for inputs in itertools.islice(candidates, _MOST_RESCUES):
+        trial = Trial(inputs, runner.run(step, inputs, Variation(most_work=_LEAST_PATIENCE // 10)))
+        if is_defined(runner, step, trial) and not _is_idle(runner, trial):
+            found.append(trial)
+        if len(found) == _ENOUGH_RESCUED:
+            break
+    return found
 
 
 def _patience(kept: Sequence[Trial]) -> int:

@@ -22,7 +22,7 @@ from qdlab.errors import QdlabError
 
 FOLDERS = ("InstCombine", "GVN", "LICM", "IndVarSimplify", "LoopVectorize", "SLPVectorizer")
 DECIDED = ("agrees", "user-error", "miscompiled", "imprecise")
-DEFINITION = re.compile(r'^define [^@]*@([-\w.$]+)\(', re.MULTILINE)
+DEFINITION = re.compile(r"^define [^@]*@([-\w.$]+)\(", re.MULTILINE)
 RUN_LINE = re.compile(r"^;+ *RUN:.*\n", re.MULTILINE)
 
 

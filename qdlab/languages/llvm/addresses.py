@@ -1,5 +1,6 @@
 """`getelementptr`. Each index moves the pointer, and each move is held to `inbounds`, `nusw` and `nuw`."""
 
+import re
 from collections.abc import Iterator, Sequence
 from typing import Final
 
@@ -17,6 +18,9 @@ _PROMISES: Final = {
 
 
 def offset(w: Writer, each: Instruction) -> None:
+    space = re.search(r"ptr addrspace\((\d+)\)", each.printed)
+    if w.is_exact and (width := w.module.index_bits(space[1] if space else "0")) < 64:
+        each = each._replace(operands=tuple(_narrowed(w, one, width) for one in each.operands))
     w.define(each, f"getelementptr {each.type}, {', '.join(map(str, each.operands))}")
     shape = next((one.type for one in each.operands if is_vector(one.type)), "ptr")
     poison.inherit(w, each, like(shape, "ptr"))
@@ -31,6 +35,15 @@ def offset(w: Writer, each: Instruction) -> None:
     marks = [_strays(w, each, flags, row) for row in zip(*columns, strict=True)]
     if w.tracks:
         poison.add(w, each.result, Operand(like(shape, "i1"), w.joined(like(shape, "i1"), marks)))
+
+
+def _narrowed(w: Writer, given: Operand, width: int) -> Operand:
+    """A target with narrow pointers drops the high bits of an index."""
+    if lanes(given.type)[1] == "ptr" or bits(lanes(given.type)[1]) <= width or re.fullmatch(r"\d{1,2}", given.value):
+        return given
+    narrow = Operand(like(given.type, f"i{width}"), w.emit(f"trunc {given} to {like(given.type, f'i{width}')}"))
+    poison.add(w, narrow.value, poison.of(w, given))
+    return narrow
 
 
 def _lanes_of(w: Writer, given: Operand, count: int) -> list[Operand]:

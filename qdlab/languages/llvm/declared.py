@@ -57,9 +57,10 @@ def _made_up_call(w: Writer, each: Instruction, effects: Effects) -> None:
         w.call(events.record_word, site, w.channel(count_of(each.callee), "i1"), 1, 0)
         w.call(events.record_word, site, w.channel("the order of calls", "i32"), identity, 0)
         _record(w, each, effects, site)
-    for at, one in enumerate(each.operands):
-        if one.type == "ptr" and "argmem" in effects.writes and not effects.is_library:
-            _write_through(w, one, effects.of_parameter(at), site, is_event=effects.is_event)
+    written = [at for at, one in enumerate(each.operands) if one.type == "ptr" and _may_write(effects, at)]
+    w.image.makes_up_values |= bool(written or each.result) and each.callee != POINTED_TO
+    for at in written if not effects.is_library else ():
+        _write_through(w, each.operands[at], effects.of_parameter(at), site, is_event=effects.is_event)
     has_state = effects.is_event or "inaccessiblemem" in effects.reads
     changes_state = effects.is_event and "inaccessiblemem" in effects.writes
     drawn = w.call(events.draw_for, identity, int(has_state), int(changes_state))
@@ -70,7 +71,6 @@ def _made_up_call(w: Writer, each: Instruction, effects: Effects) -> None:
         poison.inherit(w, each, each.type, returned[:1])
         w.define(each, f"freeze {returned[0]}")
         return
-    w.image.makes_up_values = True
     if not effects.is_event:
         drawn = _with_arguments(w, each, effects, drawn, site)
     w.define(each, f"freeze {each.type} {_made_up(w, each, effects, drawn)}")
@@ -80,6 +80,12 @@ def _may_read(effects: Effects, at: int) -> bool:
     words = effects.of_parameter(at)
     is_blind = any(word in ("writeonly", "readnone") or word.startswith(("initializes(", "sret(")) for word in words)
     return "argmem" in effects.reads and not is_blind and not effects.is_library
+
+
+def _may_write(effects: Effects, at: int) -> bool:
+    words = effects.of_parameter(at)
+    is_barred = any(word in ("readonly", "readnone") or word.startswith("byval(") for word in words)
+    return "argmem" in effects.writes and not is_barred
 
 
 def _record(w: Writer, each: Instruction, effects: Effects, site: int) -> None:
@@ -109,9 +115,6 @@ def _record_value(w: Writer, name: str, given: Operand, site: int) -> None:
 
 def _write_through(w: Writer, pointer: Operand, words: attributes.Words, site: int, *, is_event: bool) -> None:
     """It writes what it promises to, and otherwise only what was never written, so that the program's data last."""
-    if any(word in ("readonly", "readnone") or word.startswith("byval(") for word in words):
-        return
-    w.image.makes_up_values = True
     stated = re.findall(r"\((-?\d+), (-?\d+)\)", attributes.argument(words, "initializes") or "")
     ranges = [(int(start), int(end)) for start, end in stated]
     if result := attributes.argument(words, "sret"):

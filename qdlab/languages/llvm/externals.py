@@ -3,8 +3,20 @@
 import re
 from typing import Final
 
-from qdlab.languages.llvm import arithmetic, assembly, attributes, contracts, declared, known, library, poison, syntax
+from qdlab.languages.llvm import (
+    arithmetic,
+    assembly,
+    attributes,
+    contracts,
+    declared,
+    known,
+    library,
+    poison,
+    syntax,
+    vectors,
+)
 from qdlab.languages.llvm.known import Found, means
+from qdlab.languages.llvm.layout import is_vector, lanes
 from qdlab.languages.llvm.syntax import Instruction, Operand
 from qdlab.languages.llvm.writer import Writer, like
 from qdlab.run.cpu import control, objects, races, shadows, threads
@@ -18,6 +30,8 @@ def call(w: Writer, each: Instruction) -> None:
     if entry := known.meaning_of(each):
         meaning, found = entry
         meaning(w, each, found)
+    elif variant := library.vector_forms(w.module.text).get(each.callee):
+        _lane_by_lane(w, each, variant)
     elif each.callee in library.LIBDEVICE:
         w.extra[library.LIBDEVICE[each.callee]] = None
         _pure(w, each, each.callee.replace("__nv_", "qd.libdevice."))
@@ -43,6 +57,26 @@ def _pure(w: Writer, each: Instruction, name: str) -> None:
         arithmetic.finish(w, each, text, each.type)
     else:
         w.out.append(text)
+
+
+def _lane_by_lane(w: Writer, each: Instruction, variant: library.VectorForm) -> None:
+    """A vectoriser takes these for pure, so a lane that the mask leaves out may be computed too."""
+    count, element = lanes(each.type)
+    if not is_vector(each.type) or not re.fullmatch("[vu]+", variant.parameters):
+        declared.call(w, each)
+        return
+    columns = [
+        vectors.lanes_of(w, one) if letter == "v" else [one] * count
+        for letter, one in zip(variant.parameters, each.operands, strict=False)
+    ]
+    results: list[Operand] = []
+    for operands in zip(*columns, strict=True):
+        results.append(Operand(element, f"%{w.fresh()}"))
+        call(w, each._replace(result=results[-1].value, type=element, callee=variant.scalar, operands=operands))
+    if w.tracks:
+        kind = like(each.type, "i1")
+        poison.add(w, each.result, Operand(kind, w.joined(kind, [poison.of(w, one) for one in results])))
+    w.define(each, f"freeze {each.type} {w.joined(each.type, results)}")
 
 
 # Hints

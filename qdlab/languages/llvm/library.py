@@ -1,7 +1,8 @@
 """The external functions that qdlab knows."""
 
+import functools
 import re
-from typing import Final
+from typing import Final, NamedTuple
 
 from qdlab.languages.llvm.syntax import Instruction
 
@@ -71,3 +72,17 @@ def math_name(callee: str) -> str | None:
     """The C library's name for a pure function of floats, whether it is called by that name or as an intrinsic."""
     found = _MATH.fullmatch(callee.replace("llvm.fmuladd", "llvm.fma"))
     return found and found[1] + ("f" if found[2] in ("f", ".f32") else "")
+
+
+class VectorForm(NamedTuple):
+    scalar: str
+    parameters: str
+    """A letter for each: `v` for a vector, and `u` for a scalar that all lanes share."""
+
+
+@functools.lru_cache(maxsize=4)
+def vector_forms(module: str) -> dict[str, VectorForm]:
+    """By their names, the functions that a module's text says do to each lane what another does to a scalar."""
+    listed = ",".join(re.findall(r'"vector-function-abi-variant"="([^"]*)"', module))
+    found = re.findall(r"_ZGV(?:_LLVM_|[a-z])[MN](?:\d+|x)([^_]*)_([^(,]+)\(([^)]+)\)", listed)
+    return {f"@{vector}": VectorForm(f"@{scalar}", letters) for letters, scalar, vector in found}

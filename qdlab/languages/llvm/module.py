@@ -202,6 +202,18 @@ class Module:
         """A function that both sides call is in this and in `device`."""
         return self.closure((self.defined.keys() | self.globals.keys()) - self.device, without=self.kernels)
 
+    @cached_property
+    def data_layout(self) -> dict[str, list[str]]:
+        """The numbers of each of its entries, by the entry's name."""
+        found = re.search(r'^target datalayout = "(.*)"', self.text, re.MULTILINE)
+        return {name: sizes for name, *sizes in (each.split(":") for each in (found[1] if found else "").split("-"))}
+
+    def index_bits(self, space: str = "0") -> int:
+        """Of the offsets that a pointer into that address space takes."""
+        stated = self.data_layout
+        sizes = stated.get(f"p{space}") or stated.get("p") or stated.get("p0") or ["64"]
+        return int(sizes[3] if sizes[3:] else sizes[0])
+
     @property
     def constructors(self) -> list[str]:
         table = self.globals.get("@llvm.global_ctors")

@@ -97,7 +97,6 @@ class Runner(runner.Runner):
 
     def bind(self, step: Step, *, hands_over: bool = False) -> None:
         module, threads = self.module, math.prod(self.launch[0] + self.launch[1])
-        targets.require_supported(module, self._reached)
         self._world = None if module.kernels else World(module, self._reached)
         given = parameters.of(module, self._function, threads, self._world.pools(1) if self._world else ())
         self._calling = calling.of(module, self._function, given)
@@ -117,6 +116,7 @@ class Runner(runner.Runner):
             now = next((module.defined[self.entry] for module in modules if self.entry in module.defined), None)
             if now is None or _signature(now) != _signature(self._function):
                 raise CalledOtherwise(f"`{self.entry}` is gone, or has another signature")
+            targets.require_supported(modules[0], modules[0].closure([self.entry]))
             first = self._outside.first_variable if self._outside else 1 + len(self._calling.buffers)
             self._images[key] = harness.build(modules, self.entry, self._start_up, mode, self._outside, first)
         return self._images[key]
@@ -257,7 +257,7 @@ class Runner(runner.Runner):
         if self._differs(inputs, run, _Manner(otherwise=True)):
             return ", which depend on addresses, or on an answer that a library or the optimiser may choose"
         made_up = self._image(self.written, Mode()).declared | self._image(step, Mode()).declared
-        if made_up and "vector-function-abi-variant" in self.module.text:
+        if any(each.is_event for each in made_up.values()) and "vector-function-abi-variant" in self.module.text:
             return ", but may call the vector form of a function that is only declared"
         after = self.run(step, inputs, Variation(most_work=patience(run.work))).values
         for name in (name for name, effects in made_up.items() if effects.is_library):

@@ -38,6 +38,14 @@ def element(w: Writer, each: Instruction) -> None:
     w.alias(each, result)
 
 
+def lanes_of(w: Writer, vector: Operand) -> list[Operand]:
+    """Each with its shadow."""
+    found = [Operand(lane.type, w.emit(f"freeze {lane}")) for lane in w.members(vector)]
+    for lane, shadow in zip(found, w.members(poison.of(w, vector)), strict=True):
+        poison.add(w, lane.value, shadow)
+    return found
+
+
 def _constant(element: str, numbers: Sequence[int]) -> Operand:
     return Operand(f"<{len(numbers)} x {element}>", f"<{', '.join(f'{element} {number}' for number in numbers)}>")
 

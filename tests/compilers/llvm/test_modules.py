@@ -95,7 +95,7 @@ def test_a_broken_promise_is_no_fault_of_a_pass():
     [
         (function("%y = add i32 %x, %z\nret i32 %y"), "rejected", "undefined value '%z' (line 2)"),
         (function("%y = add i32 %z, 1\n%z = add i32 %x, 1\nret i32 %y"), "rejected", "dominate all uses (line 2)"),
-        (function("%y = call i32 @g()\nret i32 %y", before="declare i32 @g()"), "undecided", "`@g` at line 2"),
+        (function("%y = call i32 @llvm.amdgcn.workitem.id.x()\nret i32 %y"), "undecided", "id.x` at line 2"),
         (function("br label %l\nl:\nbr label %l"), "undecided", "still running at line 4"),
         (function("%y = call i32 @f(i32 %x)\nret i32 %y"), "undecided", "recurses"),
         (
