@@ -87,6 +87,7 @@ class Call:
         self._memory, self._signature = memory, signature
         self._buffers: dict[str, Descriptor] = {}
         """Those of the memref arguments, and of results that a pass has made into arguments."""
+        self._read: dict[str, tuple[Type, Descriptor]] = {}
         lanes = self._put_arguments(inputs)
         parameters, results = list(signature.parameters.values()), list(signature.results.values())
         if len(_kinds(code.parameters)) > len(lanes):
@@ -127,9 +128,14 @@ class Call:
             lanes = list[int]() if name in self._buffers else list(itertools.islice(returned, len(shaped.lanes)))
             if shaped.is_buffer:
                 where = self._buffers.get(name) or buffers.descriptor_of(memory, shaped, lanes)
+                self._read[name] = shaped, where
                 found[name], has_unwritten = buffers.take(memory, shaped, where, flips)
                 any_unwritten |= has_unwritten
             else:
                 bits = np.array(lanes, np.int64).view(np.uint64).reshape(shaped.inner_shape)
                 found[name] = values.decode(bits, shaped.lanes[0], shaped.dtype)
         return found, any_unwritten
+
+    def buffers(self) -> dict[str, tuple[Type, Descriptor]]:
+        """Where the results that are buffers lie, after `results`."""
+        return self._read

@@ -1,7 +1,7 @@
 """MLIR types as plain data, which both our process and MLIR's can hold."""
 
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any, Final, Literal
 
 import numpy as np
 
@@ -11,6 +11,8 @@ from qdlab.run.values import dtype_of
 
 Extent = int | None
 """A size, stride or offset. None if it is dynamic."""
+BYTE_FLOATS: Final = {"f8E4M3FN": "float8_e4m3fn", "f8E5M2": "float8_e5m2"}
+"""With their names in `ml_dtypes`. Their lanes are `i8`, and only Triton's operations know them for floats."""
 
 
 class Unsupported(Expected):
@@ -20,7 +22,8 @@ class Unsupported(Expected):
 @dataclass(frozen=True)
 class Type:
     text: str
-    family: Literal["scalar", "vector", "memref", "tensor", "aggregate"]
+    family: Literal["scalar", "vector", "memref", "tensor", "tile", "aggregate"]
+    """A `tile` is one of Triton's tensors."""
     lanes: tuple[str, ...]
     """The scalars that hold a value: `iN` or a key of FLOAT_BITS. Indices and pointers are `i64`."""
     places: tuple[int, ...] = ()
@@ -30,7 +33,7 @@ class Type:
     shape: tuple[Extent, ...] = ()
     ranked: bool = True
     members: tuple["Type", ...] = ()
-    """The fields of an aggregate, or the one element type of a shaped type."""
+    """The fields of an aggregate, the one element type of a shaped type, or what a type of Triton's points to."""
     strides: tuple[Extent, ...] = ()
     offset: Extent = 0
 
@@ -40,11 +43,11 @@ class Type:
 
     @property
     def is_address(self) -> bool:
-        return self.element.text.startswith(("!llvm.ptr", "("))
+        return self.element.text.startswith(("!llvm.ptr", "!tt.ptr", "("))
 
     @property
     def element(self) -> "Type":
-        return self.members[0] if self.is_buffer or self.family == "vector" else self
+        return self.members[0] if self.is_buffer or self.family in ("vector", "tile") else self
 
     @property
     def dims(self) -> tuple[int, ...]:

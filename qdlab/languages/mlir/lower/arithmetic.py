@@ -4,9 +4,10 @@ from collections.abc import Callable
 from typing import Final
 
 from qdlab.languages.mlir.bindings import Operation
-from qdlab.languages.mlir.lower import fast_math
+from qdlab.languages.mlir.lower import fast_math, tiles
 from qdlab.languages.mlir.lower.reading import attribute, bit_patterns, keyword, number_of, type_of
 from qdlab.languages.mlir.lower.scalars import CASTS, SCALARS, compare
+from qdlab.languages.mlir.lower.tiles import Tile
 from qdlab.languages.mlir.lower.translator import Meaning, Results, Table, Translator, flat
 from qdlab.languages.mlir.lower.views import View, constant_data, sizes_of
 from qdlab.languages.mlir.types import Unsupported
@@ -28,6 +29,8 @@ def spread(t: Translator, op: Operation, compute: Callable[..., Lane | Lanes]) -
     types = [type_of(result) for result in op.results]
     if types[0].family == "memref":
         raise Unsupported(f"`{op.name}` on a memref")
+    if types[0].family == "tile":
+        return [result.lanes for result in tiles.mapped(t, [Tile.of(t, value) for value in op.operands], types, each)]
     if types[0].family != "tensor":
         operands = [t[value] for value in op.operands]
         rows = [each([lanes[at % len(lanes)] for lanes in operands]) for at in range(len(types[0].lanes))]

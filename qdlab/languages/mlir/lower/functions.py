@@ -50,6 +50,11 @@ def define(t: Translator, function: Operation) -> None:
     t.definitions.append(t.code.text())
 
 
+def define_pending(t: Translator) -> None:
+    while t.pending:
+        define(t, t.pending.pop())
+
+
 def invoke(t: Translator, callee: str, arguments: Lanes, types: Sequence[Type]) -> list[Lanes]:
     t.code.do(f"call void {callee}({', '.join(map(str, arguments))})")
     kinds = [kind for each in types for kind in each.lanes]

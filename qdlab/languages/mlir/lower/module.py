@@ -20,9 +20,9 @@ from qdlab.languages.mlir.lower import (
     vectors,
 )
 from qdlab.languages.mlir.lower.reading import attribute
-from qdlab.languages.mlir.lower.translator import Translator, body_of, flat
+from qdlab.languages.mlir.lower.translator import Meaning, Results, Translator, body_of, flat
 from qdlab.languages.mlir.messages import BORROWED, Lowered, Mode
-from qdlab.languages.mlir.types import Unsupported
+from qdlab.languages.mlir.types import BYTE_FLOATS, Unsupported
 from qdlab.run.cpu import control, layout
 from qdlab.run.cpu.builder import Builder, bits_of
 
@@ -42,7 +42,7 @@ _TOPICS: Final = (
     nvvm,
     asynchrony,
 )
-_MEANINGS: Final = {name: meaning for topic in _TOPICS for name, meaning in topic.MEANINGS.items()}
+MEANINGS: Final = {name: meaning for topic in _TOPICS for name, meaning in topic.MEANINGS.items()}
 
 
 def lower(module: Operation, text: str, entry: str, name: str, mode: Mode) -> Lowered:
@@ -50,18 +50,33 @@ def lower(module: Operation, text: str, entry: str, name: str, mode: Mode) -> Lo
     for dialect, pipeline in BORROWED.items():
         if f" {dialect}." in text:
             passmanager.PassManager.parse(f"builtin.module({pipeline})").run(module)
-    t = Translator(module, _MEANINGS, mode)
+    meanings = MEANINGS
+    if any(name in text for name in BYTE_FLOATS):
+        meanings = {name: _without_byte_floats(meaning) for name, meaning in MEANINGS.items()}
+    t = Translator(module, meanings, mode)
     try:
         return _lower(t, find_function(module, entry), name)
     except Unsupported as error:
         raise Unsupported(error.args[0], t.line) from None
 
 
+def _without_byte_floats(meaning: Meaning) -> Meaning:
+    """Upstream's operations would take them for integers."""
+
+    def guarded(t: Translator, op: Operation) -> Results:
+        for value in (*op.operands, *op.results):
+            if name := next((name for name in BYTE_FLOATS if name in str(value.type)), None):
+                raise Unsupported(f"the type `{name}`")
+        return meaning(t, op)
+
+    return guarded
+
+
 def find_function(module: Operation, entry: str) -> Operation:
     inner: list[Operation] = []
     for op in body_of(module).operations:
         name = attribute(op, "sym_name")
-        if op.name in ("func.func", "llvm.func") and name.value == entry and functions.is_defined(op):
+        if op.name in ("func.func", "llvm.func", "tt.func") and name.value == entry and functions.is_defined(op):
             return op.operation
         if op.name == "builtin.module":
             inner.append(op)
@@ -86,11 +101,13 @@ def _lower(t: Translator, function: Operation, name: str) -> Lowered:
     arguments = [main.load("i64", words + 8 * at).from_bits(kind) for at, kind in enumerate(kinds)]
     for at, lane in enumerate(flat(functions.invoke(t, functions.name_of(t, function), arguments, results))):
         main.store(lane.word(), words + 8 * at)
-    while t.pending:
-        functions.define(t, t.pending.pop())
+    functions.define_pending(t)
+    return Lowered(name, text_of(t, main), t.sites.listed, parameters, results, _unobserved(function), t.handovers)
+
+
+def text_of(t: Translator, main: Builder) -> str:
     buffer = f"@results = internal global [{t.widest_result} x i128] zeroinitializer"
-    text = "\n".join([main.text(linkage=""), *t.definitions, t.prologue.text(), buffer, *t.declarations.values()])
-    return Lowered(name, text, t.sites.listed, parameters, results, _unobserved(function), t.handovers)
+    return "\n".join([main.text(linkage=""), *t.definitions, t.prologue.text(), buffer, *t.declarations.values()])
 
 
 def _unobserved(function: Operation) -> frozenset[int]:

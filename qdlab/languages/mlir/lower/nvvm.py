@@ -1,34 +1,25 @@
-"""Device code after `convert-gpu-to-nvvm`: the `nvvm` dialect, and the functions of libdevice and the driver."""
+"""Device code after `convert-gpu-to-nvvm`: the `nvvm` dialect, and the functions of the driver."""
 
-import itertools
 from typing import Final
 
-from qdlab.errors import CannotRun
+from qdlab.languages.llvm.assembly import instruction_for
 from qdlab.languages.mlir.bindings import Operation, Value
-from qdlab.languages.mlir.lower import externals, functions, gpu
-from qdlab.languages.mlir.lower.reading import attribute, keyword, read_type, symbol, type_of
-from qdlab.languages.mlir.lower.scalars import SCALARS, combine
+from qdlab.languages.mlir.lower import externals, functions, gpu, libdevice
+from qdlab.languages.mlir.lower.assembly import as_assembly, instruction
+from qdlab.languages.mlir.lower.reading import attribute, integers, keyword, number_of, read_type, symbol, type_of
 from qdlab.languages.mlir.lower.translator import Results, Table, Translator
 from qdlab.languages.mlir.types import Unsupported
-from qdlab.languages.ptx.lower import inline
-from qdlab.languages.ptx.lower.frame import packed, unpacked
-from qdlab.languages.ptx.lower.inline import Assembly, Given
-from qdlab.languages.ptx.lower.targets import Mode
-from qdlab.run.cpu import printing, races, threads
+from qdlab.run.cpu import copies, printing, races, threads
 from qdlab.run.cpu.builder import Lane
 
 MEANINGS: Final = Table()
-_assemblies: Final = itertools.count()
 _REGISTER: Final = "nvvm.read.ptx.sreg."
 _IN_WARP: Final = {"laneid": "gpu.lane_id", "warpsize": "gpu.subgroup_size"}
-_LIBDEVICE: Final = {
-    **dict.fromkeys(("abs", "llabs"), "absi"),
-    **dict.fromkeys(("powi", "powif"), "fpowi"),
-    **dict.fromkeys(("isnanf", "isnand"), "isnan"),
-    **dict.fromkeys(("isinff", "isinfd"), "isinf"),
-    **dict.fromkeys(("finitef", "isfinited"), "isfinite"),
+_REDUCTIONS: Final = {
+    **{name: f"{name}.b32" for name in ("and", "or", "xor")},
+    **{name: f"{name}.s32" for name in ("add", "min", "max")},
+    **{f"u{name}": f"{name}.u32" for name in ("min", "max")},
 }
-"""Where its name is not that of the C library."""
 
 
 @MEANINGS(*(f"{_REGISTER}{name}.{axis}" for name in threads.REGISTERS for axis in "xyz"))
@@ -85,30 +76,61 @@ def shuffle(t: Translator, op: Operation) -> Results:
 
 @MEANINGS("llvm.inline_asm")
 def inline_assembly(t: Translator, op: Operation) -> Results:
-    """A vector travels in one register, and each member of a struct is a result."""
-    c = t.code
-    kinds = [kind for value in op.results for kind in type_of(value).lanes]
-    template, constraints = (str(attribute(op, name).value) for name in ("asm_string", "constraints"))
-    count, given = constraints.count("="), [packed(t[value]) for value in op.operands]
-    per_result = len(kinds) // max(count, 1)
-    if per_result * count != len(kinds) or any(each.bits > 64 for each in given):
-        raise Unsupported("inline assembly with an operand that fits no register")
-    pairs = zip(given, op.operands, strict=True)
-    inputs = [Given(lane.known, type_of(value).text.startswith("!llvm.ptr")) for lane, value in pairs]
-    name, mode = f"assembly{next(_assemblies)}", Mode(t.mode.jitter)
-    try:
-        assembly = Assembly(template, constraints, count, inputs)
-        text = inline.define(assembly, name, t.sites.listed[t.site()], t.sites, mode, t.declarations)
-    except CannotRun as reason:
-        raise Unsupported(f"inline assembly, since {reason},") from None
-    t.definitions.append(text)
-    words = Lane(c, "ptr", c.slot(f"[{count + len(given)} x i64]")).cast("ptrtoint", "i64")
-    for at, lane in enumerate(given, count):
-        c.store(lane.word(), words + 8 * at)
-    c.do(f"call void @{name}({c.pointer(words)})")
-    results = [c.load("i64", words + 8 * at) for at in range(count)]
-    lanes = [unpacked(results[at // per_result], kind)[at % per_result] for at, kind in enumerate(kinds)]
-    return [lanes] if kinds else []
+    return as_assembly(t, op, attribute(op, "asm_string").value, attribute(op, "constraints").value)
+
+
+def _as_instruction(t: Translator, op: Operation, spelling: str) -> Results:
+    return [[instruction(t, spelling, t.scalars(op.operands), type_of(op.result).lanes[0])]]
+
+
+@MEANINGS("llvm.call_intrinsic")
+def intrinsic(t: Translator, op: Operation) -> Results:
+    name = attribute(op, "intrin").value
+    spelling = instruction_for(f"@{name}") or instruction_for(f"@{name}.f")
+    if spelling is None or len(op.results) != 1:
+        raise Unsupported(f"the intrinsic `{name}`")
+    return _as_instruction(t, op, spelling)
+
+
+@MEANINGS("nvvm.redux.sync")
+def reduce_warp(t: Translator, op: Operation) -> Results:
+    kind = keyword(attribute(op, "kind"))
+    if kind not in _REDUCTIONS:
+        raise Unsupported(f"a `{op.name}` of kind `{kind}`")
+    return _as_instruction(t, op, f"redux.sync.{_REDUCTIONS[kind]}")
+
+
+@MEANINGS("nvvm.cp.async.commit.group")
+def commit_copies(t: Translator, _: Operation) -> Results:
+    copies.commit_copies(t.code, t.site())
+
+
+@MEANINGS("nvvm.cp.async.wait.group")
+def await_copies(t: Translator, op: Operation) -> Results:
+    copies.await_copies(t.code, t.site(), number_of(op, "n"))
+
+
+def _matrix_form(op: Operation, count: int) -> str:
+    """Of `ldmatrix` and `stmatrix`."""
+    element, layout = attribute(op, "eltType"), attribute(op, "layout")
+    if (element is not None and keyword(element) != "b16") or integers(attribute(op, "bit_width")) not in ([], [16]):
+        raise Unsupported(f"a `{op.name}` of elements other than 16 bits")
+    is_transposed = attribute(op, "trans") is not None or (layout is not None and keyword(layout) == "col")
+    return f"sync.aligned.m8n8.x{count}{'.trans' if is_transposed else ''}.shared.b16"
+
+
+@MEANINGS("nvvm.ldmatrix")
+def load_matrix(t: Translator, op: Operation) -> Results:
+    count = len(type_of(op.result).lanes)
+    registers = ", ".join(f"${at}" for at in range(count))
+    return as_assembly(t, op, f"ldmatrix.{_matrix_form(op, count)} {{{registers}}}, [${count}];", "=r," * count + "r")
+
+
+@MEANINGS("nvvm.stmatrix")
+def store_matrix(t: Translator, op: Operation) -> Results:
+    count = len(op.operands) - 1
+    registers = ", ".join(f"${at + 1}" for at in range(count))
+    return as_assembly(t, op, f"stmatrix.{_matrix_form(op, count)} [$0], {{{registers}}};", "r," * count + "r")
 
 
 @MEANINGS("llvm.call")
@@ -123,16 +145,9 @@ def call(t: Translator, op: Operation) -> Results:
         return t.require(t.false, "fails an assertion {at}", cause="assertion")
     if not name.startswith("__nv_"):
         return functions.call(t, op)
-    plain, lanes = name.removeprefix("__nv_").removeprefix("fast_"), t.scalars(op.operands)
-    if _LIBDEVICE.get(plain) in SCALARS and len(kinds) == 1:
-        result = combine(t, _LIBDEVICE[plain], *lanes)
-        return [[result if result.is_float else result.resized(kinds[0], signed=False)]]
-    if len(kinds) != 1 or not lanes or not all(lane.is_float for lane in lanes):
+    if len(kinds) != 1:
         raise externals.unknown(name)
-    try:
-        return [externals.call(t, "divf" if plain == "fdividef" else plain, lanes, kinds)]
-    except Unsupported:
-        raise externals.unknown(name) from None
+    return [[libdevice.call(t, name, t.scalars(op.operands), kinds[0])]]
 
 
 def _vprintf(t: Translator, template: Value, buffer: Value) -> Lane:

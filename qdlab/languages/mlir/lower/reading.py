@@ -6,17 +6,21 @@ import re
 from collections.abc import Sequence
 from typing import Any, Final
 
+import ml_dtypes
 import numpy as np
 
 from qdlab.languages.mlir.bindings import Operation, Value, ir, llvm
-from qdlab.languages.mlir.types import Extent, Type, Unsupported
+from qdlab.languages.mlir.types import BYTE_FLOATS, Extent, Type, Unsupported
 from qdlab.run.cpu.builder import FLOAT_BITS, bytes_of, power_of_two
 from qdlab.run.values import float_bits
 
 DYNAMIC: Final = -(1 << 63)
 _MOST_LANES: Final = 1 << 13
 _SCALARS: Final = {"index": "i64", "f16": "f16", "bf16": "bf16", "f32": "float", "f64": "double"}
+_SCALARS.update(dict.fromkeys(BYTE_FLOATS, "i8"))
 _PROMISES: Final = ("isExact", "nonNeg", "isDisjoint", "is_int_min_poison", "is_zero_poison")
+_TRITON_LAYOUT: Final = re.compile(r"#(ttg|ttng|gluon)\b")
+_TRITON_VIEW: Final = re.compile(r"!(ttg\.memdesc|tt\.tensordesc|tt\.ptr)<(?:tensor<)?((?:\d+x)+)(!tt\.ptr<\w+>|\w+)")
 _LITERAL: Final = re.compile(r"true|false|0x[0-9A-Fa-f]+|-?\d+(?:\.\d*)?(?:[eE][-+]?\d+)?")
 
 
@@ -37,6 +41,11 @@ def read_type(given: Any) -> Type:
     elif isinstance(given, ir.ShapedType):
         if not getattr(given, "encoding", None):
             return _buffer(text, given)
+        if _TRITON_LAYOUT.match(str(given.encoding)):
+            lanes = ("i64",) * (1 + given.rank)
+            return Type(text, "tile", lanes, shape=tuple(given.shape), members=(read_type(given.element_type),))
+    elif text.startswith(("!tt.", "!ttg.")):
+        return _of_triton(text)
     elif isinstance(given, ir.ComplexType):
         return _aggregate(text, [read_type(given.element_type)] * 2)
     elif text.startswith("!llvm.struct") and "packed" not in text and "opaque" not in text:
@@ -48,6 +57,23 @@ def read_type(given: Any) -> Type:
     elif text.startswith("!async.value<") and "tensor" not in text:
         return _aggregate(text, [read_type(ir.Type.parse(text.removeprefix("!async.value<")[:-1]))])
     elif text in ("!gpu.async.token", "!async.token", "!async.group", "none", "!llvm.void"):
+        return _aggregate(text, [])
+    raise Unsupported(f"the type `{text}`")
+
+
+def _of_triton(text: str) -> Type:
+    """The bindings do not know its dialects, so their types are text."""
+    if view := _TRITON_VIEW.match(text):
+        shape = tuple(map(int, view[2].split("x")[:-1]))
+        lanes = {
+            "ttg.memdesc": ("i64",) * (1 + len(shape)),  # the address and the strides
+            "tt.ptr": ("i64",) * (1 + 3 * len(shape)),  # the base, sizes, strides and offsets
+            "tt.tensordesc": (*("i64",) * (1 + 2 * len(shape)), "i1", "i1"),  # last, if it pads with NaN, and rounds
+        }
+        return Type(text, "aggregate", lanes[view[1]], shape=shape, members=(read_type(ir.Type.parse(view[3])),))
+    if pointer := re.fullmatch(r'!tt\.ptr<(.*?)(?:, [\w"]+)?>', text):
+        return Type(text, "scalar", ("i64",), (0,), 8, 8, members=(read_type(ir.Type.parse(pointer[1])),))
+    if text == "!ttg.async.token":
         return _aggregate(text, [])
     raise Unsupported(f"the type `{text}`")
 
@@ -146,7 +172,8 @@ def bit_patterns(given: Any, shaped: Type) -> list[int]:
     if isinstance(given, ir.StringAttr):
         return list(given.value_bytes)
     element = shaped.element
-    count = math.prod(shaped.dims) * len(element.lanes) if shaped.is_buffer else len(shaped.lanes)
+    is_in_memory = shaped.is_buffer or shaped.family == "tile"
+    count = math.prod(shaped.dims) * len(element.lanes) if is_in_memory else len(shaped.lanes)
     if not count:
         return []
     lane, text = element.lanes[0], str(given)
@@ -160,14 +187,16 @@ def bit_patterns(given: Any, shaped: Type) -> list[int]:
         patterns = [int.from_bytes(data[at : at + size], "little") for at in range(0, len(data), size)]
     else:
         body = re.sub(r" : \w+", "", text) if text[0] == "[" else text.partition(" : ")[0]
-        patterns = [_pattern(word, lane) for word in _LITERAL.findall(body)]
-    is_splat = shaped.is_buffer and len(patterns) <= len(element.lanes)
+        patterns = [_pattern(word, lane, BYTE_FLOATS.get(element.text)) for word in _LITERAL.findall(body)]
+    is_splat = is_in_memory and len(patterns) <= len(element.lanes)
     return patterns * ((len(element.lanes) if is_splat else count) // len(patterns))
 
 
-def _pattern(word: str, lane: str) -> int:
+def _pattern(word: str, lane: str, byte_float: str | None) -> int:
     if word.isalpha():
         return int(word == "true")
+    if byte_float and not word.startswith("0x"):
+        return np.array(float(word), getattr(ml_dtypes, byte_float)).tobytes()[0]
     if word.startswith("0x") or lane not in FLOAT_BITS:
         return int(word, 0)
     return float_bits(float(word), lane)

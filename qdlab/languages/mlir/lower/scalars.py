@@ -217,11 +217,16 @@ def _has_many_digits(_: Translator, result: Lane, *__: Lane) -> Lane:
     return ~(result.as_bits() & 0xFFFFF).equals(0)
 
 
-def _library(name: str, *, exact: bool = False) -> Scalar:
+def library(name: str, *, exact: bool = False) -> Scalar:
     def compute(t: Translator, *operands: Lane) -> Lane:
         return t.code.call("double", name, *operands)
 
     return _in_double(compute, None if exact else _is_approximated)
+
+
+def approximated(compute: Callable[..., Lane]) -> Scalar:
+    """A function of doubles that no implementation rounds exactly."""
+    return _in_double(compute, _is_approximated)
 
 
 def _is_approximated(t: Translator, *lanes: Lane) -> Lane:
@@ -327,7 +332,7 @@ SCALARS: Final[dict[str, Scalar]] = {
     "subf": _in_double(_plain("fsub"), _difference_is_rough),
     "mulf": _in_double(_plain("fmul"), _product_is_rough),
     "divf": _in_double(_plain("fdiv"), _quotient_is_rough),
-    "remf": _library("fmod", exact=True),
+    "remf": library("fmod", exact=True),
     "negf": _negated,
     "absf": _with_sign,
     "copysign": _with_sign,
@@ -337,13 +342,13 @@ SCALARS: Final[dict[str, Scalar]] = {
     "minnumf": _float_extreme("olt", nan_wins=False),
     "clampf": _clamped,
     "fma": _fused,
-    "powf": _library("pow"),
-    "fpowi": _library("pow"),
-    "rsqrt": _in_double(_inverse_root, _is_approximated),
+    "powf": library("pow"),
+    "fpowi": library("pow"),
+    "rsqrt": approximated(_inverse_root),
     "sincos": _sine_and_cosine,
-    "roundeven": _library("rint", exact=True),
-    **{name: _library(name, exact=True) for name in ("ceil", "floor", "round", "trunc")},
-    **{name: _library(name) for name in (*_FUNCTIONS.split(), "sin", "sinh", "sqrt", "tan", "tanh")},
+    "roundeven": library("rint", exact=True),
+    **{name: library(name, exact=True) for name in ("ceil", "floor", "round", "trunc")},
+    **{name: library(name) for name in (*_FUNCTIONS.split(), "sin", "sinh", "sqrt", "tan", "tanh")},
     **{name: _classify(name) for name in ("isnan", "isinf", "isfinite", "isnormal")},
 }
 _COMBINERS: Final = {"add": "addi", "mul": "muli", "and": "andi", "or": "ori", "xor": "xori"}

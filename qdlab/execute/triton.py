@@ -1,0 +1,272 @@
+"""The executor of a Triton kernel: on the launches that a program made, or on made-up arguments.
+
+Thread by thread and with every check, a launch takes some hundred times as long as on tiles. So for a large one, the real
+run on the virtual GPU stands for the PTX, once the first program alone has shown no fault. The other steps for threads
+are then run only to find the one that went wrong.
+"""
+
+import contextlib
+import math
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Final
+
+import numpy as np
+
+from qdlab.errors import CannotRun, OutOfTime, TooLarge
+from qdlab.execute import faults, screening
+from qdlab.execute.generated import Generated
+from qdlab.execute.module import ModuleExecutor
+from qdlab.execute.protocol import Fault, Leave, Outcome
+from qdlab.languages.mlir.triton import causes
+from qdlab.languages.mlir.triton.launches import Launched
+from qdlab.languages.mlir.triton.runner import LANGUAGES, Generic, Runner, is_on_tiles
+from qdlab.languages.runner import Run
+from qdlab.run.cpu.sites import Site
+from qdlab.run.cpu.variation import Variation
+from qdlab.run.recorded import Recorded
+from qdlab.run.values import Values
+from qdlab.trace import Omission, Step
+
+_SMALL: Final = 10_000_000
+_LARGEST: Final = 300_000_000
+"""In lanes computed: a launch that is always run on threads, and one that is if no virtual GPU has done that."""
+_GUESSED_GRID: Final = (2, 1, 1)
+_REORDERED: Final = 0.05
+"""A share of an array's largest value. Rounding in another order moves no element by that much."""
+_ADVICE: Final = {
+    r"out of bounds": "Check the access's `mask`, and its offsets.",
+    r"no `other`": "Give the load an `other`, or leave those lanes out with `tl.where`.",
+    r"overflows int32": "Convert the index with `.to(tl.int64)` first.",
+    r"^(promises|assumes)": "The compiler relies on that, so correct it or take it out.",
+}
+
+
+def _is(site: Site, cause: str) -> bool:
+    return site.text.startswith(cause.partition("{at}")[0])
+
+
+def _moves(a: Values, b: Values) -> bool:
+    for name, values in a.items():
+        if values.dtype.kind != "f":
+            is_close = np.array_equal(values, b[name])
+        else:
+            largest = float(np.abs(values[np.isfinite(values)]).max(initial=0))
+            is_close = np.allclose(values, b[name], rtol=0, atol=_REORDERED * largest, equal_nan=True)
+        if not is_close:
+            return True
+    return False
+
+
+class TritonExecutor(ModuleExecutor):
+    runner: Runner
+
+    def __init__(
+        self,
+        steps: Sequence[Step],
+        launches: Sequence[Recorded],
+        generic: Generic,
+        *,
+        function: str,
+        main: str,
+        deadline: float,
+    ) -> None:
+        super().__init__(steps, Runner(steps, generic, function, main, deadline))
+        self.host = [step for step in steps if step.language in LANGUAGES][-1]
+        self.generated = Generated(self.runner, self.host, ())
+        self.is_emulated = False
+        """Whether the real run was on the virtual GPU."""
+        self._launched = {each.number: Launched(each) for each in launches}
+        self._last_on_tiles = next((step for step in reversed(steps) if step.changes and is_on_tiles(step)), steps[0])
+        self._remarks: dict[str, None] = {}
+
+    def prepare_launches(self) -> None:
+        info, first = self.info, next(iter(self._launched.values()))
+        self.runner.bind_to(first)
+        self.sets = [self._launched.get(number, first) for number in range(1, max(self._launched) + 1)]
+        info.launches, info.has_real_run = list(self._launched), True
+        try:
+            self._choose_steps(checked=True)
+        except CannotRun as reason:
+            info.obstacle, info.launches, self.is_too_large = str(reason), (), isinstance(reason, TooLarge)
+
+    def prepare(self, given: object, *, checked: bool = True) -> None:
+        """For a module that came with no launch. Its grid is made up, unless the runner has been given one."""
+        runner = self.runner
+        runner.keeps_promises = given is None
+        runner.guesses_launch = given is None or (runner.grid == (1, 1, 1) and "tt.get_program_id" in self.first.text)
+        if given is None and runner.grid == (1, 1, 1) and "tt.get_program_id" in self.first.text:
+            runner.grid = _GUESSED_GRID
+        super().prepare(given, checked=checked)
+
+    def _executable(self, steps: Sequence[Step]) -> list[Step]:
+        """No later step is needed to name a fault that stops the first."""
+        trap = self.plain_run(self.first, 1).trap
+        return list(steps) if trap and trap.cause != "limit" else super()._executable(steps)
+
+    # Runs
+
+    def values_of(self, launch: int, storages: Sequence[bytes]) -> Values:
+        return self._launched[launch].results(storages)
+
+    def real(self, launch: int) -> Values | None:
+        after = self._launched[launch].recorded.after
+        return None if after is None else self.values_of(launch, after)
+
+    def _work(self, launch: int) -> int:
+        return self.plain_run(self.first, launch).work
+
+    def _standing_for(self, step: Step, launch: int) -> Step:
+        if step.number <= self._last_on_tiles.number or is_on_tiles(step) or self.is_emulated:
+            return step
+        return self._last_on_tiles if self._work(launch) > _LARGEST else step
+
+    def plain_run(self, step: Step, launch: int) -> Run:
+        can_stand = step is self.host and step.language == "ptx" and self.is_emulated
+        if not can_stand or (step.parts, launch) in self._plain or (real := self.real(launch)) is None:
+            return super().plain_run(step, launch)
+        with contextlib.suppress(_Unchecked):
+            return self._checked_ptx(step, launch)
+        self._plain[step.parts, launch] = Run(values=real)
+        return self._plain[step.parts, launch]
+
+    def _checked_ptx(self, step: Step, launch: int) -> Run:
+        if self._work(launch) > _SMALL and (how_far := self._first_program_is_clean(step, launch)):
+            self._remarks[f"The launch is large, so its threads were {how_far} checked for races."] = None
+            raise _Unchecked
+        try:
+            run = super().plain_run(step, launch)
+            if run.trap and run.trap.cause == "limit":
+                raise CannotRun(faults.worded(self.runner, step, run.trap))
+        except OutOfTime:
+            raise
+        except CannotRun as reason:
+            self._remarks[f"Its threads were not checked for races: {reason}."] = None
+            raise _Unchecked from None
+        return run
+
+    def _first_program_is_clean(self, step: Step, launch: int) -> str | None:
+        """Gives how far that is known. A kernel that asks for the grid's size would do other work in a smaller one."""
+        recorded = self._launched[launch].recorded
+        if "tt.get_num_programs" in self.first.text or self._work(launch) > _SMALL * math.prod(recorded.grid):
+            return "not"
+        alone = Launched(replace(recorded, grid=(1, 1, 1)))
+        try:
+            run = self.runner.run(step, alone, Variation(most_work=self._most_work(launch)))
+        except OutOfTime:
+            raise
+        except CannotRun:
+            return "not"
+        return None if run.trap or run.overlap else "only in the first program"
+
+    def run(self, step: Step, launch: int, variation: Variation) -> Outcome:
+        outcome = super().run(step, launch, variation)
+        if step is not self.first or not variation.is_plain or outcome.fault:
+            return outcome
+        run = self.plain_run(step, launch)
+        strict = [number for number, site in run.undefined.items() if not site.text.startswith(causes.CUSTOMARY)]
+        if len(strict) < len(run.undefined):
+            if screening.culprit(run, partial(self._varied_run, step, launch), strict) is None:
+                site = next(site for site in run.undefined.values() if site.text.startswith(causes.CUSTOMARY))
+                outcome = replace(
+                    outcome, poison=faults.of_undefined(self.runner, step, site), poison_is_customary=True
+                )
+        return outcome
+
+    # Facts for the checks
+
+    def _noted(self, launch: int, cause: str) -> Fault | None:
+        """That the first step met this, whether or not it mattered."""
+        sites = (site for site in self.plain_run(self.first, launch).undefined.values() if _is(site, cause))
+        traps = (faults.trap_at(site._replace(text=site.text.removeprefix(causes.LOOSE_PROMISE))) for site in sites)
+        return next((faults.of_trap(self.runner, self.first, trap) for trap in traps), None)
+
+    def explain(self, step: Step, launch: int, fault: Fault) -> Fault:
+        fault = super().explain(step, launch, fault)
+        if step is not self.first:
+            return fault
+        trap = self.plain_run(step, launch).trap
+        for cause in (causes.WRAPS, causes.NO_OTHER) if trap and trap.cause == "memory" else ():
+            if (before := self._noted(launch, cause)) and self._is_why(launch, cause):
+                message = f"{before.message}, and then {fault.message}"
+                fault = replace(fault, message=message, ops=(*before.ops, *fault.ops))
+        advice = [said for pattern, said in _ADVICE.items() if re.search(pattern, fault.message)]
+        return replace(fault, advice=advice[-1]) if advice else fault
+
+    def _is_why(self, launch: int, cause: str) -> bool:
+        """Whether an undefined value of this kind reaches the pointer at which the first step stops."""
+        run = self.plain_run(self.first, launch)
+        numbers = (number for number, site in run.undefined.items() if _is(site, cause))
+        others = (self._varied_run(self.first, launch, Variation(poison=1, focus=number)) for number in numbers)
+        return any(other.trap != run.trap for other in others)
+
+    def oddities(self, launch: int, outcome: Outcome) -> Sequence[Fault]:
+        return [*filter(None, [self._noted(launch, causes.LOOSE_PROMISE), self._beyond_a_view(launch, outcome)])]
+
+    def _beyond_a_view(self, launch: int, outcome: Outcome) -> Fault | None:
+        """A kernel may be meant to use a tensor's whole storage, but more often a mask is missing."""
+        if (launched := self._launched.get(launch)) is None or not launched.outside:
+            return None
+        advice = "That is still inside its storage. If it is not meant, check the access's `mask`."
+        trap = self.runner.run(self.first, launched.confined(), Variation()).trap
+        if trap and trap.cause == "memory" and "out of bounds" in trap.text:
+            text = trap.text.replace("out of bounds", "outside the tensor that it was given")
+            return replace(faults.of_trap(self.runner, self.first, trap._replace(text=text)), advice=advice)
+        before = launched.results(launched.recorded.before)
+        for name in map(launched.name_of, launched.outside):
+            if before[name].tobytes() != outcome.values[name].tobytes():
+                return Fault("defined", f"writes `{name}` outside the tensors that it was given", advice=advice)
+        return None
+
+    def omissions(self) -> Sequence[Omission]:
+        if any(self._standing_for(self.host, launch) is not self.host for launch in self.info.launches):
+            said = f"The steps after `{self._last_on_tiles.name}` were not executed: a launch is too large for that."
+            return [*super().omissions(), Omission("steps", said)]
+        return super().omissions()
+
+    def remarks(self) -> Sequence[str]:
+        printed = ["What it prints was not compared."] if "tt.print" in self.first.text else []
+        return [*self._remarks, *printed]
+
+    def leave_to_differ(self, step: Step | None, launch: int) -> Leave | None:
+        if step is None and self.is_emulated:
+            return Leave(", though both runs are of the same PTX on qdlab's machine")
+        if step is None and not self.has_run_ptx(launch):
+            return Leave(", and the last steps were not executed")
+        if promise := self._noted(launch, causes.LOOSE_PROMISE):
+            return Leave(f", but the program as written {promise.message}", promise)
+        if "tt.ptr_to_int" in self.first.text:
+            return Leave(", which may depend on addresses")
+        plain = self.plain_run(self.first, launch)
+        others = (self._varied_run(self.first, launch, Variation(order=order)) for order in (1, 2))
+        if any(other.trap or _moves(plain.values, other.values) for other in others):
+            return Leave(", but they depend on an order that Triton leaves open: of a reduction, atomics or a reshape")
+        if step is not None and is_on_tiles(step):
+            return None
+        if (step is None or step.language != "mlir") and (division := self._noted(launch, causes.DIVIDES_BY_ZERO)):
+            return Leave(f", but the program as written {division.message}, which LLVM may take to be impossible")
+        return self._unordered_threads(launch)
+
+    def _unordered_threads(self, launch: int) -> Leave | None:
+        """Two accesses of one program to a tensor may be made by different threads, with nothing to order them."""
+        later = self.steps[self._last_on_tiles.number + 1 : self.host.number + 1]
+        step = next((each for each in later if each.changes and not is_on_tiles(each)), None)
+        if step is None or self._standing_for(step, launch) is not step:
+            return None
+        self.runner.watches_tensors = True
+        try:
+            run = self.runner.run(step, self.sets[launch - 1], Variation(most_work=self._most_work(launch)))
+        finally:
+            self.runner.watches_tensors = False
+        for race in (run.trap, run.overlap):
+            if race and race.cause == "race" and "shared memory" not in race.text:
+                if self.runner.place(step, race.row) != self.runner.place(step, race.other):
+                    said = faults.worded(self.runner, step, race)
+                    return Leave(f", but on threads the kernel {said}. Put a `tl.debug_barrier()` between those")
+        return None
+
+
+class _Unchecked(Exception):
+    """The real run stands for the PTX."""

@@ -1,0 +1,80 @@
+"""The translator of a step that computes on tiles. It keeps track of the program and the lane, for messages."""
+
+import math
+from collections.abc import Iterable, Mapping
+from typing import Final
+
+from qdlab.languages.mlir.bindings import Operation, Value
+from qdlab.languages.mlir.lower import tiles
+from qdlab.languages.mlir.lower.reading import type_of
+from qdlab.languages.mlir.lower.tiles import Tile
+from qdlab.languages.mlir.lower.translator import Meaning, Results, Translator
+from qdlab.languages.mlir.lower.triton import promises
+from qdlab.languages.mlir.lower.triton.state import add_effort, note_lane, word
+from qdlab.languages.mlir.messages import Mode
+from qdlab.languages.mlir.triton import words
+from qdlab.run.cpu import layout, numbers
+from qdlab.run.cpu.builder import Int, Lane, Lanes
+from qdlab.run.cpu.layout import port
+from qdlab.run.cpu.sites import Cause
+
+_THREADS: Final = 128
+"""In a usual block. Each computes what is smaller than that."""
+_FREE: Final = frozenset({"tt.splat", "tt.broadcast", "tt.expand_dims", "tt.trans", "arith.constant"})
+
+
+class Programs(Translator):
+    def __init__(self, module: Operation, meanings: Mapping[str, Meaning], mode: Mode) -> None:
+        super().__init__(module, meanings, mode)
+        self._offsets = promises.offsets(module) if mode.as_written else set[Operation]()
+
+    def translate(self, op: Operation) -> Results:
+        if not self.positions and op.name not in _FREE:
+            counts = (math.prod(type_of(value).dims) for value in (*op.results, *op.operands))
+            add_effort(self, max(_THREADS, *counts, 0))
+        return super().translate(op)
+
+    def bind(self, values: Iterable[Value], lanes: Iterable[Lanes]) -> None:
+        values = list(values)
+        super().bind(values, lanes)
+        for value in values if self.mode.as_written else ():
+            promises.check_hints(self, value)
+
+    @property
+    def flags(self) -> frozenset[str]:
+        is_offset = self.op.operation in self._offsets
+        return super().flags | {promises.OFFSET} if is_offset else super().flags
+
+    def _copied_tile(self, value: Value) -> Lanes:
+        return Tile.of(self, value).copied(tiles.alternating_room).lanes
+
+    def owned(self, user: Operation, values: Iterable[Value]) -> list[Lanes]:
+        """The operation that made a tile may run again while the tile is still needed."""
+        return [self._copied_tile(value) if type_of(value).family == "tile" else self[value] for value in values]
+
+    def _observe(self, values: Iterable[tuple[int, Value]]) -> None:
+        for place, value in values:
+            if type_of(value).family != "tile":
+                super()._observe([(place, value)])
+            elif not type_of(value).is_address:
+                tile = Tile.of(self, value)
+                with self.code.repeat(tile.count) as number:
+                    numbers.observe(self.code, port(max(self.line - 1, 0), place), tile[number].word())
+
+    def require(self, holds: Lane, message: str, first: Int = 0, second: Int = 0, cause: Cause = "undefined") -> None:
+        if holds.known != -1:
+            with self.code.when(~holds):
+                note_lane(self)
+                super().require(self.false, message, first, second, cause)
+
+    def poisoned(self, lanes: Lanes, condition: Lane, message: str, cause: Cause = "poison") -> Lanes:
+        if condition.known == 0:
+            return lanes
+        c, results, place = self.code, self.code.variables(lanes), words.ORIGINS + self.site(cause, message)
+        with c.when(condition):
+            if place < layout.MOST_WORDS:
+                with c.when(c.load("i64", word(self, place)).equals(0)):
+                    program = c.load("i64", word(self, words.PROGRAM)) << words.LANE_BITS
+                    c.store(program + (self.positions[0] if self.positions else 0) + 1, word(self, place))
+            results.set(super().poisoned(lanes, self.true, message, cause))
+        return results.get()

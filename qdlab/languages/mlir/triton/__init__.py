@@ -1,0 +1,1 @@
+"""Run the steps of a Triton kernel. The meanings of its operations are in `lower.triton`."""
