@@ -93,7 +93,8 @@ def outline(graph: Graph) -> str:
 
 
 def _has_tasks(step: Step) -> bool:
-    return any(op.form.role & Role.TASK for part in step.parts for op in part.ops)
+    """A Triton program is one kernel, whose loops say more than a box for it would."""
+    return any(op.form.role & Role.TASK and op.form.kind != "tt.func" for part in step.parts for op in part.ops)
 
 
 def step_with_tasks(kernel: Kernel, step: Step) -> Step | None:

@@ -6,6 +6,9 @@ import { DEF } from "./packing.js";
 import { printable } from "./phrases.js";
 
 const LONGEST_TYPE = 28;
+const LONGEST_WHOLE = 90;
+/** In pieces. */
+const AROUND_ELISION = 3;
 const tokensOfForms = new WeakMap();
 
 function piece(kind, text) {
@@ -22,14 +25,11 @@ export function plainCode(language, text) {
  */
 export function code(body, line, { selected = null, other = null } = {}) {
   const own = pieces(body, line);
-  const theirs = other && pieces(...other);
-  const same = (a, b) => a && b && a.id === b.id && (a.id !== undefined || a.text === b.text);
-  let [head, tail] = [0, 1];
-  while (theirs && same(own[head], theirs[head])) head++;
-  while (theirs && same(own.at(-tail), theirs.at(-tail))) tail++;
+  const kept = other && shared(own, pieces(...other));
+  const elided = kept ? elisions(own, kept) : new Map();
   return own.map((each, at) => {
-    const aligned = theirs?.length === own.length;
-    const differs = theirs && (aligned ? !same(each, theirs[at]) : at >= head && at <= own.length - tail);
+    if (elided.has(at)) return elided.get(at) && h("span.dim", { title: printable(elided.get(at)) }, " … ");
+    const differs = kept && !kept[at];
     const { kind, text, id } = each;
     let node;
     if (id !== undefined) {
@@ -43,9 +43,53 @@ export function code(body, line, { selected = null, other = null } = {}) {
   });
 }
 
+const same = (a, b) => a.id === b.id && (a.id !== undefined || a.text === b.text);
+
+/** For each of a line's pieces, whether the other line has it too: in the same place, or else in the same order. */
+function shared(own, theirs) {
+  if (own.length === theirs.length) return own.map((each, at) => same(each, theirs[at]));
+  const width = theirs.length + 1;
+  const longest = new Uint16Array((own.length + 1) * width);
+  for (let a = own.length - 1; a >= 0; a--) {
+    for (let b = theirs.length - 1, at = a * width + b; b >= 0; b--, at--)
+      longest[at] = same(own[a], theirs[b])
+        ? longest[at + width + 1] + 1
+        : Math.max(longest[at + width], longest[at + 1]);
+  }
+  const kept = own.map(() => false);
+  for (let a = 0, b = 0; a < own.length && b < theirs.length;) {
+    if (same(own[a], theirs[b])) [kept[a++], b] = [true, b + 1];
+    else if (longest[(a + 1) * width + b] >= longest[a * width + b + 1]) a++;
+    else b++;
+  }
+  return kept;
+}
+
+/**
+ * In a long line, what lies unchanged on the way to a change is cut short, so that the change is in sight. By piece:
+ * the text that is left out from there on, or null within such a stretch.
+ */
+function elisions(own, kept) {
+  const found = new Map();
+  const textOf = (start, end) => own.slice(start, end).reduce((text, each) => text + each.text, "");
+  if (textOf(0, kept.lastIndexOf(false) + 1).length <= LONGEST_WHOLE) return found;
+  for (let at = 0, start = 0; at < own.length; at++) {
+    if (kept[at] && own[at].id === undefined) continue;
+    const [first, end] = [start + AROUND_ELISION, at - 2 * AROUND_ELISION];
+    if (!kept[at] && first < end && textOf(first, end).length > LONGEST_TYPE) {
+      for (let within = first; within < end; within++) found.set(within, within === first ? textOf(first, end) : null);
+    }
+    start = at + 1;
+  }
+  return found;
+}
+
+/** LLVM pads a block's label out to its comment, which would put that out of sight. */
+const unpadded = (text) => text.replace(/: {4,}(?=;)/, ":  ");
+
 function pieces(body, line) {
   const form = body.form(line);
-  if (!tokensOfForms.has(form)) tokensOfForms.set(form, tokens(body.language, form.text));
+  if (!tokensOfForms.has(form)) tokensOfForms.set(form, tokens(body.language, unpadded(form.text)));
   const operands = body.operands(line);
   let used = 0;
   const next = (hole) => (hole === DEF ? body.id(line) : operands[used++]);

@@ -68,6 +68,17 @@ const GRAMMARS = new Map(
       number: new RegExp(`[$#]?(?:${number.source})`),
       word: /[A-Za-z_]\w*/,
     },
+    // The sources that debug info names: C, C++, CUDA and Rust.
+    c: {
+      comment: /\/\/.*|\/\*.*?(?:\*\/|$)/,
+      string: /"(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)'/,
+      keyword:
+        /^\s*#\s*\w+|\b(?:__\w+__|as|break|case|class|const|continue|do|else|enum|extern|fn|for|goto|if|impl|in|inline|let|loop|match|mut|pub|restrict|return|sizeof|static|struct|switch|template|typedef|typename|unsafe|use|volatile|while)\b/,
+      type: /\b(?:auto|bool|char|double|float|int|long|short|(?:un)?signed|void|\w+_t|[iuf](?:8|16|32|64|128|size))\b/,
+      operation: /[A-Za-z_]\w*(?=\()/,
+      number: new RegExp(`${number.source.slice(0, -2)}\\w*`),
+      word: /[A-Za-z_]\w*/,
+    },
     python: {
       comment: /#.*/,
       string: /"(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'/,

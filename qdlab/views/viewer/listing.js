@@ -7,7 +7,7 @@ import { drawLine } from "./line.js";
 import { counted } from "./phrases.js";
 import { costsOf } from "./pressure.js";
 import { AFTER, BEFORE } from "./reading.js";
-import { Rows } from "./rows.js";
+import { NEAR_THE_TOP, Rows } from "./rows.js";
 import { Search } from "./search.js";
 import { columnHeads } from "./sides.js";
 import { Turns } from "./turns.js";
@@ -87,7 +87,7 @@ export class Listing {
     this.#drawHeads();
     if (step !== shown.step) this.#drawCosts();
     this.#fold();
-    if (reveal !== (shown.reveal ?? 0)) this.#showSelection(isSame ? null : this.#openingOffset);
+    if (reveal !== (shown.reveal ?? 0)) this.#showSelection(isSame ? null : NEAR_THE_TOP);
     else if (isSame) this.#showAsBefore(before);
     else this.#showStep(before.selected);
   }
@@ -150,10 +150,10 @@ export class Listing {
   #showStep(selected) {
     const { value, location } = this.#place;
     this.#cursor = this.#indexOfValue(value);
-    if (this.#cursor >= 0) return this.#show(this.#cursor, selected?.offset ?? this.#openingOffset);
+    if (this.#cursor >= 0) return this.#show(this.#cursor, selected?.offset ?? NEAR_THE_TOP);
     const lit = value === null && location >= 0 ? this.#indexOfLocation(location) : -1;
     const hasChanges = this.#view.firstChange >= 0;
-    this.#show(lit >= 0 && (!hasChanges || this.#changedAt(lit)) ? lit : this.#mostTelling(), this.#openingOffset);
+    this.#show(lit >= 0 && (!hasChanges || this.#changedAt(lit)) ? lit : this.#mostTelling(), NEAR_THE_TOP);
   }
 
   #showSelection(offset) {
@@ -166,10 +166,6 @@ export class Listing {
   #mostTelling() {
     const telling = [...this.#place.parted.keys(), ...this.#place.evidence].map((id) => this.#indexOfValue(id));
     return [...telling, this.#view.firstChange, 0].find((at) => at >= 0);
-  }
-
-  get #openingOffset() {
-    return Math.min(this.#rows.page >> 1, 9);
   }
 
   #drawHeads() {

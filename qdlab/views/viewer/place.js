@@ -52,6 +52,8 @@ export class Place {
   /** By label, the point of the run that the reader chose. */
   #points = new Map();
   #changed;
+  /** Half a pane would hide the ends of lines with tensor types, which is where most of their changes are. */
+  #hasLongLines = false;
 
   constructor(trace, changed) {
     this.#changed = changed;
@@ -59,7 +61,7 @@ export class Place {
   }
 
   get layout() {
-    return this.chosenLayout ?? (this.wide ? "split" : "unified");
+    return this.chosenLayout ?? (this.wide && !this.#hasLongLines ? "split" : "unified");
   }
 
   /** At first, wherever the trace keeps some. A comparison's steps cannot be run. */
@@ -147,6 +149,7 @@ export class Place {
     this.trace = trace;
     this.diffs = new Diffs(trace.ir);
     this.edition++;
+    this.#hasLongLines = trace.ir.forms.some(({ text }) => text.includes("tensor<"));
     const same = this.held && trace.kernels.find(({ label }) => label === this.kernel?.label);
     const kernel = same || this.openingKernel;
     if (kernel) this.#enter(kernel);

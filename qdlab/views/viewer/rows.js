@@ -7,6 +7,9 @@ const TALLEST = 8_000_000;
 /** The event that bubbles when the reader, and not the program, has scrolled. */
 export const SCROLLED = "qd-scrolled";
 
+/** An offset that leaves a row some others above it. It is worked out once the list has its height. */
+export const NEAR_THE_TOP = "near the top";
+
 export class Rows {
   #rowHeight;
   #drawRow;
@@ -86,6 +89,7 @@ export class Rows {
   }
 
   #topFor({ index, offset }) {
+    if (offset === NEAR_THE_TOP) return (index - Math.min(this.page >> 1, 9)) * this.#rowHeight;
     if (offset !== null) return (index - offset) * this.#rowHeight;
     const at = this.offsetOf(index);
     if (at >= 0 && at <= this.page) return this.#top;

@@ -11,6 +11,8 @@ import { bothSides } from "./values.js";
 const HINT = "Source. Up and down light a line's operations.";
 
 function languageOf(file, trace) {
+  if (/\.(c|cc|cpp|cxx|cu|cuh|h|hpp|rs)$/.test(file)) return "c";
+  if (/\.(ttir|ttgir|mlirbc)$/.test(file)) return "mlir";
   if (file.endsWith(".ll") || (file === trace.main && trace.compiler.toLowerCase() === "llvm")) return "llvm";
   if (file === trace.main && trace.compiler === "ptx") return "ptx";
   return file.endsWith(".mlir") || /^\s*(func\.func|module)\s.*\{/m.test(trace.sources[file]) ? "mlir" : "python";
