@@ -1,6 +1,6 @@
 """Run a seeded sample of Triton's own `test_core.py` under `pytest --qdlab`, and report the verdicts.
 
-    python tests/benchmarks/triton_core.py CHECKOUT RESULTS --triton 3.7.1 [--tests 1200]
+    python tests/benchmarks/triton_core.py CHECKOUT RESULTS --triton 3.9.0 [--tests 1200]
 
 CHECKOUT has Triton's `python/test` at that release. The sample takes from every test function in turn. Each batch's
 result is kept in the folder RESULTS, beside the faults' traces, so an interrupted run goes on where it stopped.
@@ -19,6 +19,8 @@ from qdlab.compilers.triton import releases
 
 FILE = "python/test/unit/language/test_core.py"
 BATCH = 100
+ENDLESS = "test_load_store_same_ptr"
+"""It launches 67 billion threads, and is left out."""
 
 
 class Suite(upstream.Suite):
@@ -32,7 +34,7 @@ class Suite(upstream.Suite):
 
     def collect(self):
         listed = self.run([*self.plugin, "--collect-only", FILE]).stdout.splitlines()
-        return [line for line in listed if line.startswith(f"{FILE}::")]
+        return [line for line in listed if line.startswith(f"{FILE}::") and ENDLESS not in line]
 
     def judge(self, tests):
         found = self.outcomes([*self.plugin, *self.spread], tests)

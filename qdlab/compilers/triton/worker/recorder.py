@@ -65,6 +65,7 @@ class Recorder:
     def record(self, compilation: int, bound: Bound, run: Callable[[], str]) -> None:
         """`run` launches it, and gives what it printed."""
         if not math.prod(bound.record.grid):
+            run()
             return
         count = self._counts.setdefault(compilation, Count(threads=bound.threads, shared=bound.record.shared))
         count.launches += 1
