@@ -105,14 +105,23 @@ def _values(debugger: Debugger, trace: Trace, kernel: Kernel, request: _Values) 
     before, after = request.steps
     is_unchanged = before is not None and kernel.steps[before].parts == kernel.steps[after].parts
     taken: dict[int | None, Snapshot] = {}
-    refusals: list[str] = []
-    for step in [after] if before is None or is_unchanged else [after, before]:
+    refusals: dict[int, str] = {}
+
+    def take(step: int, at: Sequence[Turn] | None) -> None:
         try:
-            taken[step] = debugger.snapshot(trace, step, kernel=kernel.label, launch=request.launch, at=request.turns)
+            taken[step] = debugger.snapshot(trace, step, kernel=kernel.label, launch=request.launch, at=at)
+            refusals.pop(step, None)
         except QdlabError as error:
-            refusals.append(str(error))
+            refusals.setdefault(step, str(error))
+
+    for step in [after] if before is None or is_unchanged else [after, before]:
+        take(step, request.turns)
     if not taken:
-        raise QdlabError(refusals[0])
+        raise QdlabError(refusals[after])
+    if any(turn.number < 0 for turn in request.turns or ()):
+        # The reader gave indices that only one side reaches. The other is shown at that turn, with its lines idle.
+        for step in list(refusals):
+            take(step, next(iter(taken.values())).turns)
     thinned = dict(zip(taken, sharing.thinned_snapshots(list(taken.values()), _TENSOR_BYTES), strict=True))
     sides = [thinned.get(after if is_unchanged else before), thinned.get(after)]
     blobs: dict[bytes, int] = {}
@@ -123,7 +132,7 @@ def _values(debugger: Debugger, trace: Trace, kernel: Kernel, request: _Values) 
     return {
         "snapshots": msgspec.to_builtins(sides, enc_hook=index_of),
         "blobs": [base64.b64encode(data).decode() for data in blobs],
-        "lack": "".join(refusals),
+        "lack": "".join(refusals.values()),
         "launches": [each.number for each in kernel.launches],
     }
 

@@ -12,8 +12,23 @@ from programs import program
 import qdlab
 from qdlab import tracefile
 from qdlab.ir import diff
-from qdlab.ir.model import DEF, NOWHERE, Form, Listing, Location, Op, Role
-from qdlab.trace import Array, Changes, Finding, Kernel, Launch, Mismatch, Step, Trace, Value
+from qdlab.ir.model import DEF, NOWHERE, USE, Form, Listing, Location, Op, Role
+from qdlab.trace import (
+    Array,
+    Changes,
+    Divergence,
+    Finding,
+    Held,
+    Kernel,
+    Launch,
+    Mismatch,
+    Parting,
+    Snapshot,
+    Step,
+    Trace,
+    Turn,
+    Value,
+)
 
 PROGRAM = """\
 import numpy as np
@@ -144,6 +159,50 @@ def long_diffs():
         return Listing(ops, [str(at) for at in numbers])
 
     return trace_of([listing(range(600), ()), listing(range(600), (25,)), listing(range(30, 600), (25, 40))])
+
+
+def diverged(side=16):
+    """Made-up IR and values. Step 1 puts a constant in place of a load; step 2 changes nothing, and step 3 does."""
+
+    def op(identity, text, *operands, role=0, line=1):
+        form = Form(text.replace("%d", f"%{DEF}").replace("%u", f"%{USE}"), text, role)
+        return Op(identity, form, operands, NOWHERE, 0, Location("k.py", line))
+
+    def listing(bound):
+        ops = [
+            bound,
+            op(2, "for %u", bound.id, role=Role.LOOP, line=2),
+            op(3, "%d = pair", line=3),
+            op(4, "%d = tile", line=3),
+            op(5, "%d = ramp", line=3),
+            op(6, "store %u", 4, role=Role.WRITES, line=3),
+            op(7, "%d = lost", line=4),
+            op(8, "%d = never", line=5),
+        ]
+        return Listing(ops, [str(each.id) for each in ops])
+
+    def snapshot(step, bound, count, stored):
+        tile = np.zeros((side, side), np.float32)
+        tile[3, 5] = stored
+        pair, ramp = np.float32([np.nan, 0.5]), np.arange(side, dtype=np.int64)
+        held = [Held(bound, (Array.of(np.array(count, np.int32)),)), Held(2, takes=(Array.of(np.array(count)),))]
+        held += [Held(identity, (Array.of(each),)) for identity, each in ((3, pair), (4, tile), (5, ramp))]
+        held.append(Held(6, takes=(Array.of(np.array(stored, np.float32)),)))
+        if not step:
+            held.append(Held(7, (Array.of(np.array(True)),)))
+        return Snapshot(step, 1, [Turn(2, "loop", 1, (1,), count)], held, idle=(7, 8) if step else (8,))
+
+    folded = listing(op(9, "%d = const 2"))
+    trace = trace_of([listing(op(1, "%d = load")), folded, folded, listing(op(10, "%d = const 1 + 1"))])
+    trace.main, trace.sources = "k.py", {"k.py": "n = size[0]\nfor i in range(n):\n    y[i] = f(i)\n    g()\n    h()\n"}
+    kernel = trace.kernel()
+    effect = Parting(
+        (1,), Location("k.py", 3), (6, 6), "1.5", "inf", [snapshot(0, 1, 3, 1.5), snapshot(1, 9, 2, np.inf)]
+    )
+    kernel.divergence = Divergence("store", 1, 1, effect, Parting((), Location("k.py", 1), (1, 9), "3", "2"), "y[1]")
+    kernel.guilty, kernel.launch_count = 1, 1
+    trace.verdict = kernel.verdict = "miscompiled"
+    return trace
 
 
 def gridded():

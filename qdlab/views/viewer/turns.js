@@ -81,7 +81,9 @@ export class Turns {
   #links = h("span.tools");
   #note = h("span.dim.lack", { role: "status" });
   #controls = new Map();
+  /** Those that the controls show, and those that the reader has chosen since. */
   #turns = [];
+  #chosen = null;
   #drawn = {};
 
   constructor(place, watch) {
@@ -143,6 +145,7 @@ export class Turns {
 
   #drawControls(turns) {
     this.#turns = turns;
+    this.#chosen = null;
     const shown = turns.filter(isWorthAControl);
     const controls = new Map(
       shown.map((turn) => [keyOf(turn), this.#controls.get(keyOf(turn)) ?? this.#control(turn)]),
@@ -160,9 +163,11 @@ export class Turns {
   #control({ loop }) {
     const place = this.#place;
     const choose = (changed) => {
-      this.#turns = this.#turns.map((turn) => (keyOf(turn) === keyOf(changed) ? changed : turn));
-      const launch = place.point.launch ?? this.#watch.reading?.sides.find(Boolean).launch ?? null;
-      place.watchAt({ launch, turns: this.#turns });
+      const { reading, isPending } = this.#watch;
+      const others = isPending && this.#chosen ? this.#chosen : this.#turns;
+      const launch = place.point.launch ?? reading?.sides.find(Boolean).launch ?? null;
+      this.#chosen = others.map((turn) => (keyOf(turn) === keyOf(changed) ? changed : turn));
+      place.watchAt({ launch, turns: this.#chosen });
     };
     return new Control(choose, () => (loop < 0 ? place.set({ tab: "tasks" }) : place.select(loop, { tab: "diff" })));
   }
