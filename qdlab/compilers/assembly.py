@@ -1,13 +1,15 @@
-"""Give every PTX step of a trace its figures and its SASS, whichever compiler made it."""
+"""Give every PTX step of a trace its figures, its live registers and its SASS, whichever compiler made it."""
 
+from collections.abc import Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Final, Literal, NamedTuple
 
 from qdlab.ir.model import NOWHERE, Listing, Op
+from qdlab.languages.ptx import pressure
 from qdlab.languages.ptx import reader as ptx_reader
 from qdlab.observer import Observer
 from qdlab.options import SMS, Options
-from qdlab.run.cuda import assembler, occupancy, ptx_text
+from qdlab.run.cuda import assembler, occupancy, ptx_text, sass
 from qdlab.run.cuda.assembler import AssemblerError, Usage
 from qdlab.trace import Changes, Kernel, Step, Trace
 
@@ -19,7 +21,9 @@ class _Machine(NamedTuple):
 
     target: str
     usage: dict[str, Usage]
-    sass: str = ""
+    code: Sequence[sass.Line] = ()
+    seconds: float | None = None
+    """Of `ptxas`."""
     note: str = ""
 
 
@@ -57,14 +61,18 @@ class Assembly(Observer):
         return found
 
     def finish(self, trace: Trace) -> None:
-        for kernel, step in self._start(trace):
+        found = self._start(trace)
+        for _, step in found if self._with_sass else ():
+            lines = step.lines
+            step.live, step.local = pressure.live(lines, step.ops), pressure.local(lines)
+        for kernel, step in found:
             if not self._jobs[step.parts].done():
                 self.progress("Assembling the PTX")
             if made := self._jobs[step.parts].result():
                 if made.note and made.note not in trace.notes:
                     trace.notes.append(made.note)
                 _add_figures(kernel, step, made)
-                if made.sass:
+                if made.code:
                     _add_sass(kernel, step, made)
 
     def _assemble(self, ptx: str) -> _Machine | None:
@@ -75,12 +83,12 @@ class Assembly(Observer):
             return _Machine(target, {}, note=f"Registers, spills and SASS need `ptxas`; run: {assembler.INSTALL}")
         usage: dict[str, Usage] = {}
         try:
-            cubin, usage = assembler.assemble(ptxas, ptx, target)
+            cubin, usage, seconds = assembler.assemble(ptxas, ptx, target)
             if not self._with_sass or assembler.is_switched_off("nvdisasm"):
                 return _Machine(target, usage)
             if (nvdisasm := assembler.find("nvdisasm")) is None:
                 return _Machine(target, usage, note=f"The SASS step needs `nvdisasm`; run: {assembler.INSTALL}")
-            return _Machine(target, usage, assembler.disassemble(nvdisasm, cubin))
+            return _Machine(target, usage, assembler.disassemble(nvdisasm, cubin), seconds)
         except (AssemblerError, OSError) as error:
             reason = error.strerror if isinstance(error, OSError) else error
             return _Machine(target, usage, note=f"The PTX has no SASS: {reason}.")
@@ -100,15 +108,21 @@ def _add_figures(kernel: Kernel, ptx: Step, made: _Machine) -> None:
 
 
 def _add_sass(kernel: Kernel, ptx: Step, made: _Machine) -> None:
-    draft = ptx_reader.read(made.sass, "sass")
+    lines, place_of = [line.text for line in made.code], {row: op.where for row, op in enumerate(ptx.ops)}
+    draft = ptx_reader.read("\n".join(lines), "sass")
+    places = [place_of.get(line.row) for line in made.code]
     first = 1 + max(op.id for part in {part for step in kernel.steps for part in step.parts} for op in part.ops)
     ops = [
-        Op(first + at, form, tuple(first + use for use in uses), first + up if up != NOWHERE else up, indent, None)
-        for at, (form, uses, up, indent) in enumerate(
-            zip(draft.forms, draft.operands, draft.parents, draft.indents, strict=True)
+        Op(first + at, form, tuple(first + use for use in uses), first + up if up != NOWHERE else up, indent, where)
+        for at, (form, uses, up, indent, where) in enumerate(
+            zip(draft.forms, draft.operands, draft.parents, draft.indents, places, strict=True)
         )
     ]
     command = f"ptxas -arch={made.target} module.ptx -o module.cubin && nvdisasm --print-code module.cubin"
     parts, number = (Listing(ops, draft.names),), len(kernel.steps)
     changes = Changes(added=len(ops))
-    kernel.steps.append(Step(number, "lowering", "sass", "ptxas", "sass", parts, ptx.number, changes, command=command))
+    step = Step(number, "lowering", "sass", "ptxas", "sass", parts, ptx.number, changes, command=command)
+    step.seconds, step.local = made.seconds, pressure.local(lines)
+    if any(line.live >= 0 for line in made.code):
+        step.live = tuple(line.live for line in made.code)
+    kernel.steps.append(step)

@@ -5,6 +5,7 @@ import signal
 import time
 from collections import deque
 from collections.abc import Generator
+from concurrent.futures import Future
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any, Final, Literal, Protocol
@@ -16,14 +17,16 @@ from qdlab.compilers.python.messages import Invocation
 from qdlab.compilers.python.notebook import Notebook
 from qdlab.compilers.python.sources import Sources
 from qdlab.compilers.python.streams import Stream
-from qdlab.compilers.quadrants import messages, overrides, releases, workers
+from qdlab.compilers.quadrants import messages, overrides, releases, timing, workers
 from qdlab.compilers.quadrants.destination import Destination, NeedsCpu
 from qdlab.compilers.quadrants.execute.bench import Bench
 from qdlab.compilers.quadrants.execute.memory import Recorded, keep_launches
 from qdlab.compilers.quadrants.ledger import Ledger
+from qdlab.compilers.quadrants.native import Assembler
 from qdlab.compilers.quadrants.operators import Operators
 from qdlab.compilers.quadrants.recording import Record, Recording, label_for
 from qdlab.compilers.quadrants.request import request_for
+from qdlab.compilers.quadrants.skipping import Skipping
 from qdlab.errors import QdlabError, own_bug
 from qdlab.execute.protocol import Checks
 from qdlab.ir.model import Location
@@ -125,6 +128,10 @@ class Capture:
         version = request.version
         self._trace = Trace("quadrants", version, main, sources.texts, [], "cpu", caveat=releases.caveat(version))
         self._trace.seconds = {"capture": 0.0, "check": 0.0}
+        self._skipping = Skipping(options.skip, version)
+        self._trace.skipped, self._trace.notes = options.skip, self._skipping.notes()
+        self._assembler = Assembler(options.timeout)
+        self._assemblies: list[tuple[Recording, Future[tuple[str | None, float]]]] = []
         self._streams: dict[Literal["stdout", "stderr"], Stream] = {
             "stdout": Stream(worker.folder / "stdout", destination.shown("stdout")),
             "stderr": Stream(worker.folder / "stderr", destination.shown("stderr")),
@@ -149,6 +156,7 @@ class Capture:
             if not self._request.is_guest:
                 self._worker.channel.send(self._request)
             self._follow()
+            self._add_native()
         except KeyboardInterrupt:
             self._trace.failure = Failure("interrupt", f"Interrupted{self._doing()}", self._stop())
             self._close_output()
@@ -158,6 +166,7 @@ class Capture:
             self._trace.failure = Failure("crash", own_bug(error, "reading the compiler's output"))
             self._close_output()
         finally:
+            self._assembler.close()
             self._bench.clear()
         self._trace.seconds["capture"] = time.monotonic() - self._started - self._trace.seconds["check"]
         return self._trace
@@ -250,12 +259,16 @@ class Capture:
         match message:
             case messages.Started():
                 trace.ran_on = message.ran_on
+                if message.ran_on == "cpu" and not (self._request.is_guest or trace.kernels):
+                    self._assembler.warm()
                 for note in self._destination.notes_on(message):
                     self._note(note)
             case Compiling():
                 label = label_for(message.name, trace.kernels)
                 recording = Recording(message, self._sources, self._operators, label, trace.main)
                 recording.is_virtual, recording.gap = trace.ran_on == device.EMULATED, self._destination.gap
+                recording.is_untested = trace.version not in releases.TESTED
+                recording.steps.skipped = self._skipping.passes
                 self._unread.append(recording)
                 self._open(recording)
                 if message.invented:
@@ -274,6 +287,7 @@ class Capture:
                     self._deadline = min(self._deadline, time.monotonic() + _LONGEST_INVENTED_LAUNCH)
             case messages.Loaded():
                 self._recordings[message.kernel].modules = message.modules
+                self._recordings[message.kernel].profile |= timing.read(message.profile)
             case messages.Launching():
                 recording = self._recordings[message.kernel]
                 self._record = recording.records[message.number] = Record(message)
@@ -333,12 +347,21 @@ class Capture:
             if not recording.read:
                 break
             self._unread.popleft()
+            if recording.optimised:
+                self._assemblies.append((recording, self._assembler.start(recording.optimised)))
             self._trace.notes += dict.fromkeys(
                 f"Quadrants warns about `{recording.kernel.label}`: {self._sources.scrub(warning)}"
                 for warning in recording.dumps.warnings
                 if recording.compiled and "offloaded_tasks.empty" not in warning
             )
         return False
+
+    def _add_native(self) -> None:
+        for recording, job in self._assemblies:
+            assembly, seconds = job.result()
+            recording.add_native(assembly, seconds)
+            if assembly is None:
+                self._note(f"`{recording.kernel.label}` has no assembly: llvmlite cannot compile its LLVM IR.")
 
     def _read_all(self) -> None:
         for recording in self._unread:

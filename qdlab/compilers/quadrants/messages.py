@@ -11,8 +11,6 @@ from qdlab.run.values import Values
 
 LOG: Final = "log"
 """In a kernel's folder: what the compiler printed."""
-PROFILE: Final = "profile"
-"""In a kernel's folder: the functions that the compiler's own profiler saw."""
 LACKING: Final = "lacking"
 """In the run's folder: a sentence that names a hook which the release lacks."""
 BROKEN: Final = "broken"
@@ -47,8 +45,6 @@ class Request(Invocation):
     allowance: Allowance
     virtual_sm: int | None = None
     """The compute capability of the virtual GPU, if the program may use that."""
-    profiles: bool = False
-    """Whether to use the compiler's profiler, which clears what it has gathered for the program."""
     is_guest: bool = False
     """Whether the hooks are in a process that qdlab did not start. Its output is then its own."""
 
@@ -72,6 +68,10 @@ class Compiled:
     callees: dict[str, Callee] = field(default_factory=dict[str, Callee])
     cache: str | None = None
     """The one that the launched kernel came from."""
+    profile: str = ""
+    """What the compiler's own profiler saw."""
+    building_seconds: float | None = None
+    """Of the front end, which runs the kernel's Python."""
 
 
 @dataclass
@@ -94,6 +94,7 @@ class Loaded:
 
     kernel: int
     modules: list[str]
+    profile: str
 
 
 class Span(NamedTuple):

@@ -6,7 +6,6 @@ many passes have no dump. A release that departs from these tables would get the
 compiler does say is held against them.
 """
 
-import re
 from collections.abc import Iterable, Sequence
 from typing import Final, NamedTuple
 
@@ -62,7 +61,6 @@ HEADINGS: Final = (
 _CHANGE_NOTHING: Final = frozenset({"verify", "compile_quadrants_functions", "replace_all_usages_with"})
 """The profiler lists these among the passes: a check, the compilation of callees, and a part of the pass before."""
 _NOT_PROFILED: Final = frozenset({"differentiation_validation_check"})
-_PROFILED: Final = re.compile(r"^( *)\x1b\[[\d;]*m *[\d.]+ +\w*s +(?:[\d.]+% +)?([a-zA-Z]\w*)", re.MULTILINE)
 
 
 class Phase(NamedTuple):
@@ -142,7 +140,7 @@ class Passes:
         """The next that runs, after that place in `HEADINGS`."""
         return next((each for each in HEADINGS[heading + 1 :] if self.is_on(each.option)), None)
 
-    def against_profile(self, profile: str) -> str | None:
+    def against_profile(self, profile: Iterable[Sequence[str]]) -> str | None:
         """How the passes that Quadrants' own profiler saw depart from these. It lists each once, as it first ran."""
         called = _callees(profile)
         whole_kernel = [*self.printed_first[1:], *self.lowering, *self.typing, "full_simplify"]
@@ -191,14 +189,25 @@ def _each(joined: Iterable[str]) -> set[str]:
     return {name for names in joined for name in names.split("+")}
 
 
-def _callees(profile: str) -> dict[str, Sequence[str]]:
-    """The functions that each function calls. The profile is a tree, drawn by indentation."""
+def _callees(profile: Iterable[Sequence[str]]) -> dict[str, Sequence[str]]:
+    """The functions that each function calls."""
     called: dict[str, dict[str, None]] = {}
-    callers: list[tuple[int, str]] = []
-    for indent, name in _PROFILED.findall(profile.replace("\x1b[0m", "")):
-        while callers and callers[-1][0] >= len(indent):
-            callers.pop()
+    for *callers, name in profile:
         if callers and name not in _CHANGE_NOTHING:
-            called.setdefault(callers[-1][1], {})[name] = None
-        callers.append((len(indent), name))
+            called.setdefault(callers[-1], {})[name] = None
     return {caller: list(names) for caller, names in called.items()}
+
+
+def absent_from(release: tuple[int, ...]) -> tuple[str, ...]:
+    return ("whole_kernel_cse",) if release >= (1, 3) else ("per_task_cse", "cse_offloaded_tasks", "merge_global_ptrs")
+
+
+NAMES: Final = frozenset({
+    "frontend", "reverse_segments", "frontend_type_check", "lower_ast", "eliminate_immutable_local_vars",
+    "bit_loop_vectorize", "lower_matrix_ptr", "handle_external_ptr_boundary", "differentiation_validation_check",
+    "auto_diff", "check_out_of_bound", "merge_global_ptrs", "offload", "cse_offloaded_tasks", "extract_constant",
+    "unreachable_code_elimination", "binary_op_simplify", "constant_fold", "alg_simp", "loop_invariant_code_motion",
+    "simplify", "per_task_cse", "whole_kernel_cse", "cfg_optimization", "codegen", "link_compiled_tasks",
+    "optimize_module", "nvptx", "ptxas", "llc", *_each(heading.passes for heading in HEADINGS if heading.passes),
+})  # fmt: skip
+"""Of every pass that a step can have, in any release."""

@@ -3,12 +3,12 @@
 import itertools
 import os
 import re
-from collections.abc import Generator, Iterator
+from collections.abc import Generator, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Final, NamedTuple
 
-from qdlab.compilers.quadrants.messages import LOG, PROFILE
+from qdlab.compilers.quadrants.messages import LOG
 from qdlab.compilers.quadrants.passes import (
     HEADINGS,
     STACK_SIZES,
@@ -79,14 +79,19 @@ class Dumps:
     def _depart(self, how: str | None) -> None:
         self.departure = self.departure or how
 
-    def review(self) -> None:
+    def review(self, profile: Iterable[Sequence[str]] | None) -> None:
         """Call when the snapshots have ended, if the compiler returned. All of its output must have found its place."""
         if not self._is_complete:
             self._depart(f"its dumps stop before `{self.running}`")
         if self._sub_pass_dumps():
             self._depart("it calls `full_simplify` more often")
-        if (profile := self._folder / PROFILE).exists():
-            self._depart(self._passes.against_profile(_decode(profile.read_bytes())))
+        if profile:
+            self._depart(self._passes.against_profile(profile))
+
+    def optimised(self) -> str:
+        """On the CPU, the whole kernel's LLVM IR after LLVM's passes, if that was asked for."""
+        files = sorted(self._folder.rglob("*_cpu_llvm_ir_optimized_*.ll"))
+        return _decode(files[-1].read_bytes()) if files else ""
 
     def _front_end(self) -> _Snapshots:
         while not (self.finished or self._find("_quadrants1.ll")):

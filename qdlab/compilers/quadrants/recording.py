@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from msgspec.structs import replace
 
 from qdlab.compilers.python.sources import Sources
+from qdlab.compilers.quadrants import timing
 from qdlab.compilers.quadrants.messages import Compiled, Launched, Launching
 from qdlab.compilers.quadrants.operators import Operators
 from qdlab.compilers.quadrants.pipeline import Dumps
@@ -62,6 +63,12 @@ class Recording:
         """How this Quadrants differs from those that qdlab can follow. If it does, nothing is checked."""
         self.modules: list[str] = []
         """For CUDA, what its first launch loaded."""
+        self.profile: dict[timing.Calls, float] = {}
+        self.is_untested = False
+        """Whether the release is one whose passes have to be held against the profile."""
+        self.optimised = ""
+        """On the CPU, its LLVM IR after LLVM's passes, until that has become a step."""
+        self._building_seconds: float | None = None
         self.is_virtual = False
         """Whether it ran on the virtual GPU."""
         self.gap: str | None = None
@@ -106,6 +113,7 @@ class Recording:
         self.kernel.compile_seconds = compiled.seconds
         self.compiling.nodes, self.compiling.fields = compiled.nodes, compiled.fields
         self.compiling.callees, self.cache = compiled.callees, compiled.cache
+        self.profile, self._building_seconds = timing.read(compiled.profile), compiled.building_seconds
         self._name_fields()
 
     @property
@@ -142,7 +150,8 @@ class Recording:
 
     def _review(self) -> None:
         if self.compiled:
-            self.dumps.review()
+            self.dumps.review(self.profile if self.is_untested else None)
+            self.optimised = self.dumps.optimised()
         if self.dumps.departure:
             self.mismatch = (
                 f"this Quadrants does not run the passes that qdlab knows ({self.dumps.departure}), "
@@ -178,3 +187,11 @@ class Recording:
         if not self._step_count:
             self.steps.add_modules(self.modules)
             self._step_count = len(self.kernel.steps)
+            timing.apportion(self.kernel.steps, self.profile)
+            for first in self.kernel.steps[:1]:
+                first.seconds = self._building_seconds
+
+    def add_native(self, assembly: str | None, seconds: float) -> None:
+        """After the verdict, so that a step which the checks have added keeps its number."""
+        timing.apportion(self.steps.add_native(self.optimised, assembly, seconds)[:1], self.profile)
+        self.optimised = ""

@@ -3,12 +3,14 @@
 from itertools import pairwise
 
 from qdlab.compilers.python.sources import Sources
+from qdlab.compilers.quadrants import tasks
 from qdlab.compilers.quadrants.operators import Operators
 from qdlab.compilers.quadrants.pipeline import Snapshot
 from qdlab.ir import diff
 from qdlab.ir.identity import Draft, Identities
 from qdlab.ir.model import NOWHERE, Listing, Location, Role
 from qdlab.languages.llvm import reader as llvm
+from qdlab.languages.ptx import pressure
 from qdlab.languages.ptx import reader as ptx_reader
 from qdlab.languages.quadrants import frontend
 from qdlab.languages.quadrants.kernel import Compiling
@@ -26,7 +28,10 @@ class Steps:
         self.steps: list[Step] = []
         self.serial_loops: set[int] = set()
         """The loops under `loop_config(serialize=True)`, which the IR does not print."""
+        self.skipped: frozenset[str] = frozenset()
+        """The passes that are turned off. Some still have a dump."""
         self._compiling = compiling
+        self._first_lines: dict[int, Location | None] = {}
         self._sources, self._operators = sources, operators
         self._reader = Reader()
         self._identities = Identities()
@@ -101,14 +106,12 @@ class Steps:
     def _record(self, snapshot: Snapshot, language: str, parts: tuple[Listing, ...]) -> None:
         changes = Changes.of(diff.changes(self._parts, parts))
         self._parts = parts
-        if snapshot.name or changes:  # a repeat of the same IR, with no pass between, is no step
+        if changes or snapshot.name not in ("", *self.skipped):  # a repeat, with no pass between, is no step
             self._latest = self._append(snapshot, language, parts, changes)
 
     def _add_generated(self, snapshot: Snapshot) -> None:
         draft = llvm.read(self._sources.scrub(snapshot.text, only_if="File "))
-        task = self._parts[snapshot.task + 1].ops if snapshot.task is not None else ()
-        # LLVM IR has no positions. It gets its task's first line.
-        where = next((op.where for op in task if op.where and not op.form.role & Role.CONSTANT), None)
+        where = None if snapshot.task is None else self._line_of(snapshot.task)
         parts = (self._identities.first(draft, [where] * len(draft.forms)),)
         self._append(snapshot, snapshot.source, parts, Changes.of(diff.changes((), parts)))
 
@@ -120,14 +123,36 @@ class Steps:
         """What the CUDA back end loads: optimised LLVM IR and its PTX, for the whole kernel or for each task."""
         parent = self._latest
         for text in texts:
-            is_ptx = "\n.target " in text
-            text = self._sources.scrub(text, only_if="File ")
-            draft = ptx_reader.read(text, "ptx") if is_ptx else llvm.read(text)
-            parts = (self._identities.first(draft, [None] * len(draft.forms)),)
-            language, name = ("ptx", "nvptx") if is_ptx else ("llvm", "link_compiled_tasks+optimize_module")
-            changes = Changes.of(diff.changes((), parts))
-            self.steps.append(Step(len(self.steps), "lowering", language, name, language, parts, parent, changes))
-            parent = self._latest if is_ptx else len(self.steps) - 1
+            if "\n.target " in text:
+                self._add_module(text, "ptx", "ptx", "nvptx", parent)
+                parent = self._latest
+            else:
+                parent = self._add_module(text, "llvm", "llvm", "link_compiled_tasks+optimize_module", parent).number
+
+    def add_native(self, optimised: str, assembly: str | None, seconds: float) -> list[Step]:
+        """What the CPU back end makes of the whole kernel. The `seconds` are the assembly's."""
+        made = [self._add_module(optimised, "llvm", "optimised", "optimize_module", self._latest)]
+        if assembly:
+            made.append(step := self._add_module(assembly, "asm", "asm", "llc", made[0].number))
+            step.seconds, step.local = seconds, pressure.local(assembly.split("\n"))
+        return made
+
+    def _add_module(self, text: str, language: str, phase: str, name: str, parent: int | None) -> Step:
+        text = self._sources.scrub(text, only_if="File ")
+        draft = llvm.read(text) if language == "llvm" else ptx_reader.read(text, language)
+        places = [None if task is None else self._line_of(task) for task in tasks.of_lines(draft)]
+        parts = (self._identities.first(draft, places),)
+        changes = Changes.of(diff.changes((), parts))
+        self.steps.append(Step(len(self.steps), "lowering", phase, name, language, parts, parent, changes))
+        return self.steps[-1]
+
+    def _line_of(self, task: int) -> Location | None:
+        """Quadrants gives LLVM no positions, so all of a task's code gets its first line."""
+        if task not in self._first_lines:
+            ops = self._parts[task + 1].ops if task + 1 < len(self._parts) else ()
+            places = (op.where for op in ops if op.where and not op.form.role & Role.CONSTANT)
+            self._first_lines[task] = next(places, None)
+        return self._first_lines[task]
 
     def _append(self, snapshot: Snapshot, language: str, parts: tuple[Listing, ...], changes: Changes) -> int:
         step = Step(

@@ -1,4 +1,4 @@
-"""Read PTX or SASS into the SSA model. Registers are not SSA, so only labels and the jumps to them are linked."""
+"""Read PTX, SASS or a CPU's assembly into the SSA model. Registers are not SSA, so only jumps have operands."""
 
 import re
 from typing import Final
@@ -7,11 +7,12 @@ from qdlab.ir.graph_control import ASSEMBLY
 from qdlab.ir.identity import Draft
 from qdlab.ir.model import DEF, NOWHERE, USE, Form, Role
 
-_LABEL: Final = re.compile(r"([\w$.]+):(?!:)(?=\s*(?://.*)?$)")
+_LABEL: Final = re.compile(r"([\w$.]+):(?!:)(?=\s*(?:(?://|#|; ).*)?$)")
 _INSTRUCTION: Final = re.compile(r"(?:/\*\w+\*/)?\s*(@\S+)?\s*([A-Za-z]\w*)")
 _PTX_FUNCTION: Final = re.compile(r"(?:\.(?:visible|weak) +)?\.(?:entry|func)\b")
 _TARGET: Final = re.compile(r"([\w$.]+)\)? *;")
-_ENDS: Final = frozenset({"ret", "exit", "trap", "RET", "EXIT"})
+_BLOCK: Final = re.compile(r"(?<![\w.])(\.?LBB\w+)(?:\s|$)")
+_ENDS: Final = frozenset({"ret", "exit", "trap", "RET", "EXIT", "retq", "ud2"})
 
 
 def read(text: str, language: str) -> Draft:
@@ -31,9 +32,14 @@ def read(text: str, language: str) -> Draft:
             shape, name, kind, role = DEF + line[label.end(1) :], label[1], "label", Role.LABEL
         elif owners[at] != NOWHERE and (found := _INSTRUCTION.match(shape)):
             kind, role = found[2], (Role.JUMP | Role.RETURN) * (found[2] in _ENDS)
-            target = _TARGET.search(shape) if kind.lower() == "bra" else None
+            if language == "asm":
+                target = _BLOCK.search(shape)
+            else:
+                target = _TARGET.search(shape) if kind.lower() == "bra" else None
             if target and (owners[at], target[1]) in labels:
                 is_conditional = "," in shape[: target.start()]
+                if language == "asm":
+                    is_conditional = not shape.startswith(("jmp ", "b "))
                 shape, operands = (
                     shape[: target.start(1)] + USE + shape[target.end(1) :],
                     (labels[owners[at], target[1]],),
@@ -66,7 +72,8 @@ def _ptx_owners(lines: list[str]) -> list[int]:
 def _sass_owners(lines: list[str]) -> list[int]:
     owners, function = list[int](), NOWHERE
     for at, line in enumerate(lines):
-        starts = not line.startswith(".") and _LABEL.match(line)
-        owners.append(NOWHERE if starts or not line else function)
+        starts = not line.startswith((".", "LBB", "LCPI")) and _LABEL.match(line)
+        function = function if line else NOWHERE
+        owners.append(NOWHERE if starts else function)
         function = at if starts else function
     return owners

@@ -6,10 +6,11 @@ import re
 import shutil
 import subprocess
 import tempfile
+import time
 from pathlib import Path
 from typing import Final, NamedTuple
 
-from qdlab.run.cuda import ptx_text
+from qdlab.run.cuda import cubin, ptx_text, sass
 
 INSTALL: Final = "pip install 'qdlab[ptx]'"
 _LONGEST: Final = 120
@@ -36,6 +37,7 @@ class Usage(NamedTuple):
 class Assembled(NamedTuple):
     cubin: bytes
     usage: dict[str, Usage]
+    seconds: float
 
 
 def is_switched_off(tool: str) -> bool:
@@ -76,22 +78,25 @@ def assemble(ptxas: str, ptx: str, target: str) -> Assembled:
     with tempfile.TemporaryDirectory(prefix="qdlab-") as folder:
         Path(folder, "module.ptx").write_text(ptx, "ascii", "replace")  # it refuses anything else, even in a comment
         keep_functions = [] if entries else ["--compile-only"]
-        said = _run("ptxas", [ptxas, "-v", f"-arch={target}", *keep_functions, "module.ptx", "-o", "cubin"], folder)
+        command = [ptxas, "-v", "-lineinfo", f"-arch={target}", *keep_functions, "module.ptx", "-o", "cubin"]
+        start = time.perf_counter()
+        said = _run("ptxas", command, folder)
+        seconds = time.perf_counter() - start
         usage = {
             name: Usage(*(int(figure or 0) for figure in figures))
             for name, *figures in _USAGE.findall(said.stderr + said.stdout)
         }
-        return Assembled(Path(folder, "cubin").read_bytes(), {name: usage[name] for name in entries if name in usage})
+        of_entries = {name: usage[name] for name in entries if name in usage}
+        return Assembled(Path(folder, "cubin").read_bytes(), of_entries, seconds)
 
 
 @functools.lru_cache(maxsize=32)
-def disassemble(nvdisasm: str, cubin: bytes) -> str:
-    """The code alone, without the ELF directives around it or the padding after it."""
+def disassemble(nvdisasm: str, binary: bytes) -> list[sass.Line]:
     with tempfile.TemporaryDirectory(prefix="qdlab-") as folder:
-        Path(folder, "cubin").write_bytes(cubin)
-        text = _run("nvdisasm", [nvdisasm, "--print-code", "cubin"], folder).stdout
-    text = re.sub(r"^(\.L\w+):\n.*\bBRA `\(\1\);\n(?:.*\bNOP;\n)*", "", text, flags=re.MULTILINE)
-    text = re.sub(r"^(?:[ \t]+\.(?!target).*|\.text\..*|//-.*|[ \t]*)\n", "", text, flags=re.MULTILINE)
-    text = re.sub(r"^\.L\w+:\n(?![ .])", "", text, flags=re.MULTILINE)  # it only marks where a function ends
-    text = re.sub(r"^ +(/\*\w+\*/) +(@\S+)? *", lambda at: f"  {at[1]} {at[2] or '':>5} ", text, flags=re.MULTILINE)
-    return re.sub(r"^(?=[^\s.])", "\n", re.sub(r"\s*\.target\s+", ".target ", text, count=1), flags=re.MULTILINE)
+        Path(folder, "cubin").write_bytes(binary)
+        command = [nvdisasm, "--print-code", "cubin"]
+        try:
+            listing = _run("nvdisasm", [*command, "--print-life-ranges", "--life-range-mode", "count"], folder).stdout
+        except AssemblerError:  # it cannot follow every jump through a register
+            listing = _run("nvdisasm", command, folder).stdout
+    return sass.lines_of(listing, cubin.origins(binary))

@@ -6,6 +6,8 @@ import re
 from pathlib import Path
 from typing import Any, Final
 
+from qdlab.run.cuda import line_info
+
 DEFAULT_SM: Final = 80
 _VERSIONS: Final = {88: 90, 100: 86, 103: 88, 110: 90, 120: 87, 121: 88}
 """The oldest PTX that has each newer target, so that the oldest driver will do. The others take 8.0."""
@@ -49,10 +51,14 @@ def _with_device_math(text: str) -> str:
     return _MATH_NAME.sub(rename, text)
 
 
-def compile_module(text: str, sm: int = DEFAULT_SM, *, optimised: bool = True) -> str:
+def compile_module(text: str, sm: int = DEFAULT_SM, *, optimised: bool = True, located: bool = False) -> str:
+    """If it is `located`, the PTX is for `line_info.traced`."""
     llvm, machine = _machine(sm, 2 * optimised)
     try:
-        module = llvm.parse_assembly(_DYNAMIC_SHARED.sub(r"external \1", _with_device_math(text)))
+        text = _DYNAMIC_SHARED.sub(r"external \1", _with_device_math(text))
+        if located:
+            text = line_info.numbered(text, lambda plain: str(llvm.parse_assembly(plain)))
+        module = llvm.parse_assembly(text)
     except RuntimeError as error:
         raise PtxError(
             f"llvmlite cannot read its LLVM IR ({str(error).partition('error: ')[2].splitlines()[0]})"
@@ -86,9 +92,9 @@ def _link_libdevice(llvm: Any, module: Any, own: set[str]) -> None:
             function.linkage = "internal"
 
 
-def compile_or_explain(text: str, sm: int = DEFAULT_SM) -> tuple[str | None, str]:
+def compile_or_explain(text: str, sm: int = DEFAULT_SM, located: bool = False) -> tuple[str | None, str]:
     """For a caller in another process: the PTX, or why there is none."""
     try:
-        return compile_module(text, sm), ""
+        return compile_module(text, sm, located=located), ""
     except PtxError as error:
         return None, str(error)

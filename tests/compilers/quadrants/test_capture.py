@@ -30,7 +30,7 @@ def test_steps_come_in_order_under_their_true_phases_with_source_lines():
     assert list(dict.fromkeys(step.stage for step in steps)) == ["frontend", "simplify", "offload", "lowering"]
     phases = list(dict.fromkeys(step.phase for step in steps))
     assert phases[:5] == ["frontend", "simplify_I", "simplify_II", "offload", "simplify_III"]
-    assert (steps[-1].name, steps[-1].language) == ("codegen", "llvm")
+    assert [step.name for step in steps[-3:]] == ["codegen", "optimize_module", "llc"]
     assert {"alg_simp", "constant_fold", "lower_access", "make_thread_local"} < {step.name for step in steps}
     last = [step for step in steps if step.language == "quadrants"][-1]
     assert {op.where.line for op in last.ops if op.form.kind == "global store"} == {10, 11}  # the bound, and `a[i]`
@@ -230,5 +230,5 @@ def test_a_task_that_becomes_empty_loses_no_steps():
     )
     assert (trace.verdict, trace.stdout, trace.notes) == ("agrees", "[0 1 2]\n", [])
     steps = trace.kernel().steps
-    assert [step.task for step in steps if step.language == "llvm"] == [1]
+    assert [step.task for step in steps if step.language == "llvm"] == [1, None]
     assert {step.task for step in steps if step.phase == "simplify_IV"} == {0, 1}

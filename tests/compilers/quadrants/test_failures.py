@@ -75,7 +75,7 @@ def test_an_endless_kernel_stops_at_the_timeout_and_the_next_run_works():
     trace = explore(ENDLESS, timeout=4)
     assert (trace.verdict, trace.failure.kind, trace.stdout) == ("undecided", "timeout", "spinning\n")
     assert "(--timeout) in `spin`" in trace.message and trace.failure.where.line == 14
-    assert trace.kernel().steps[-1].language == "llvm"
+    assert trace.kernel().steps[-1].language == "asm"
     assert explore(GOOD).verdict == "agrees"
 
 

@@ -59,7 +59,7 @@ def test_the_passes_are_those_that_the_release_s_own_profiler_lists(release, mon
     trace = explore(DOUBLE + GRADIENT, "debug=True", quadrants=need_release(release))
     assert (trace.version, trace.stdout, trace.verdict) == (release, "[0 2 4]\n", "agrees"), trace.message
     assert len(audited) == len(trace.kernels) == 3
-    assert all("compile_to_offloads" in profile for profile in audited)
+    assert all(any("compile_to_offloads" in calls for calls in profile) for profile in audited)
 
 
 @pytest.mark.parametrize("release", NEW or OLD[-1:])

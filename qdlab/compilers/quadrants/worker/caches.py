@@ -9,6 +9,7 @@ import copy
 import io
 import os
 import shutil
+import time
 import warnings
 from collections.abc import Callable
 from typing import Any, Final
@@ -34,6 +35,8 @@ class Caches:
     def __init__(self, folder: str, *, owns_output: bool) -> None:
         self.are_on = self.has_loaded = False
         """The second is whether the latest kernel to be built came from the fast cache."""
+        self.building_seconds: float | None = None
+        """What the front end took over that one."""
         self._folder = folder
         self._copies: dict[str, str] = {}
         self._prints_ir = False
@@ -54,7 +57,9 @@ class Caches:
         is_followed = config.arch in (qd.cpu, qd.cuda)
         self._prints_ir = config.print_ir and is_followed
         self.are_on = config.offline_cache = config.offline_cache and is_followed and (names_folder or not is_altered)
-        if not (names_folder and self.are_on):
+        if names_folder and self.are_on:  # a compilation runs in another folder
+            config.offline_cache_file_path = os.path.abspath(config.offline_cache_file_path)
+        else:
             config.offline_cache_file_path = self._copy_of(config.offline_cache_file_path if self.are_on else "")
 
     def _copy_of(self, theirs: str) -> str:
@@ -77,8 +82,10 @@ class Caches:
     def _materialize(self, original: Callable[..., Any], kernel: Any, key: Any, *rest: Any, **named: Any) -> None:
         is_new = key not in _built(kernel)
         self.has_loaded = self.has_loaded and not is_new
+        start = time.perf_counter()
         original(kernel, key, *rest, **named)
         if is_new:
+            self.building_seconds = time.perf_counter() - start
             self._build = kernel, key, lambda: original(kernel, key, *rest, **named)
         if is_new and self.has_loaded:
             self._bodiless.append((kernel, key))

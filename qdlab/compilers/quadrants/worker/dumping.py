@@ -9,10 +9,11 @@ from collections.abc import Callable, Generator, Sequence
 from pathlib import Path
 from typing import Any, Final
 
-from qdlab.compilers.quadrants.messages import LOG, PROFILE
+from qdlab.compilers.quadrants.messages import LOG
 from qdlab.compilers.quadrants.worker import environment
 from qdlab.compilers.quadrants.worker.library import configured, core, flush, log_level
 
+_PROFILE: Final = "profile"
 _MOST_UNREAD_BYTES: Final = 256 << 20
 _TASK_START: Final = re.compile(rb"^.*\] Start offload_to_executable:", re.MULTILINE)
 _SIMPLIFIED: Final = re.compile(rb"\] (?:Simplified X|Simplified before lower access|Simplified IV|Scalarized):")
@@ -34,13 +35,22 @@ def _size_of(folder: str) -> int:
     return size
 
 
-def compile_into(folder: Path, compile_kernel: Callable[[], Any], *, profiles: bool) -> Any:
-    if profiles:
-        core.clear_profile_info()
-    result = _compile(folder, compile_kernel)
-    if profiles:
-        with _redirected(folder / PROFILE, (1,), {}):
-            core.print_profile_info()
+def profile(folder: Path) -> str:
+    """What the compiler's profiler has seen since the latest dumps began."""
+    with _redirected(folder / _PROFILE, (1,), {}):
+        core.print_profile_info()
+    text = (folder / _PROFILE).read_text(errors="replace")
+    (folder / _PROFILE).unlink()
+    return text
+
+
+def compile_into(folder: Path, compile_kernel: Callable[[], Any], *, optimised: bool) -> Any:
+    """The `optimised` LLVM IR can only be had in the current folder."""
+    with contextlib.ExitStack() as stack:
+        if optimised:
+            stack.enter_context(_inside(folder))
+            stack.enter_context(configured(print_kernel_llvm_ir_optimized=True))
+        result = _compile(folder, compile_kernel)
     if os.environ.get("QD_DUMP_IR") == "1":  # the program asked for these dumps itself
         with configured() as config:
             (theirs := Path(config.debug_dump_path)).mkdir(parents=True, exist_ok=True)
@@ -59,7 +69,7 @@ def _compile(folder: Path, compile_kernel: Callable[[], Any]) -> Any:
     # `QD_DUMP_IR` fails an assertion at a task that has become empty (seen in 1.3.0 and 1.3.3). So compile again
     # without it, and take the later tasks from there. Another switch writes their LLVM IR, into the current folder.
     (again := folder / "again").mkdir()
-    with contextlib.chdir(again), _dumping(again, {"QD_DUMP_SIMPLIFY": "1"}), configured(print_kernel_llvm_ir=True):
+    with _inside(again), _dumping(again, {"QD_DUMP_SIMPLIFY": "1"}), configured(print_kernel_llvm_ir=True):
         result = compile_kernel()
     _append_later_tasks(folder, again)
     return result
@@ -74,7 +84,7 @@ def _append_later_tasks(folder: Path, again: Path) -> None:
     wanted = sorted(set(calls.values()), reverse=True)[: len(_SIMPLIFIED.findall(rest))]
     for dump in (dump for dump, call in calls.items() if call in wanted):
         dump.rename(folder / dump.name)
-    for dump in again.glob("*.ll"):
+    for dump in again.glob("*_generic_llvm_ir_*.ll"):
         task = re.search(r'^define .*@"?(.*?_kernel_(\d+)_[^"(]*)', dump.read_text(errors="replace"), re.MULTILINE)
         if task and int(task[2]) >= done:
             dump.rename(folder / f"{task[1]}_llvm.ll")
@@ -107,14 +117,27 @@ def modules_in(folder: Path) -> list[tuple[str, str]]:
     return [(text(file.with_name(f"{file.stem}_before_ptx.ll")), without_nonce(text(file))) for file in files]
 
 
-def load_into(folder: Path, launch: Callable[[], None], send: Callable[[list[str]], None]) -> None:
+def load_into(folder: Path, launch: Callable[[], None], send: Callable[[list[str], str], None]) -> None:
     folder.mkdir()
+    core.clear_profile_info()
     try:
         with of_modules(folder):
             launch()
     finally:
-        send([text for module in modules_in(folder) for text in module if text])
+        send([text for module in modules_in(folder) for text in module if text], profile(folder))
         shutil.rmtree(folder)
+
+
+@contextlib.contextmanager
+def _inside(folder: Path) -> Generator[None]:
+    """The current folder may have been removed, and then has no name to come back to."""
+    before = os.open(os.curdir, getattr(os, "O_PATH", os.O_RDONLY))
+    try:
+        os.chdir(folder)
+        yield
+    finally:
+        os.fchdir(before)
+        os.close(before)
 
 
 @contextlib.contextmanager
@@ -126,6 +149,7 @@ def silenced() -> Generator[None]:
 @contextlib.contextmanager
 def _dumping(folder: Path, switches: dict[str, str]) -> Generator[None]:
     level = log_level()
+    core.clear_profile_info()
     with _redirected(folder / LOG, (1, 2), switches):  # the IR goes to one, its headings to the other
         core.set_logging_level("info")
         try:

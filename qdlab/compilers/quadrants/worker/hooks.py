@@ -180,11 +180,14 @@ class Hooks:
         Path(compiling.folder, LOG).touch()
         self._channel.send(compiling)
         start = time.perf_counter()
+        # A program that asks for that file itself keeps it.
+        optimised = config.arch == qd.cpu and not (self._request.is_guest or config.print_kernel_llvm_ir_optimized)
 
         def dumped(kernel: Any) -> Any:
-            folder, profiles = Path(compiling.folder), self._request.profiles
             try:
-                return dumping.compile_into(folder, partial(compile_kernel, kernel), profiles=profiles)
+                return dumping.compile_into(
+                    Path(compiling.folder), partial(compile_kernel, kernel), optimised=optimised
+                )
             except Exception:
                 self._channel.send(Abandoned(compiling.kernel))
                 raise
@@ -197,13 +200,15 @@ class Hooks:
             with configured(random_seed=config.random_seed ^ self._count, offline_cache=False):
                 fresh = dumped(traced)
             result = result or fresh
-        seconds = time.perf_counter() - start
+        seconds, profile = time.perf_counter() - start, dumping.profile(Path(self._folder))
         callees = self._builds.callees(native, Path(compiling.folder, LOG))
         if compiling.autodiff != "none" or callees:
             dumps = [dump.read_text(errors="replace") for dump in Path(compiling.folder).glob("*_after_offload.ll")]
             dumps += [callee.text for callee in callees.values()]
             compiling.nodes, compiling.fields = self._fields(call, "".join([ir, *dumps]))
-        self._channel.send(Compiled(compiling.kernel, seconds, compiling.nodes, compiling.fields, callees, cache))
+        compiled = Compiled(compiling.kernel, seconds, compiling.nodes, compiling.fields, callees, cache)
+        compiled.profile, compiled.building_seconds = profile, self.caches.building_seconds
+        self._channel.send(compiled)
         return result
 
     def _twin(self, call: _Call) -> Any:
@@ -299,7 +304,7 @@ class Hooks:
 
     def _load(self, compiling: Compiling, launch: Callable[[], None]) -> None:
         folder = Path(f"{compiling.folder}.ptx")
-        dumping.load_into(folder, launch, lambda modules: self._channel.send(Loaded(compiling.kernel, modules)))
+        dumping.load_into(folder, launch, lambda *made: self._channel.send(Loaded(compiling.kernel, *made)))
 
     def _destroy(self, original: Callable[..., Any], *arguments: Any) -> None:
         self.settle(may_replay=False)
