@@ -12,6 +12,8 @@ OPTIONS: Final = {
     "kernel": ("NAME", "only this kernel"),
     "quadrants": ("VERSION|PATH", "use that release of Quadrants, or a local build"),
     "init": ("'a=1, b=2'", "qd.init options that replace the tests' own"),
+    "triton": ("VERSION|PATH", "use that release of Triton, or a local build"),
+    "configs": ("first|all", "which configurations of an autotuned Triton kernel to check (first)"),
     "launches": ("auto|all", "`all` checks every launch, however long that takes"),
     "timeout": ("SECONDS", "the longest that one compilation, one launch or one test's check may take (600)"),
     "budget": ("MB", "memory for one test's recorded launches (256)"),

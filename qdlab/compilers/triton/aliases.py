@@ -6,7 +6,7 @@ layout keeps the name that it first had in the kernel.
 
 import re
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Final
 
 from qdlab.languages.mlir import source
@@ -63,6 +63,13 @@ class Aliases:
                 places[location] = self._place(location, locations)
             lines.append((rename(code) if "#" in code else code, places[location]))
         return lines
+
+    def adopt(self, lines: Iterable[str]) -> None:
+        """Go on with the names that a step shows."""
+        for found in filter(None, map(_DEFINITION.match, lines)):
+            self._names[found[2]] = found[1]
+            kind = found[1].rstrip("0123456789")
+            self._counts[kind] = max(self._counts[kind], int(found[1][len(kind) :] or 0) + 1)
 
     def _name(self, given: str, definition: str) -> str:
         if definition not in self._names:

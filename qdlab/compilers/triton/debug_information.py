@@ -1,4 +1,4 @@
-"""Take the debug information out of Triton's LLVM IR and PTX, and keep from it the user's line of each instruction.
+"""Take the debug information out of Triton's LLVM IR, and keep from it the user's line of each instruction.
 
 It is most of the text, and has the absolute path of every source file.
 """
@@ -15,10 +15,6 @@ _NODE: Final = re.compile(r"(![\w.]+) = (.*)")
 _ATTACHMENT: Final = re.compile(r",? !dbg (!\d+)")
 _REFERENCE: Final = re.compile(r"!\d+")
 _FIELD: Final = re.compile(r'(\w+): (?:"([^"]*)"|([!\w]+))')
-_FILE: Final = re.compile(r'^\s*\.file\s+(\d+) "(.*)"', re.MULTILINE)
-_LINE: Final = re.compile(r"\s*\.loc\s+(\d+) (\d+)(?:.*inlined_at (\d+) (\d+))?")
-_SECTIONS: Final = re.compile(r"^\s*\.section\s+\.debug_\w+\s*\{[^}]*\}", re.MULTILINE)
-_ONLY_FOR_DEBUGGERS: Final = re.compile(r"\s*\.file\s|\$L__(?:tmp|func_begin|func_end)\d+:$")
 
 
 def of_llvm(text: str, is_users: Callable[[str], bool]) -> Lines:
@@ -61,17 +57,3 @@ def _reached(nodes: dict[str, str], code: str) -> dict[str, str]:
             kept[name] = re.sub(r", (!\d+)", without_debug, nodes[name])
             pending += _REFERENCE.findall(kept[name])
     return kept
-
-
-def of_ptx(text: str, is_users: Callable[[str], bool]) -> Lines:
-    files = {number: path for number, path in _FILE.findall(text) if is_users(path)}
-    lines: Lines = []
-    place: Place | None = None
-    for line in _SECTIONS.sub("", text).rstrip().split("\n"):
-        if found := _LINE.match(line):
-            candidates = ((found[1], found[2]), (found[3], found[4]))
-            place = next(((files[file], int(row)) for file, row in candidates if file in files and int(row)), place)
-        elif not _ONLY_FOR_DEBUGGERS.match(line):
-            place = None if line.startswith("}") else place
-            lines.append((line, place))
-    return lines

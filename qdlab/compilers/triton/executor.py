@@ -11,7 +11,7 @@ from qdlab.errors import CannotRun
 from qdlab.execute.triton import TritonExecutor
 from qdlab.run.recorded import Recorded
 from qdlab.run.values import Values
-from qdlab.trace import Kernel, Omission, Step
+from qdlab.trace import EDIT, Kernel, Omission, Step
 
 _LONGEST_REPLAY: Final = 60.0
 
@@ -19,8 +19,6 @@ _LONGEST_REPLAY: Final = 60.0
 class Origin(NamedTuple):
     """How a kernel came about."""
 
-    text: str
-    """Its first step, as Triton printed it."""
     recipe: Recipe
     server: Server
     is_virtual: bool
@@ -52,6 +50,7 @@ class CompilingExecutor(TritonExecutor):
             kernel.steps, records, server.generic, function=kernel.name, main=main, deadline=server.deadline
         )
         self.is_emulated = origin.is_virtual
+        self.exact_passes |= {EDIT}
         self.unchecked: list[Omission] = []
         self._records, self._origin = {each.number: each for each in records}, origin
 
@@ -59,10 +58,10 @@ class CompilingExecutor(TritonExecutor):
         return [*super().omissions(), *self.unchecked]
 
     def remedies(self, step: Step) -> Sequence[str]:
-        """A replay runs on the virtual GPU, so it says nothing about a fault in `ptxas`."""
-        if step.check == "same" and not self._origin.is_virtual:
+        """A replay starts from the first step and runs on the virtual GPU, so it avoids any edit and `ptxas`."""
+        if any(each.name == EDIT for each in self.steps) or (step.check == "same" and not self._origin.is_virtual):
             return ()
-        text, given = self._origin.text, self._origin.recipe.options
+        text, given = self.first.text, self._origin.recipe.options
         return [
             name
             for name, remedy in _REMEDIES.items()
@@ -70,14 +69,13 @@ class CompilingExecutor(TritonExecutor):
         ]
 
     def replay(self, launch: int, option: str) -> Values | None:
-        (text, recipe, server, _), remedy = self._origin, _REMEDIES[option]
+        (recipe, server, _), remedy, text = self._origin, _REMEDIES[option], self.first.text
         if remedy.pattern:
             text = re.sub(remedy.pattern, remedy.replacement, text)
         recipe = dataclasses.replace(recipe, options=recipe.options | remedy.options)
-        record = dataclasses.replace(self._records[launch], after=None)
         try:
             binary = server.ask("build", text, recipe, longest=_LONGEST_REPLAY)
-            storages = server.ask("launch", binary._replace(snapshots=[]), record, longest=10 + 10 * record.seconds)
+            ran = server.launch(binary, self._records[launch])
         except CannotRun:
             return None
-        return self.values_of(launch, storages)
+        return self.values_of(launch, ran.after or [])

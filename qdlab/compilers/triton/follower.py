@@ -78,6 +78,8 @@ def follow(link: Link, options: Options, checks: "Checks") -> "Iterator[Trace]":
             if isinstance(message, Settle):
                 yield judged()
             heard = time.monotonic()
+        elif os.getppid() != link.pid:  # a fork of it may hold the socket open
+            break
         elif gathering.activity() and time.monotonic() > heard + options.timeout:
             os.kill(link.pid, signal.SIGKILL)
             stopped = f"was stopped at the limit of {options.timeout:g} s (--timeout)"

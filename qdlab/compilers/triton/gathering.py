@@ -8,14 +8,14 @@ from contextlib import closing
 from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
-from typing import Final
 
 from msgspec import structs
 
 from qdlab.compilers.python.labels import label_for
 from qdlab.compilers.python.sources import Sources
 from qdlab.compilers.python.whereabouts import is_library
-from qdlab.compilers.triton import launches, messages, process
+from qdlab.compilers.triton import keeping, launches, messages, process
+from qdlab.compilers.triton.executor import CompilingExecutor, Origin
 from qdlab.compilers.triton.messages import Compiled, Compiling, Count, Launched, Launching, Note, Settle
 from qdlab.compilers.triton.steps import Steps, require_known
 from qdlab.execute.protocol import Checks, Executor, Fault, KernelInfo
@@ -23,10 +23,6 @@ from qdlab.observer import Observer
 from qdlab.options import Options
 from qdlab.run.recorded import Recorded
 from qdlab.trace import Kernel, Omission, Trace
-
-_KEPT_BYTES: Final = 32 << 20
-"""How much of the recorded tensors goes into a trace."""
-_SHOWN_OPTIONS: Final = ("num_warps", "num_stages", "num_ctas", "enable_fp_fusion")
 
 
 @dataclass
@@ -91,9 +87,7 @@ class Gathering:
             steps = Steps(self._sources.locate, lambda file: not is_library(file, self._site.package))
             steps.extend(messages.snapshots(self._site.folder, compilation))
             self._passes |= dict.fromkeys(steps.passes)
-            chosen = compiling.recipe.options
-            options = {name: str(chosen[name]) for name in _SHOWN_OPTIONS if name in chosen}
-            options |= {"target": f"sm_{compiling.recipe.sm}", **compiling.specialisation}
+            options = compiling.specialisation | keeping.shown_options(compiling.recipe)
             kernel = Kernel(compiling.name, label_for(compiling.name, self.trace.kernels), steps.steps, options)
             kernel.compile_seconds = compiled.seconds if compiled else 0.0
             self._uses[compilation] = _Use(kernel, steps)
@@ -139,7 +133,7 @@ class Gathering:
 
     def judge(self, checks: Checks | None, observer: Observer, longest: float, said: str = "") -> None:
         """`said` is the program's standard error."""
-        start, room = time.monotonic(), _KEPT_BYTES
+        start, room = time.monotonic(), keeping.ROOM
         server = process.Server(self._site.release, start + longest)
         for compilation, use in self._uses.items():
             if use.count:
@@ -166,17 +160,14 @@ class Gathering:
             obstacle = f"no launch was recorded, because {why}" if why else "nothing launches it"
             checks.judge(kernel, Executor(KernelInfo(obstacle=obstacle)))
             return 0
-        from qdlab.compilers.triton.executor import CompilingExecutor, Origin
-
-        first = next(each.text for each in messages.snapshots(self._site.folder, compilation) if each.text)
-        origin = Origin(first, self._compiling[compilation].recipe, server, self._site.is_virtual)
+        origin = Origin(self._compiling[compilation].recipe, server, self._site.is_virtual)
         with closing(CompilingExecutor(kernel, records, origin, self.trace.main)) as executor:
             executor.info.kernels = len(self._uses)
             executor.prepare_launches()
             count = use.count or Count(launches=len(records))
             executor.unchecked = launches.sift(kernel, executor, checks, count, self._options)
             checks.judge(kernel, executor)
-            return launches.keep(kernel, records, room)
+            return keeping.keep(kernel, records, executor.info.steps, room)
 
     def _records(self, recorded: Sequence[tuple[Launching, Launched | None]]) -> list[Recorded]:
         folder = messages.storages_folder(self._site.folder, self._stretch)

@@ -12,6 +12,8 @@ from qdlab.run.recorded import Recorded
 
 ELSEWHERE: Final = "triton-elsewhere"
 """In the run's folder: a line with the name of each kernel that a fork of the program has launched."""
+FILE: Final = "step"
+"""What locations call a text that qdlab has had Triton parse."""
 FRONT_END: Final = "frontend"
 LLVM_OPTIMISER: Final = "default<O3>"
 

@@ -22,18 +22,21 @@ _pass_manager: Final = native.ir.pass_manager
 
 
 class _Following:
-    def __init__(self, tell: Callable[[Snapshot], None], skip: Collection[str]) -> None:
+    def __init__(self, tell: Callable[[Snapshot], None], skip: Collection[str], done: int) -> None:
         self.phase = ""
-        self._tell, self._skip = tell, skip
+        self._tell, self._skip, self._done = tell, skip, done
         self._text: str | None = None
 
     def take(self, name: str, language: str, text: str, seconds: float | None = None, **more: bool) -> None:
-        phase = FRONT_END if self._text is None else self.phase
+        phase = FRONT_END if name == FRONT_END else self.phase
         self._tell(Snapshot(name, phase, language, None if text == self._text else text, seconds, **more))
         self._text = text
 
     def begins(self, name: str) -> bool:
         """False for a pass that is to be left out."""
+        if self._done:
+            self._done -= name not in self._skip
+            return False
         self._tell(Snapshot(name))
         return name not in self._skip
 
@@ -145,10 +148,10 @@ def _install() -> None:
 
 
 @contextlib.contextmanager
-def followed(tell: Callable[[Snapshot], None], skip: Collection[str]) -> Generator[None]:
-    """For one compilation, on this thread."""
+def followed(tell: Callable[[Snapshot], None], skip: Collection[str], done: int = 0) -> Generator[None]:
+    """For one compilation, on this thread. So many passes are `done` already, and are not run."""
     _install()
-    token = _following.set(_Following(tell, skip))
+    token = _following.set(_Following(tell, skip, done))
     try:
         yield
     finally:

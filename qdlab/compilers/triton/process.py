@@ -1,14 +1,17 @@
 """The warm child processes that hold a release of Triton, and no program."""
 
+import dataclasses
 import functools
 import re
 import time
 from typing import Any, Final
 
-from qdlab.compilers.triton.server import Refused
+from qdlab.compilers.triton.server import Binary, Refused
 from qdlab.errors import CannotRun, OutOfTime
 from qdlab.run.child import Child, Died, Pool
+from qdlab.run.recorded import Recorded
 
+_LEAST_PATIENCE: Final = 60.0
 _SERVER: Final = "qdlab.compilers.triton.server."
 _ERROR: Final = re.compile(r'^(?:loc\(.*?"(.*?)":(\d+):\d+.*?\)|(.*?):(\d+):\d+)?(?:: )?error: (.*)', re.MULTILINE)
 
@@ -65,6 +68,11 @@ class Server:
             raise OutOfTime from None
         finally:
             self.deadline = deadline
+
+    def launch(self, binary: Binary, record: Recorded) -> Recorded:
+        """The same launch of other code, on the virtual GPU. Raises CannotRun."""
+        longest, bare = _LEAST_PATIENCE + 10 * record.seconds, dataclasses.replace(record, after=None)
+        return self.ask("launch", binary._replace(snapshots=[]), bare, longest=longest)
 
     def generic(self, text: str) -> str:
         """The step in MLIR's generic form. Each operation's location is its line in `text`."""

@@ -22,6 +22,8 @@ _PACKAGE: Final = Package("Triton", NEWEST_TESTED, marker="language/__init__.py"
 installed = partial(releases.installed, _PACKAGE)
 cached = partial(releases.cached, _PACKAGE)
 cached_bytes = partial(releases.cached_bytes, _PACKAGE)
+_local_builds: Final[list[str | None]] = []
+"""Those that this process has used. A trace does not say where one lies."""
 
 
 def _is_too_old(version: str) -> bool:
@@ -35,7 +37,19 @@ def folder_for(choice: str | os.PathLike[str] | None, progress: Progress) -> str
         raise QdlabError(f"Triton is not installed; run: {INSTALL}")
     if not is_local(choice) and _is_too_old(version):
         raise QdlabError(f"qdlab follows Triton from {OLDEST} on, and not {version}; choose a release with --triton.")
-    return releases.folder_for(_PACKAGE, choice, progress)
+    folder = releases.folder_for(_PACKAGE, choice, progress)
+    if is_local(choice):
+        _local_builds.append(folder)
+    return folder
+
+
+def folder_of(version: str, choice: str | os.PathLike[str] | None = None) -> str | None:
+    """For the release that a trace was made with, unless there is another `choice`."""
+    if choice is None and is_local(version):
+        if not _local_builds:
+            raise QdlabError(f"This trace was made with Triton {version}; explore its program with --triton PATH.")
+        return _local_builds[-1]
+    return folder_for(choice or version, lambda _text: None)
 
 
 def finals(progress: Progress) -> tuple[list[str], bool]:

@@ -8,16 +8,16 @@ import os
 import re
 import sys
 import tempfile
+import time
 from typing import Any, Final, NamedTuple
 
 import numpy as np
 
-from qdlab.compilers.triton.messages import Recipe, Snapshot
+from qdlab.compilers.triton.messages import FILE, Recipe, Snapshot
 from qdlab.errors import CannotRun, Expected
 from qdlab.run.recorded import Recorded
 
 _MARK: Final = "qdlab"
-_FILE: Final = "step"
 
 
 class Refused(Expected):
@@ -27,10 +27,8 @@ class Refused(Expected):
 class Binary(NamedTuple):
     snapshots: list[Snapshot]
     ptx: str
-    warps: int
-    shared: int
-    scratch: int
-    """For each program."""
+    needs: tuple[int, int, int] | None = None
+    """Each program's warps and its bytes of shared and of scratch memory, if the passes that settle them have run."""
 
 
 def _module(name: str) -> Any:
@@ -52,10 +50,10 @@ def _parse(text: str) -> Any:
     native.ir.load_dialects(context)
     native.nvidia.load_dialects(context)
     with tempfile.TemporaryDirectory(prefix="qdlab-") as folder, contextlib.chdir(folder):
-        with open(_FILE, "w", encoding="utf-8") as file:
+        with open(FILE, "w", encoding="utf-8") as file:
             file.write(text)
         try:
-            module = native.ir.parse_mlir_module(_FILE, context)
+            module = native.ir.parse_mlir_module(FILE, context)
         except RuntimeError:
             raise Refused([]) from None
     module.context = context
@@ -74,39 +72,50 @@ def generic(text: str) -> str:
     return re.sub(r'(?<=["#!])nvgpu\.', "nvg.", printed)  # up to 3.5, it has the name of one of MLIR's own dialects
 
 
-def build(text: str, recipe: Recipe) -> Binary:
-    """Take a first step down to PTX."""
+def build(text: str, recipe: Recipe, done: int = 0) -> Binary:
+    """Take a step down to PTX. So many of the passes are `done` already. With the phase `ptx`, it is LLVM IR."""
     library = _module("library")
     target = library.backends.GPUTarget("cuda", recipe.sm, library.WARP)
     backend = library.compiler.make_backend(target)
     options = backend.parse_options(dict(recipe.options))
     languages = library.backends.Language
     metadata = {"target": target, **vars(options)}
-    made, stages, snapshots = _parse(text), dict[str, Any](), list[Snapshot]()
-    context = made.context
-    with _module("pipeline").followed(snapshots.append, recipe.skip):
+    # The module holds its context, and must outlive the stages.
+    made = first = text if recipe.first_phase == "ptx" else _parse(text)
+    stages, snapshots = dict[str, Any](), list[Snapshot]()
+    with _module("pipeline").followed(snapshots.append, recipe.skip, done):
         backend.add_stages(stages, options, languages.GLUON if recipe.is_gluon else languages.TRITON)
         phases = list(stages)
         try:
             for phase in phases[phases.index(recipe.first_phase) : phases.index("ptx") + 1]:
                 made = stages[phase](made, metadata)
-        except RuntimeError:
+        except (RuntimeError, AssertionError):
             raise Refused(snapshots) from None
-    del context  # it had to outlive the module
-    return Binary(snapshots, made, metadata["num_warps"], metadata["shared"], metadata["global_scratch_size"])
+    if isinstance(first, str):
+        return Binary(snapshots, made)
+    return Binary(snapshots, made, (metadata["num_warps"], metadata["shared"], metadata["global_scratch_size"]))
 
 
-def launch(binary: Binary, record: Recorded) -> list[bytes]:
-    """On the virtual GPU. Gives the storages afterwards."""
+def launch(binary: Binary, record: Recorded) -> Recorded:
+    """On the virtual GPU."""
     from qdlab.compilers.triton import virtual
     from qdlab.execute.virtual_gpu.errors import DriverError
 
-    scratch = binary.scratch * math.prod(record.grid)
-    record = dataclasses.replace(record, warps=binary.warps, shared=binary.shared, scratch=scratch)
+    record = needing(binary, record)
     storages = [np.frombuffer(each, np.uint8).copy() for each in record.before]
     try:
+        kernel, start = virtual.load(binary.ptx), time.perf_counter()
         with virtual.fenced(storages, record.addresses) as addresses:
-            virtual.launch(virtual.load(binary.ptx), record, addresses)
+            printed = virtual.launch(kernel, record, addresses)
     except DriverError as error:
         raise CannotRun(f"on the virtual GPU, {error}") from None
-    return [each.tobytes() for each in storages]
+    after = [each.tobytes() for each in storages]
+    return dataclasses.replace(record, after=after, printed=printed, seconds=time.perf_counter() - start)
+
+
+def needing(binary: Binary, record: Recorded) -> Recorded:
+    """The launch, with the resources that this code takes."""
+    if binary.needs is None:
+        return record
+    warps, shared, scratch = binary.needs
+    return dataclasses.replace(record, warps=warps, shared=shared, scratch=scratch * math.prod(record.grid))

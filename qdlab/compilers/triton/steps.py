@@ -15,7 +15,8 @@ from qdlab.languages.llvm import reader as llvm_reader
 from qdlab.languages.mlir.reader import Reader
 from qdlab.languages.ptx import reader as ptx_reader
 from qdlab.languages.steps import Pass, Places
-from qdlab.trace import Stage, Step
+from qdlab.run.cuda import line_info
+from qdlab.trace import EDIT, Stage, Step
 
 LOWERING: Final = "convert-triton-gpu-to-llvm"
 
@@ -31,7 +32,7 @@ def require_known(skip: Sequence[str], passes: Sequence[str]) -> None:
 
 
 class Steps(steps.Steps):
-    def __init__(self, locate: Callable[[str, int], Location], is_users: Callable[[str], bool]) -> None:
+    def __init__(self, locate: Callable[[str, int], Location | None], is_users: Callable[[str], bool]) -> None:
         """`is_users` tells the program's files from those of Triton's own library."""
         super().__init__("")
         self.running = FRONT_END
@@ -53,6 +54,17 @@ class Steps(steps.Steps):
                 self.running = snapshot.name
                 self.passes.append(snapshot.name)
 
+    def add_edit(self, text: str, old: Step) -> None:
+        """The operations keep their source lines. From here on, Triton's locations are lines of the edit."""
+        self._is_lowered = old.stage == "lowering"
+        self._aliases.adopt(old.lines)
+        self._locate, places = lambda _file, _line: None, self._read_placed(old.language, text)[1]
+        if self.steps and self.steps[-1].language == old.language:
+            self._texts, self._listings = {old.language: ""}, {old.language: self.steps[-1].parts[0]}
+        step = self.add_pieces({old.language: text}, self._read, Pass(old.stage, old.phase, EDIT), old.language)
+        wheres = {place: op.where for place, op in zip(places, step.ops, strict=True)}
+        self._locate = lambda file, line: wheres.get((file, line))
+
     def _stage(self, snapshot: Snapshot) -> Stage:
         self._is_lowered |= snapshot.name == LOWERING or snapshot.language != "mlir"
         if self._is_lowered:
@@ -69,15 +81,17 @@ class Steps(steps.Steps):
         return self.add_pieces({language: snapshot.text}, self._read, made_by, language)
 
     def _read(self, language: str, text: str) -> tuple[Draft, Places]:
-        if language == "mlir":
-            draft, places = self._read_mlir(text)
-        else:
-            strip = debug_information.of_llvm if language == "llvm" else debug_information.of_ptx
-            lines = strip(text, self._is_users)
-            code = "\n".join(line for line, _ in lines)
-            draft = llvm_reader.read(code) if language == "llvm" else ptx_reader.read(code, language)
-            places = [place for _, place in lines[: len(draft.forms)]]
+        draft, places = self._read_placed(language, text)
         return draft, [place and self._locate(*place) for place in places]
+
+    def _read_placed(self, language: str, text: str) -> tuple[Draft, list[Place | None]]:
+        if language == "mlir":
+            return self._read_mlir(text)
+        strip = debug_information.of_llvm if language == "llvm" else line_info.of_ptx
+        lines = strip(text, self._is_users)
+        code = "\n".join(line for line, _ in lines)
+        draft = llvm_reader.read(code) if language == "llvm" else ptx_reader.read(code, language)
+        return draft, [place for _, place in lines[: len(draft.forms)]]
 
     def _read_mlir(self, text: str) -> tuple[Draft, list[Place | None]]:
         """The reader knows which line a location belongs to. It takes one file, so it gets a number for each place."""
