@@ -91,6 +91,11 @@ class Launch(Struct):
     """The bytes that it began with, where `values` do not give them, as for a sparse field."""
 
 
+def subscript(index: tuple[int, ...]) -> str:
+    """An index as it follows a name: `[3, 1]`, or nothing for a scalar."""
+    return f"[{', '.join(map(str, index))}]" if index else ""
+
+
 class Mismatch(Struct):
     """The first element that a faulty step, or the real run, gets wrong."""
 
@@ -106,8 +111,7 @@ class Mismatch(Struct):
 
     @property
     def subscript(self) -> str:
-        """The index as it follows the name: `[3, 1]`, or nothing for a scalar."""
-        return f"[{', '.join(map(str, self.index))}]" if self.index else ""
+        return subscript(self.index)
 
 
 class Turn(Struct, frozen=True):

@@ -1,13 +1,14 @@
 """Put a verdict into words, with its evidence: the program's own fault, or a step's."""
 
 from collections.abc import Iterable, Sequence
+from functools import partial
 
-from qdlab.checks import evidence, static, wording
+from qdlab.checks import divergence, evidence, static, wording
 from qdlab.checks.compare import Difference
 from qdlab.checks.reference import Reference
 from qdlab.execute.protocol import Diverging, Executor, Fault
 from qdlab.ir.model import Location
-from qdlab.trace import Finding, Kernel, Omission, Step, Verdict
+from qdlab.trace import Divergence, Finding, Kernel, Omission, Step, Verdict
 
 
 class Ruling(Exception):
@@ -68,7 +69,11 @@ class Blame:
         when = f"In launch {launch}, the" if launch > 1 and info.has_real_run else "The"
         said = f"{when} {info.noun} {fault.message}."
         more = consequence, fault.advice, info.aliased.get(launch, ""), self.given(launch)
-        return Ruling("user-error", wording.sentences(said, *more))
+        if not self._quick:
+            self.kernel.divergence = divergence.or_none(
+                partial(divergence.of_error, self.executor, first, launch, fault)
+            )
+        return Ruling("user-error", wording.sentences(said, wording.failing(self.kernel, fault), *more))
 
     def rule_out_the_program(self, reference: Reference) -> None:
         """Results differ. No pass is to blame if the program gave the compiler leave."""
@@ -111,7 +116,23 @@ class Blame:
             action = self._gather_evidence(step, launch, differences[0].name if differences else None, fault)
         kernel.workaround = self.workaround(reference, step, verdict)
         allowed = ", as `fast_math` allows" if verdict == "imprecise" else ""
-        return Ruling(verdict, f"{wording.culprit(step)} {action}{allowed}. {outcome} {self.given(launch)}".rstrip())
+        if not self._quick:
+            kernel.divergence = divergence.or_none(partial(self._divergence, reference, step, fault, differences))
+        parting = wording.failing(kernel, fault) if fault else wording.parting(kernel, self._before(step), self.main)
+        said = f"{wording.culprit(step)} {action}{allowed}."
+        return Ruling(verdict, wording.sentences(said, outcome, parting, self.given(launch)))
+
+    def _divergence(
+        self, reference: Reference, step: Step, fault: Fault | None, differences: list[Difference]
+    ) -> Divergence | None:
+        finder = divergence.Finder(self.executor, (self._before(step), step), reference.launch, reference.rule)
+        if fault:
+            return finder.of_fault(fault)
+        return finder.of_results(differences, is_executed=step.number in self._info.steps)
+
+    def _before(self, step: Step) -> Step:
+        """The last step before it that can be executed."""
+        return self.kernel.steps[max(number for number in self._info.steps if number < step.number)]
 
     def _shrunk(self, reference: Reference, step: Step) -> Reference:
         """On simpler made-up inputs, on which the same step goes wrong in the same way."""

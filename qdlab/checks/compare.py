@@ -49,12 +49,12 @@ class Rule:
         found: list[Difference] = []
         for name in actual if partial else expected | actual:
             a, b = expected.get(name, nothing), actual.get(name, nothing)
-            mask = self._mask(a, b) if a.shape == b.shape else np.array(True)
+            mask = self.mask(a, b) if a.shape == b.shape else np.array(True)
             if mask.any():
                 found.append(Difference(name, a, b, mask))
         return found
 
-    def _mask(self, expected: NDArray[Any], actual: NDArray[Any]) -> Mask:
+    def mask(self, expected: NDArray[Any], actual: NDArray[Any]) -> Mask:
         if expected.dtype.kind != "f":
             return np.asarray(expected != actual, np.bool_)
         raw = f"u{expected.itemsize}"

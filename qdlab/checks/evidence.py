@@ -28,7 +28,7 @@ class Evidence(NamedTuple):
     locations: tuple[Location, ...]
 
 
-def _storage(op: Op, by_id: dict[int, Op]) -> str | int:
+def storage_of(op: Op, by_id: dict[int, Op]) -> str | int:
     """What an access touches: a memory by its name, or a variable by its identity."""
     if memory := memory_of(op, by_id):
         return memory
@@ -45,7 +45,7 @@ def _influences(by_id: dict[int, Op], seeds: Collection[int]) -> set[int]:
     jumps: defaultdict[int, list[int]] = defaultdict(list)
     for op in by_id.values():
         if op.form.role & Role.WRITES:
-            writers[_storage(op, by_id)].append(op.id)
+            writers[storage_of(op, by_id)].append(op.id)
         loop = op
         while op.form.role & _JUMPS and loop.parent in by_id and not loop.form.role & Role.LOOP:
             loop = by_id[loop.parent]
@@ -57,7 +57,7 @@ def _influences(by_id: dict[int, Op], seeds: Collection[int]) -> set[int]:
             continue
         found.add(op.id)
         waiting += (*op.operands, op.parent, *jumps.get(op.id, ()))
-        waiting += writers.pop(_storage(op, by_id), []) if op.form.role & Role.READS else []
+        waiting += writers.pop(storage_of(op, by_id), []) if op.form.role & Role.READS else []
     return found
 
 
@@ -109,8 +109,8 @@ class _Diff:
                 others = {was.operands[at] for at in self._parting(was)} - set(now.operands)
                 swapped |= others | {now.id} if others or was.form.text != now.form.text else set()
                 loads += [was] if was.form.role & Role.READS else []
-        storages = {_storage(load, self.old) for load in loads}
-        writes = [op for op in self.old.values() if op.form.role & Role.WRITES and _storage(op, self.old) in storages]
+        storages = {storage_of(load, self.old) for load in loads}
+        writes = [op for op in self.old.values() if op.form.role & Role.WRITES and storage_of(op, self.old) in storages]
         moved = {change.before.id for change in self.changes if change.before and change.kind == "moved"}
         return swapped or {op.id for op in writes} | moved.intersection(load.id for load in loads)
 

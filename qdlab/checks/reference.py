@@ -38,7 +38,7 @@ class Reference:
         self.launch: Final = launch
         self.outcome: Final = executor.run(first, launch, Variation())
         self._executor, self._first = executor, first
-        self._rule = Rule(executor.info.finite_math, zero_sign_counts=not self.outcome.zero_sign_is_open)
+        self.rule = Rule(executor.info.finite_math, zero_sign_counts=not self.outcome.zero_sign_is_open)
         self._bounded = Variation(most_work=patience(self.outcome.work))
         # Reordering shows the noise of a reduction, but would scramble draws, appends and races.
         reorders = executor.info.reorders and not (self.outcome.unrepeatable or self.outcome.overlap)
@@ -70,14 +70,14 @@ class Reference:
     def _poison_shows(self, step: Step, outcome: Outcome) -> bool:
         others = (self._vary(step, poison=flips) for flips in (1, 2))
         return outcome.poison is not None and any(
-            other.fault or self._rule.differences(outcome.values, other.values) for other in others
+            other.fault or self.rule.differences(outcome.values, other.values) for other in others
         )
 
     def race_shows(self, step: Step, outcome: Outcome) -> bool:
         """Whether it matters which value a racing read gets. A read before its write comes after it, backwards."""
         for order in (0, 1) if outcome.overlap else ():
             fresh, stale = (self._vary(step, order=order, stale=stale) for stale in (False, True))
-            if fresh.fault or stale.fault or self._rule.differences(fresh.values, stale.values):
+            if fresh.fault or stale.fault or self.rule.differences(fresh.values, stale.values):
                 return True
         return False
 
@@ -87,7 +87,7 @@ class Reference:
         noise = Noise(plain.values, self._probes(own_streams=True))
         for other in (self._vary(self._first, own_streams=True, order=order) for order in _ORDERS):
             results = {name: value for name, value in other.values.items() if not isinstance(name, Printed)}
-            if other.fault or noise.unexplained(self._rule.differences(plain.values, results, partial=True)):
+            if other.fault or noise.unexplained(self.rule.differences(plain.values, results, partial=True)):
                 return plain.fault is None
         return False
 
@@ -114,5 +114,5 @@ class Reference:
         return self._measure(values, partial=True)
 
     def _measure(self, values: Values, *, partial: bool) -> Deviation:
-        differences = self._rule.differences(self.outcome.values, values, partial=partial)
+        differences = self.rule.differences(self.outcome.values, values, partial=partial)
         return Deviation(None, self._noise.unexplained(differences), compare.visible(differences, self._inputs))

@@ -19,12 +19,14 @@ _REFUSALS: Final = ("compile-error", "compiler-crash")
 
 
 def judge_kernel(kernel: Kernel, executor: Executor, *, quick: bool = False) -> None:
-    kernel.guilty = None
+    kernel.guilty = kernel.divergence = None
     try:
         ruling = _with_what_the_compiler_found(kernel, executor.info, Validator(kernel, executor, quick=quick).judge())
     except Exception as error:  # the user keeps the steps, and the other kernels' verdicts
         kernel.guilty, ruling = None, Ruling("undecided", f"{own_bug(error, 'checking it')}.")
     kernel.verdict, kernel.message = ruling.verdict, ruling.message
+    is_explained = ruling.verdict == "user-error" or (kernel.divergence and kernel.divergence.step == kernel.guilty)
+    kernel.divergence = kernel.divergence if is_explained else None
     kernel.omissions = kernel.omissions if ruling.verdict == "agrees" else []
 
 

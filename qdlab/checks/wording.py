@@ -10,7 +10,7 @@ from qdlab.checks.static import Misuse, StaleLoad
 from qdlab.errors import OutOfTime
 from qdlab.execute.protocol import Fault
 from qdlab.ir.model import at_line
-from qdlab.trace import Array, Kernel, Mismatch, Step
+from qdlab.trace import Array, Kernel, Mismatch, Parting, Step
 
 _LARGEST_KEPT: Final = 4 << 20
 
@@ -53,6 +53,40 @@ def contrast(found: Mismatch, first: str, second: str, *, numbered: bool = True)
     element = found.name + found.subscript
     launch = f" in launch {found.launch}" if found.launch > 1 and numbered else ""
     return f"{element}{launch}: {found.expected} {first}, {found.actual} {second}."
+
+
+def _when(parting: Parting) -> str:
+    """As in ` in iteration (1, 0)`, or nothing outside all loops."""
+    indices = ", ".join(map(str, parting.iteration))
+    threads = [turn.indices for each in parting.snapshots[:1] for turn in each.turns if turn.kind == "thread"]
+    if len(parting.iteration) == 1:
+        return f" in {'thread' if parting.iteration in threads else 'iteration'} {indices}"
+    return f" in iteration ({indices})" if indices else ""
+
+
+def failing(kernel: Kernel, fault: Fault) -> str:
+    """A race, and a fault of a thread, say when they happen themselves."""
+    when = _when(kernel.divergence.effect) if kernel.divergence else ""
+    return f"That first happens{when}." if when and fault.kind != "race" and " in thread " not in fault.message else ""
+
+
+def parting(kernel: Kernel, before: Step, main: str) -> str:
+    """One sentence on the kernel's divergence."""
+    if (found := kernel.divergence) is None:
+        return ""
+    effect, cause = found.effect, found.cause
+    subject = f"the {found.kind}{at_line(effect.where, main)}"
+    verb = {"store": "writes", "print": "shows"}.get(found.kind, "gives")
+    said = f"{subject} {verb} {effect.before} before and {effect.after} after"
+    if None in effect.ops and len(effect.snapshots) == 2:
+        value, side = (effect.before, "before") if effect.ops[1] is None else (effect.after, "after")
+        said = f"{subject} {verb} {value}{f' to {found.element}' if found.element else ''} only {side}"
+    if cause:
+        op = next(op for op in before.ops if op.id == cause.ops[0])
+        when = _when(cause) if cause.iteration != effect.iteration[: len(cause.iteration)] else ""
+        said += f", since the `{op.form.kind}`{at_line(cause.where, main)} has {cause.before} before"
+        said += f" and {cause.after} after{when}"
+    return f"The values part{_when(effect)}{',' if effect.iteration else ''} where {said}."
 
 
 def oddity(found: Fault) -> str:

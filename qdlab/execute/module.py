@@ -17,6 +17,7 @@ from qdlab.execute.screening import Trial
 from qdlab.ir.model import Listing
 from qdlab.languages.llvm import promises
 from qdlab.languages.runner import CalledOtherwise, Edit, Editor, Run, Runner, Weakening
+from qdlab.run.cpu.sites import Trap
 from qdlab.run.cpu.variation import Variation, patience
 from qdlab.run.cuda.runner import Session
 from qdlab.run.values import Inputs, Values, are_identical
@@ -200,7 +201,9 @@ class ModuleExecutor(Executor):
         return self.host if step.number > self.host.number and not self.generated.covers(launch) else step
 
     def _varied_run(self, step: Step, launch: int, variation: Variation) -> Run:
-        step, variation = self._standing_for(step, launch), replace(variation, most_work=self._most_work(launch))
+        step = self._standing_for(step, launch)
+        if not variation.journal:  # that has a limit of its own
+            variation = replace(variation, most_work=self._most_work(launch))
         if step.number > self.host.number:
             return self.generated.run(step, launch, variation)
         return self.runner.run(step, self.sets[launch - 1], variation)
@@ -216,6 +219,8 @@ class ModuleExecutor(Executor):
     def run(self, step: Step, launch: int, variation: Variation) -> Outcome:
         if self.is_invalid(step):
             return Outcome({}, self.info.invalid)
+        if variation.journal and self._standing_for(step, launch) is not step:
+            raise CannotRun("it is not executed on these arguments")
         runner, step = self.runner, self._standing_for(step, launch)
         run = self.plain_run(step, launch) if variation.is_plain else self._varied_run(step, launch, variation)
         if run.trap and run.trap.cause == "limit" and variation.is_plain:
@@ -253,6 +258,9 @@ class ModuleExecutor(Executor):
     def omissions(self) -> Sequence[Omission]:
         steps = [*self.generated.gaps, *filter(None, [self.runner.partly_blind()])]
         return [*self._omissions, *(Omission("steps", said) for said in steps)]
+
+    def is_returned(self, name: str) -> bool:
+        return name in self.runner.results
 
     def remarks(self) -> Sequence[str]:
         return self.runner.remarks()
@@ -335,7 +343,10 @@ class ModuleExecutor(Executor):
                 return self.plain_run(self.first, launch), remade
             if step.language == self.first.language and (steps := self.recompile(edit, step)):
                 variation = Variation(most_work=self._most_work(launch))
-                first, last = (self.runner.run(each, self.sets[launch - 1], variation) for each in steps)
+                inputs = self.sets[launch - 1]
+                first, last = (self.runner.run(each, inputs, variation) for each in steps)
+                if not last.trap and not screening.is_defined(self.runner, steps[1], Trial(inputs, last)):
+                    last.trap = Trap("undefined", "has an undefined value among its results")
                 return first, last
         return None
 

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from qdlab.errors import CannotRun
+from qdlab.execute.outline import Outline
 from qdlab.ir.model import Location, Op
 from qdlab.run.cpu.variation import Variation
 from qdlab.run.values import Values
@@ -259,6 +260,14 @@ class Executor:
     def without_fast_math(self, step: Step | None, launch: int) -> Values | None:
         """The results of a step, or with None of the real run, had the program been strict."""
         return self.replay(launch, self.info.strict_option) if self.info.strict_option else None
+
+    def outline(self, step: Step) -> Outline:
+        """For the `Variation.journal` of a run."""
+        return Outline(step).fill()
+
+    def is_returned(self, name: str) -> bool:
+        """Whether the result of that name is a return value."""
+        return False
 
     def levels(self, step: Step) -> Mapping[int, int]:
         """The innermost host loop around each operation that is in one."""

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from qdlab.errors import CannotRun
 from qdlab.ir.model import at_line
 from qdlab.run.cpu import output, traps
+from qdlab.run.cpu.journal import routines
 from qdlab.run.cpu.layout import PORTS, Word
 from qdlab.run.cpu.machine import Machine, borrow
 from qdlab.run.cpu.memory import Memory
@@ -228,13 +229,18 @@ class Runner:
         held, fuel = self.machine(), self.most_work if variation.most_work is None else variation.most_work
         if not held.block.size:
             held.reserve()
-        held.load(code.entry, *code.modules)
+        journal = variation.journal
+        held.load(code.entry, *(map(routines.with_twins, code.modules) if journal else code.modules))
 
         def once(slot: int = 0, stamp: int = 0) -> Memory:
             held.reset(variation, fuel)
             held[Word.SUSPECT_SLOT], held[Word.SUSPECT_STAMP] = slot, stamp
             memory = Memory(held)
+            if journal:
+                journal.arm(held)
             held.run(code.entry, start(memory))
+            if journal:
+                journal.read(held)
             return memory
 
         memory = once()

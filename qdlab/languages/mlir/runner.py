@@ -7,16 +7,19 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from typing import Final
 
+import numpy as np
+
 from qdlab.errors import CannotRun, OutOfTime
 from qdlab.ir.model import Listing, Role
 from qdlab.languages import runner
 from qdlab.languages.mlir import process, source
-from qdlab.languages.mlir.buffers import Dangling
+from qdlab.languages.mlir.buffers import Dangling, Descriptor
 from qdlab.languages.mlir.messages import BORROWED, Lowered, Mode, Refused
 from qdlab.languages.mlir.signature import Call, Signature
-from qdlab.languages.mlir.types import Unsupported
+from qdlab.languages.mlir.types import Type, Unsupported
 from qdlab.languages.runner import UNWRITTEN_RESULT, Code, Run, entry_names
 from qdlab.run.child import Child, Died
+from qdlab.run.cpu.journal.request import Cells
 from qdlab.run.cpu.machine import POISON
 from qdlab.run.cpu.memory import Memory
 from qdlab.run.cpu.sites import NOWHERE, Site, Trap
@@ -115,7 +118,9 @@ class Runner(runner.Runner):
     def run(
         self, step: Step, inputs: Inputs, variation: Variation, *, device: Device | None = None, observes: bool = False
     ) -> Run:
-        mode = self._mode(step, hands_over=device is not None)._replace(observes=observes)
+        mode = self._mode(step, hands_over=device is not None)._replace(
+            observes=observes, journals=bool(variation.journal)
+        )
         if variation.jitter:
             mode = mode._replace(jitter=True, loose_library=self.meets_libdevice, flushes=self._flushes)
         lowered, calls = self.lowered(step, mode), list[Call]()
@@ -130,6 +135,8 @@ class Runner(runner.Runner):
         )
         if run.trap is None:
             self._collect(step, run, calls[-1], variation)
+        if run.trap is None and variation.journal and variation.journal.span:
+            variation.journal.cells |= {name: _cells(*each) for name, each in calls[-1].buffers().items()}
         return run
 
     def _collect(self, step: Step, run: Run, call: Call, variation: Variation) -> None:
@@ -173,6 +180,13 @@ class Runner(runner.Runner):
             for step in (before, after)
         )
         return old == new
+
+
+def _cells(shaped: Type, at: Descriptor) -> Cells:
+    element, inner = shaped.element, shaped.inner_shape
+    offsets = sum(grid * stride for grid, stride in zip(np.indices(at.sizes, sparse=True), at.strides, strict=True))
+    starts = np.asarray(at.pointer + (at.offset + offsets) * element.size, np.int64)
+    return Cells(np.add.outer(starts, np.reshape(element.places, inner)), element.lanes[0])
 
 
 def _hand_over(memory: Memory, code: Lowered, device: Device, site: int) -> None:

@@ -93,6 +93,7 @@ class Stop(IntEnum):
     BAD_FORMAT = auto()
     NOT_IN_KERNEL = auto()
     BLOCK_TOO_LARGE = auto()
+    BREAKPOINT = auto()  # of a journal
 
 
 class Field(IntEnum):
@@ -208,6 +209,7 @@ CONTEXT: Final = 512
 """Room for a `jmp_buf`."""
 THREAD_STACK: Final = 1 << 20
 HEAP_SIZE: Final = 1 << 33
+JOURNAL_SIZE: Final = 1280 << 20
 RELEASES_COUNT: Final = 1 << 12
 
 _PAGE: Final = 1 << 12
@@ -236,7 +238,8 @@ UNDEFINED_FLAGS: Final = WORDS + 8 * MOST_WORDS
 UNDEFINED_SITES: Final = UNDEFINED_FLAGS + MOST_SITES
 DIGESTS: Final = UNDEFINED_SITES + 8 * MOST_SITES
 OUTPUT: Final = DIGESTS + 16 * MOST_SITES
-HOST_STACK: Final = OUTPUT + 16 * MOST_PRINTED
+JOURNAL: Final = OUTPUT + 16 * MOST_PRINTED
+HOST_STACK: Final = JOURNAL + JOURNAL_SIZE
 HEAP: Final = HOST_STACK + (256 << 20)
 """A language that keeps its own addressing has all the memory from here on."""
 MARKS: Final = HEAP + HEAP_SIZE

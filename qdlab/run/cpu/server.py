@@ -10,7 +10,10 @@ from typing import Any, Final
 from qdlab import cache
 from qdlab.errors import CannotRun
 from qdlab.run.cpu import control, runtime
+from qdlab.run.cpu.journal import routines
 
+_TOPICS: Final = (routines,)
+"""Importing them adds to the runtime."""
 _libc: Final = ctypes.CDLL(None)
 _FAR_FROM_CODE: Final = ctypes.c_void_p(1 << 45)
 _EXPORTED: Final = re.compile(r"^define (?!internal)[^@]*@([\w.]+)", re.MULTILINE)

@@ -1,4 +1,8 @@
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from qdlab.run.cpu.journal.request import Journal
 
 
 @dataclass(frozen=True)
@@ -21,10 +25,12 @@ class Variation:
     watches_races: bool = True
     most_work: int | None = None
     """The run is endless past this many loop iterations."""
+    journal: "Journal | None" = None
+    """What to record. The code must then be lowered so as to keep one."""
 
     @property
     def is_plain(self) -> bool:
-        return not (self.order or self.poison or self.stale or self.jitter)
+        return not (self.order or self.poison or self.stale or self.jitter or self.journal)
 
 
 def patience(work: int) -> int:

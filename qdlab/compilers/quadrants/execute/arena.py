@@ -143,8 +143,13 @@ class Arena:
         return [self._bytes[start : start + size] for start, size in self._places]
 
     @property
+    def start(self) -> int:
+        """Its address in our own memory."""
+        return self._bytes.ctypes.data
+
+    @property
     def shadowed_start(self) -> int:
-        return self._bytes.ctypes.data + runtime.SHADOWED
+        return self.start + runtime.SHADOWED
 
     def planes(self) -> tuple[NDArray[np.float64], Bytes]:
         """For every two shadowed bytes, the tangent of the float there, and its `runtime.Mark` bits."""

@@ -17,16 +17,18 @@ from qdlab.compilers.quadrants.execute.code import Code
 from qdlab.compilers.quadrants.execute.derivatives import Derivatives
 from qdlab.compilers.quadrants.execute.duals import Duals, accumulations
 from qdlab.compilers.quadrants.execute.faults import Faults
+from qdlab.compilers.quadrants.execute.memory import cells_of
 from qdlab.compilers.quadrants.messages import Launched, Replay
 from qdlab.compilers.quadrants.recording import Recording
 from qdlab.compilers.quadrants.steps import LANGUAGE
 from qdlab.errors import CannotRun
 from qdlab.execute import protocol
+from qdlab.execute.outline import Outline
 from qdlab.execute.protocol import Executor, Fault, KernelInfo, Outcome, ShortStack, Written
 from qdlab.ir.model import NOWHERE, Op, Role
 from qdlab.languages.quadrants import surprises
 from qdlab.languages.quadrants.layout import Trees
-from qdlab.languages.quadrants.lower import launching, lowering, probes
+from qdlab.languages.quadrants.lower import journaling, launching, lowering, probes
 from qdlab.languages.quadrants.lower.datatypes import NUMBERED
 from qdlab.languages.quadrants.lower.function import Mode, Setting
 from qdlab.languages.quadrants.lower.probes import Surprise
@@ -163,9 +165,9 @@ class KernelExecutor(Executor):
         ready: Callable[[Arena], None] | None = None,
     ) -> Arena:
         """Leaves the results in the arena. `ready` is called when the launch has been set out there."""
-        before = self._recording.records[launch].before
+        before, journal = self._recording.records[launch].before, variation.journal
         try:
-            entry, arena = self._entry(step, mode._replace(jitter=variation.jitter > 0))
+            entry, arena = self._entry(step, mode._replace(jitter=variation.jitter > 0, journals=bool(journal)))
             is_ours, self._bench.tenant = self._bench.tenant is arena, arena
             arena.prepare(before, self._recorded.before(before), variation, is_ours=is_ours)
         except (OSError, MemoryError) as error:
@@ -174,7 +176,13 @@ class KernelExecutor(Executor):
             arena.machine[Word.WATCHES_RACES] = 0
         if ready:
             ready(arena)
+        if journal:
+            journal.arm(arena.machine)
         arena.machine.run(entry)
+        if journal:
+            journal.read(arena.machine)
+        if journal and journal.span:
+            journal.cells |= cells_of(self._compiling, before, arena.live_segments(), arena.start)
         return arena
 
     def _results(self, launch: int, arena: Arena) -> Values:
@@ -343,6 +351,20 @@ class KernelExecutor(Executor):
             after = self._bench.replay(request, min(patience, max(self._bench.deadline - time.monotonic(), 1)))
             self._replays[key] = self._values_after(launch, after)
         return self._replays[key]
+
+    def is_returned(self, name: str) -> bool:
+        return name.startswith(contents.RETURNED)
+
+    def outline(self, step: Step) -> Outline:
+        """An operation that belongs to no host loop is lowered where the one before it was."""
+        outline, loops = Outline(step, [op.id for op in step.ops]), self._recording.kernel.loops
+        scopes = outline.open_host_loops(loops, [journaling.host_line(level) for level in range(len(loops))])
+        levels, level = lowering.levels(self._recording.steps, self._compiling.outer_level, step), -1
+        homes: dict[int, int] = {}
+        for op in lowering.outermost(step.ops) if loops else ():
+            level = levels.get(op.id, level)
+            homes[op.id] = scopes[level] if level >= 0 else 0
+        return outline.fill(homes)
 
     def levels(self, step: Step) -> Mapping[int, int]:
         if not self._compiling.loops:

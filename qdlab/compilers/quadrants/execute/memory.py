@@ -7,10 +7,12 @@ from typing import Final
 
 import numpy as np
 
-from qdlab.compilers.quadrants.contents import Bytes, Contents, returned
+from qdlab.compilers.quadrants.contents import Bytes, Contents, field_of, returned
 from qdlab.compilers.quadrants.messages import MEMORY, Launched, Launching, Span
 from qdlab.compilers.quadrants.recording import Recording
 from qdlab.languages.quadrants.kernel import Compiling
+from qdlab.languages.quadrants.layout import Trees
+from qdlab.run.cpu.journal.request import Cells, kind_of
 from qdlab.run.values import Values
 from qdlab.trace import Array, Launch, Value
 
@@ -46,6 +48,16 @@ class Recorded:
 
     def values_after(self, compiling: Compiling, launch: Launching, after: Launched) -> Values:
         return Contents(compiling, launch, [self[span] for span in after.contents]).values()
+
+
+def cells_of(compiling: Compiling, launch: Launching, segments: list[Bytes], origin: int) -> dict[str, Cells]:
+    """Where the elements of the arrays and fields lie, counted from `origin`. Packed ones have no such place."""
+    contents, trees = Contents(compiling, launch, segments), Trees(compiling.nodes)
+    packed = {field_of(compiling, node.id).name for node in compiling.nodes.values() if trees.is_quantized(node)}
+    if any(parameter.is_builder for parameter in compiling.parameters.values()):
+        return {}
+    values, addresses = contents.values(), contents.addresses(origin)
+    return {name: Cells(each, kind_of(values[name].dtype)) for name, each in addresses.items() if name not in packed}
 
 
 def keep_launches(recording: Recording, recorded: Recorded, room: int) -> int:

@@ -7,6 +7,7 @@ from itertools import accumulate, islice
 from typing import Any, Final
 
 from qdlab.languages.mlir.bindings import Block, Operation, Region, Value
+from qdlab.languages.mlir.lower.journaling import Journaling
 from qdlab.languages.mlir.lower.liveness import dies_at
 from qdlab.languages.mlir.lower.reading import DYNAMIC, attribute, flags_of, integers, type_of
 from qdlab.languages.mlir.messages import Handover, Mode
@@ -72,6 +73,7 @@ class Translator:
         """That of the enclosing `vector.mask`."""
         self.positions: Lanes = []
         """The loop indices of the enclosing linalg operation."""
+        self.journal = Journaling(self) if mode.journals else None
         self._meanings = meanings
         self._flagged = module, frozenset[str]()
         self._values: dict[Value, Lanes] = {}
@@ -143,8 +145,12 @@ class Translator:
             raise Unsupported(f"`{op.name}`")
         if len(self.code.lines) > _MOST_INSTRUCTIONS:
             raise Unsupported("a function this large, once its vectors are taken apart")
+        if self.journal:
+            self.journal.before(op)
         results = meaning(self, op)
         self.bind(op.results, results or [[] for _ in op.results])
+        if self.journal:
+            self.journal.after(op)
         if self.mode.observes and len(op.operands) and not len(op.successors):
             self._observe(enumerate[Value](op.operands))
             self._observe((PORTS, result) for result in op.results)
@@ -163,8 +169,12 @@ class Translator:
         """Translate a block up to its terminator, and give that."""
         self.bind(block.arguments, arguments)
         *ops, terminator = block.operations
+        if self.journal:
+            self.journal.enter(block)
         for op in ops:
             self.translate(op)
+        if self.journal:
+            self.journal.before(terminator)
         return terminator
 
     def evaluate(self, region: Region, arguments: Iterable[Lanes] = ()) -> list[Lanes]:

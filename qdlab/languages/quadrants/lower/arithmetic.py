@@ -87,6 +87,8 @@ def index_of(f: Function, op: Op, at: int) -> str:
 
 
 def _poison_if(f: Function, bad: str, value: Number, *, customary: bool = False) -> Number:
+    if f.mode.journals:
+        f.do(f"call void @qd.undefined_if(i1 {bad})")
     call = f"call i64 @quadrants.poison_if(i1 {bad}, {convert(f, value, I64)}, i1 {int(customary)}, i64 {f.op})"
     return convert(f, f.number(I64, call), value.scalar)
 

@@ -8,7 +8,7 @@ from typing import Final, NamedTuple
 from qdlab.errors import CannotRun
 from qdlab.ir.model import NOWHERE, USE, Op, Role
 from qdlab.languages.quadrants.kernel import Node
-from qdlab.languages.quadrants.lower import launching, pointers, runtime, simt, storage, trees
+from qdlab.languages.quadrants.lower import journaling, launching, pointers, runtime, simt, storage, trees
 from qdlab.languages.quadrants.lower.arithmetic import bits_of, convert, index_of
 from qdlab.languages.quadrants.lower.datatypes import I32, I64, U1, Type
 from qdlab.languages.quadrants.lower.function import Function, Loop, Meaning, Number, Tensor
@@ -41,7 +41,9 @@ def lower(f: Function, op: Op) -> None:
             raise CannotRun("it uses a value that nothing defines")
         if f.mode.observes:
             _observe(f, op, enumerate(map(f.values.get, op.operands)))
+        journaling.before(f, op)
         f.values[op.id] = meaning(f, op, parts_of(op.form)[1])
+        journaling.after(f, op)
         if f.mode.observes:
             _observe(f, op, [(PORTS, f.values[op.id])])
     except Unsupported:
@@ -109,7 +111,9 @@ def _counting(f: Function, op: Op, count: str, *, ticks: bool = True) -> Generat
         yield loop, turn
 
 
-def _body(f: Function, op: Op, loop: Loop, indices: dict[int, str]) -> None:
+def _body(f: Function, op: Op, loop: Loop, indices: dict[int, str], turn: str | None = None) -> None:
+    """`turn` is its number, where threads share the turns."""
+    journaling.turn(f, op.id, [indices[axis] for axis in sorted(indices)], turn)
     f.values[op.id] = Indices(indices)
     f.loops.append(loop)
     block(f, op)
@@ -163,7 +167,7 @@ def _over_the_grid(
         f.do("call void @quadrants.enter_thread()")
         _sections(f, op, ["tls prologue"])
         with _striding(f, op, first, str(most * threads), count) as (loop, turn):
-            _body(f, op, loop, indices(f, f.add(begin, turn)))
+            _body(f, op, loop, indices(f, f.add(begin, turn)), turn)
         _sections(f, op, ["tls epilogue"])
 
     launching.launch(f, op, launching.Shape(blocks, threads), [count, begin], thread)
@@ -194,7 +198,7 @@ def _over_containers(f: Function, op: Op, node: Node, threads: int) -> None:
             block_local(f, "bls prologue")
             with _striding(f, op, simt.register(f, "tid"), str(threads), str(cells)) as (loop, cell):
                 f.leave_unless(is_listed(f, turn := f.add(first, cell)), loop.again)
-                _body(f, op, loop, trees.coordinates(f, node, turn))
+                _body(f, op, loop, trees.coordinates(f, node, turn), turn)
             block_local(f, "bls epilogue")
             _sections(f, op, ["tls epilogue"])
 
@@ -280,7 +284,9 @@ def _task(f: Function, op: Op, text: str) -> None:
         raise CannotRun("qdlab does not execute it")
     _sections(f, op, [] if is_threaded else ["tls prologue"])
     if bounds := re.match(r"offloaded range_for\((.*?), (.*?)\) grid_dim", text):
-        _range(f, op, _bound(f, op, bounds[1]), _bound(f, op, bounds[2]))
+        begin, end = (_bound(f, op, bound) for bound in bounds.groups())
+        journaling.bounds(f, op, begin, end)
+        _range(f, op, begin, end)
     elif text.startswith("offloaded struct_for"):
         _struct_for(f, op, text)
     else:

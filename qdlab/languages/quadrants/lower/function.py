@@ -106,6 +106,7 @@ class Mode(NamedTuple):
     clamps: bool = False
     """`boundary="clamp"` is still implicit."""
     observes: bool = False
+    journals: bool = False
     dual: Dual | None = None
     """Every float carries its derivative, for checking this kind of autodiff."""
     notices: bool = False

@@ -15,6 +15,7 @@ from qdlab.languages.quadrants.lower import (
     control,
     duals,
     internals,
+    journaling,
     quantized,
     runtime,
     storage,
@@ -162,6 +163,7 @@ class Lowering:
                 scope = ExitStack()
                 opened.append((each, scope.enter_context(control.repeating(f, HOST_LOOP)), scope))
                 control.tick(f, opened[-1][1])
+                journaling.turn(f, journaling.host_line(each), [])
 
         for op in statements:
             if op.id in placed:

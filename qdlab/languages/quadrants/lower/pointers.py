@@ -103,6 +103,12 @@ def _put(f: Function, pointer: Pointer, place: str, value: Number, manner: Manne
     f.do(f"call void @qd.store(i64 {f.op}, i64 {place}, {how})")
 
 
+def _note_write(f: Function, pointer: Pointer, lane: int, value: Number) -> None:
+    if f.mode.journals and pointer.space == "shared":
+        size = value.scalar.size
+        f.do(f"call void @qd.wrote(i64 {f.add(pointer.address, lane * size)}, i64 {size}, i64 {bits_of(f, value)})")
+
+
 def load(f: Function, pointer: Pointer, *, is_volatile: bool = False) -> Tensor:
     access, manner = ("acquiring", Manner.ATOMIC | Manner.ACQUIRE) if is_volatile else ("reading", Manner.PLAIN)
     lanes = [_get(f, pointer, _reach(f, pointer, lane, access), manner) for lane in range(pointer.type.lanes)]
@@ -114,6 +120,7 @@ def store(f: Function, pointer: Pointer, value: Tensor) -> None:
         number = convert(f, number, pointer.type.scalar)
         bits = f", i64 {bits_of(f, number)}" if pointer.space == "shared" else ""
         _put(f, pointer, _reach(f, pointer, lane, "writing", bits), number)
+        _note_write(f, pointer, lane, number)
 
 
 def update(
@@ -138,7 +145,9 @@ def update(
             number = f.number(
                 scalar, f"select {binary(f, 'cmp_eq', old, convert(f, expected, scalar))}, {number}, {old}"
             )
-        _put(f, pointer, place, number if name in ("xchg", "cas") else binary(f, name, old, number), Manner.ATOMIC)
+        new = number if name in ("xchg", "cas") else binary(f, name, old, number)
+        _put(f, pointer, place, new, Manner.ATOMIC)
+        _note_write(f, pointer, lane, new)
     return Tensor(tuple(olds), pointer.type.shape)
 
 

@@ -227,7 +227,8 @@ def _print(f: Function, op: Op, _: str) -> None:
             record, bits = _PRINTED_FLOATS[lane.scalar.bits], bits_of(f, lane)
         else:
             record, bits = Record.SIGNED, convert(f, lane, I64).text
-        f.do(f"call void @qd.output(i64 {f.op}, i64 {record}, i64 {bits})")
+        output = "output.journaled" if f.mode.journals else "output"
+        f.do(f"call void @qd.{output}(i64 {f.op}, i64 {record}, i64 {bits})")
 
 
 # ---- Autodiff stacks. They grow as needed: the real ones raise an error when they overflow.

@@ -1,0 +1,284 @@
+"""Where the values part across a guilty step, and where a program's own fault happens.
+
+The verdict stands without it, so whatever cannot be shown is left out.
+"""
+
+import contextlib
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, Final, Literal, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from qdlab.checks import writes
+from qdlab.checks.causes import Execution, Pair, Trail, Walk
+from qdlab.checks.compare import Difference, Mask, Rule
+from qdlab.checks.writes import Candidate, Comparison
+from qdlab.errors import CannotRun, own_bug
+from qdlab.execute.following import Choices, Followed, Follower, focused_on, span_of
+from qdlab.execute.protocol import Executor, Fault
+from qdlab.ir.model import Op, Role
+from qdlab.run.cpu.journal.layout import Choose, Shape
+from qdlab.run.cpu.journal.log import Log
+from qdlab.run.cpu.journal.request import EVERYWHERE, Choice, Journal, Position
+from qdlab.run.values import Printed
+from qdlab.trace import Divergence, Held, Parting, Snapshot, Step, subscript
+
+_PATIENCE: Final = 100_000_000
+"""Lines that one run may execute, which take a few seconds."""
+_MOST_LINES: Final = 40_000
+_MOST_KEPT: Final = 1 << 20
+"""Bytes of values in a snapshot."""
+
+
+def or_none(find: Callable[[], Divergence | None]) -> Divergence | None:
+    try:
+        return find()
+    except CannotRun:
+        return None
+    except Exception as error:  # the user keeps the verdict
+        own_bug(error, "following the values")
+        return None
+
+
+def _follower(executor: Executor, step: Step, launch: int) -> Follower:
+    if sum(map(len, step.parts)) > _MOST_LINES:
+        raise CannotRun("it is too long")
+    return Follower(executor, step, launch, _PATIENCE)
+
+
+def _iteration(position: Position) -> tuple[int, ...]:
+    return tuple(index for visit in position.visits for index in visit.indices)
+
+
+def _kept(snapshot: Snapshot) -> Snapshot:
+    """Without its largest values, if a trace would grow by too much."""
+    sizes = sorted(len(each.blob.data) for held in snapshot.held for each in (*held.gives, *held.takes))
+    for too_large in sizes[np.cumsum(sizes).searchsorted(_MOST_KEPT, "right") :][:1]:
+        snapshot.held = [
+            held if all(len(each.blob.data) < too_large for each in (*held.gives, *held.takes)) else Held(held.op)
+            for held in snapshot.held
+        ]
+    return snapshot
+
+
+def _text(value: Any) -> str | None:
+    return None if value is None else str(value)
+
+
+def of_error(executor: Executor, step: Step, launch: int, fault: Fault) -> Divergence | None:
+    """In the program as written."""
+    follower = _follower(executor, step, launch)
+    position = follower.failing(fault) if fault.kind in ("undefined", "race") else None
+    if position is None or (op := follower.op_at(position)) is None:
+        return None
+    effect = Parting(_iteration(position), op.where, (None, op.id))
+    effect.snapshots = [_kept(follower.snapshot(focused_on(position))[0])]
+    return Divergence("fault", step.number, launch, effect)
+
+
+class _Stop(NamedTuple):
+    """A run that logged its way to an operation."""
+
+    follower: Follower
+    settings: dict[str, Any]
+    """Under which it can be repeated."""
+    journal: Journal
+
+    @property
+    def trail(self) -> Trail:
+        return Trail(self.follower.outline, Log(self.journal.entries))
+
+    def position_of(self, execution: Execution) -> Position | None:
+        event = execution.event
+        entry = self.journal.lost_entries + (event.turned_at if event.carries and not event.gives else event.at)
+        return self.follower.halted_at(**self.settings, last_entry=entry).position
+
+
+Positions = tuple[Position | None, Position | None]
+
+
+class Finder:
+    """For one guilty step and one launch."""
+
+    def __init__(self, executor: Executor, steps: tuple[Step, Step], launch: int, rule: Rule) -> None:
+        self._executor, self._steps, self._launch, self._rule = executor, steps, launch, rule
+        self._followers = [_follower(executor, step, launch) for step in steps]
+        self._spans = [EVERYWHERE] * len(steps)
+
+    def of_fault(self, fault: Fault) -> Divergence | None:
+        position = self._followers[1].failing(fault) if fault.kind in ("undefined", "race", "assertion") else None
+        return position and self._divergence("fault", (None, position), (None, None), lambda _: {})
+
+    def of_results(self, differences: Sequence[Difference], *, is_executed: bool) -> Divergence | None:
+        """Unless it `is_executed`, the guilty step has only its results to show."""
+        if not is_executed or self._steps[0].language != self._steps[1].language:
+            del self._followers[1:]
+        runs = self._written(differences[0])
+        if found := writes.earliest(list(self._candidates(runs, differences))):
+            return self._of_write(found, runs)
+        returned = [each for each in differences if self._executor.is_returned(each.name) and each.is_elementwise]
+        positions = [run.journal.position for run in runs]
+        ops = [follower.op_at(each) for follower, each in zip(self._followers, positions, strict=True)]
+        if not returned or not all(op and op.form.role & Role.RETURN for op in ops):
+            return None
+        name, index = returned[0].name, returned[0].index
+        values = returned[0].expected[index], returned[0].actual[index]
+        found = self._divergence("return", (positions[0], [*positions, None][1]), values, lambda _: {})
+        found.element = name + subscript(index)
+        return found
+
+    def _written(self, first: Difference) -> list[Followed]:
+        """If there are too many writes, those to the first wrong result, or to its first wrong element, have to do."""
+        runs = [follower.run(span=EVERYWHERE) for follower in self._followers]
+        for element in (None, int(np.argmax(first.mask))):
+            if any(run.journal.lost_writes for run in runs) and all(first.name in run.journal.cells for run in runs):
+                self._spans = [span_of(run.journal.cells[first.name], element) for run in runs]
+                runs = [follower.run(span=span) for follower, span in zip(self._followers, self._spans, strict=False)]
+        if any(run.journal.lost_writes or run.outcome is None or run.outcome.fault for run in runs):
+            raise CannotRun("it writes too much")
+        return runs
+
+    def _candidates(self, runs: list[Followed], differences: Sequence[Difference]) -> Iterator[Candidate]:
+        results = [run.outcome.values for run in runs if run.outcome]
+        wrong, inputs = {each.name: each for each in differences}, self._executor.inputs(self._launch)
+        for name in {name: None for values in results for name in values}:
+            if not isinstance(name, Printed) and any(name not in run.journal.cells for run in runs):
+                continue
+            finals = [values.get(name, np.zeros(0)) for values in results]
+            sides = [
+                writes.writes_to(run.journal, follower.outline.ops, name, final)
+                for run, follower, final in zip(runs, self._followers, finals, strict=True)
+            ]
+            if len(sides) == 1:
+                if name in wrong and wrong[name].is_elementwise:
+                    yield from writes.last_of_the_wrong(
+                        name, sides[0], wrong[name].mask, (finals[0], wrong[name].actual)
+                    )
+            elif (
+                mask := self._wrong_elements(wrong.get(name), finals, is_printed=isinstance(name, Printed))
+            ) is not None:
+                comparison = Comparison(name, (sides[0], sides[1]), mask, self._rule)
+                yield from comparison.pairs() if not isinstance(name, Printed) else ()
+                yield from comparison.histories(inputs.get(name), (finals[0], finals[1]))
+
+    def _wrong_elements(self, wrong: Difference | None, finals: list[NDArray[Any]], *, is_printed: bool) -> Mask | None:
+        before, after = finals
+        if before.shape == after.shape:
+            return wrong.mask if wrong and wrong.mask.shape == before.shape else np.zeros(before.shape, np.bool_)
+        if not is_printed:
+            return None
+        mask, shared = np.ones(max(before.size, after.size), np.bool_), min(before.size, after.size)
+        mask[:shared] = self._rule.mask(before[:shared], after[:shared])
+        return mask
+
+    def _of_write(self, found: Candidate, runs: list[Followed]) -> Divergence:
+        def halting(side: int) -> dict[str, Any]:
+            return {"span": self._spans[side], "last_write": found.numbers[side]}
+
+        first, second = (
+            None if number is None else self._followers[side].halted_at(**halting(side)).position
+            for side, number in enumerate(found.numbers)
+        )
+        if isinstance(found.name, Printed):
+            values = [chr(each) if each is not None and found.name == "printed text" else each for each in found.values]
+            return self._divergence("print", (first, second), (values[0], values[1]), halting)
+        divergence = self._divergence("store", (first, second), found.values, halting)
+        shape = runs[0].journal.cells[found.name].addresses.shape
+        divergence.element = found.name + subscript(tuple(map(int, np.unravel_index(found.element, shape))))
+        return divergence
+
+    def _divergence(
+        self,
+        kind: Literal["store", "return", "print", "fault"],
+        positions: Positions,
+        values: tuple[Any, Any],
+        halting: Callable[[int], dict[str, Any]],
+    ) -> Divergence:
+        """`halting` gives the settings under which a side's run ends at its position."""
+        effect = self._parting(positions, values)
+        divergence = Divergence(kind, self._steps[1].number, self._launch, effect)
+        focus = [focused_on(each) if each else None for each in positions]
+        stops = self._focus(effect, focus)
+        with contextlib.suppress(CannotRun):
+            if positions[0] and positions[1]:
+                stops = [self._all_the_way(side, each, halting(side)) for side, each in enumerate(positions) if each]
+            if len(stops) == 2 and (found := self._cause(stops, positions)):
+                divergence.cause, places = found
+                self._show_cause(divergence, positions, places)
+        return divergence
+
+    def _parting(self, positions: Positions, values: tuple[Any, Any]) -> Parting:
+        ops = [self._followers[side].op_at(each) if each else None for side, each in enumerate(positions)]
+        position = positions[0] or positions[1]
+        if position is None or not any(ops):
+            raise CannotRun("it happens outside the step")
+        where = next((op.where for op in ops if op and op.where), None)
+        identities = [op.id if op else None for op in ops]
+        return Parting(_iteration(position), where, (identities[0], identities[1]), _text(values[0]), _text(values[1]))
+
+    def _focus(self, parting: Parting, focus: Sequence[Choices | None]) -> list[_Stop]:
+        """Give it its snapshots. A side with no place of its own goes to the other's turns."""
+        taken: dict[int, tuple[Snapshot, _Stop]] = {}
+        for side in sorted(range(len(self._followers)), key=lambda side: focus[side] is None):
+            follower, choices = self._followers[side], focus[side]
+            with contextlib.suppress(CannotRun):
+                if choices is None and not taken:
+                    break
+                if choices is None:
+                    choices = follower.choices_for(taken[1 - side][0].turns, [self._steps[1 - side]])
+                snapshot, journal = follower.snapshot(choices)
+                taken[side] = snapshot, _Stop(follower, {"choices": choices}, journal)
+        parting.snapshots = [_kept(taken[side][0]) for side in sorted(taken)]
+        return [taken[side][1] for side in sorted(taken)]
+
+    def _all_the_way(self, side: int, position: Position, halting: dict[str, Any]) -> _Stop:
+        """Log every turn up to there, but only of that thread."""
+        follower, own = self._followers[side], focused_on(position)
+        scopes = follower.outline.scopes
+        choices = {scope: Choice(Choose.EVERY) for scope in range(len(scopes))}
+        for visit in position.visits:
+            if scopes[visit.scope].shape == Shape.THREADS and visit.indices:
+                choices[visit.scope] = own[visit.scope]
+        settings = {**halting, "choices": choices}
+        return _Stop(follower, settings, follower.run(**settings).journal)
+
+    def _cause(self, stops: list[_Stop], positions: Positions) -> tuple[Parting, Positions] | None:
+        trails = [stop.trail for stop in stops]
+        walk = Walk(trails[0], trails[1], self._rule)
+        ops = [stop.follower.op_at(each) for stop, each in zip(stops, positions, strict=True)]
+        start = self._start(walk, trails, ops)
+        if (pair := start and walk.cause(start)) is None:
+            return None
+        unlike = [(a, b) for a, b in zip(pair[0].values, pair[1].values, strict=False) if walk.differ(a, b)]
+        if not unlike or all(op and op.id == each.op.id for op, each in zip(ops, pair, strict=True)):
+            return None
+        old, new = (each.ravel() for each in unlike[0])
+        at = int(np.argmax(self._rule.mask(old, new)))
+        places = stops[0].position_of(pair[0]), stops[1].position_of(pair[1])
+        return self._parting(places, (old[at], new[at])), places
+
+    @staticmethod
+    def _start(walk: Walk, trails: list[Trail], ops: list[Op | None]) -> Pair | None:
+        """Where the operation runs on one side only, it is the branch that kept it from the other."""
+        known = next(filter(None, ops))
+        both = [op or trail.outline.by_id.get(known.id) for op, trail in zip(ops, trails, strict=True)]
+        old, new = (op and trail.latest(op, len(trail.log)) for op, trail in zip(both, trails, strict=True))
+        if old and new:
+            return old, new
+        if not (both[0] and both[1]):
+            return None
+        return walk.steering((old.event.at if old else len(trails[0].log), new.event.at if new else len(trails[1].log)))
+
+    def _show_cause(self, divergence: Divergence, positions: Positions, places: Positions) -> None:
+        """In the effect's snapshots, if its turns leave room for those of the cause."""
+        assert divergence.cause
+        wanted = [focused_on(each) if each else {} for each in places]
+        held = [focused_on(each) if each else None for each in positions]
+        pairs = [(own, more) for own, more in zip(held, wanted, strict=True) if own is not None]
+        if any(own.get(scope, choice) != choice for own, more in pairs for scope, choice in more.items()):
+            self._focus(divergence.cause, wanted)
+        elif any(more.keys() - own.keys() for own, more in pairs):
+            self._focus(
+                divergence.effect, [None if own is None else own | more for own, more in zip(held, wanted, strict=True)]
+            )

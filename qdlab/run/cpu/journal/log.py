@@ -1,0 +1,118 @@
+"""Read a journal's entries as the executions of lines."""
+
+from collections.abc import Iterator
+from typing import Any, Final, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from qdlab.run import values
+from qdlab.run.cpu.journal.layout import LINE_SHIFT, PLACE_SHIFT, RECORD_SHIFT, WIDTH_SHIFT, Entry
+from qdlab.run.cpu.journal.request import Words
+from qdlab.run.cpu.layout import Record
+from qdlab.run.cpu.output import FLOATS
+
+Value = NDArray[Any]
+_FLOAT_KINDS: Final = {int(record): kind for kind, record in FLOATS.items()}
+
+
+class Event(NamedTuple):
+    """One execution of a line. If that is a loop, `carries` are of its latest turn."""
+
+    line: int
+    at: int
+    """The place of its first entry."""
+    turned_at: int
+    """That of its latest turn's, or -1."""
+    nth: int
+    """How many times the line was reached before."""
+    gives: list[Value]
+    takes: list[Value]
+    carries: list[Value]
+
+
+class _Line(NamedTuple):
+    places: Words
+    """Of all its entries."""
+    reached: Words
+    turned: Words
+    """These two are indices into `places`."""
+
+
+class Log:
+    def __init__(self, entries: Words) -> None:
+        self._entries = entries
+        lines = entries[:, 0] >> LINE_SHIFT
+        self._order = np.argsort(lines, kind="stable")
+        found, starts, counts = np.unique(lines[self._order], return_index=True, return_counts=True)
+        self._spans = {
+            line: (start, start + count) for line, start, count in np.stack([found, starts, counts], 1).tolist()
+        }
+        self._lines: dict[int, _Line] = {}
+
+    def __len__(self) -> int:
+        return len(self._entries)
+
+    def lines(self) -> list[int]:
+        return list(self._spans)
+
+    def _line(self, line: int) -> _Line:
+        if line not in self._lines:
+            places = self._order[slice(*self._spans.get(line, (0, 0)))]
+            kinds = self._entries[places, 0] & 15
+            self._lines[line] = _Line(
+                places, (kinds == Entry.REACHED).nonzero()[0], (kinds == Entry.TURNED).nonzero()[0]
+            )
+        return self._lines[line]
+
+    def latest(self, line: int, before: int) -> Event | None:
+        """The line's last execution, as far as it had come before that entry."""
+        places, reached, turned = self._line(line)
+        end = int(places.searchsorted(before))
+        nth, turns = int(reached.searchsorted(end)), turned[: turned.searchsorted(end)]
+        start = int(reached[nth - 1]) if nth else int(turns[-1]) if len(turns) else end
+        if start == end:
+            return None
+        turns = turns[turns.searchsorted(start) :]
+        own = np.r_[places[start : turns[0]], places[turns[-1] : end]] if len(turns) else places[start:end]
+        found = _decoded(self._entries[own].tolist())
+        return Event(
+            line,
+            at=int(places[start]),
+            turned_at=int(places[turns[-1]]) if len(turns) else -1,
+            nth=max(nth - 1, 0),
+            gives=found[Entry.GIVES],
+            takes=found[Entry.TAKES],
+            carries=found[Entry.CARRIES],
+        )
+
+    def every(self, line: int) -> Iterator[Event]:
+        """Each execution of the line, or each turn if it is a loop that gives nothing."""
+        places, reached, turned = self._line(line)
+        has_results = ((self._entries[places, 0] & 15) == Entry.GIVES).any()
+        starts = places[turned if len(turned) and not has_results else reached].tolist()
+        if len(turned) and not has_results:  # a turn also ends where the loop is reached again
+            bounds = np.sort(places[np.r_[reached, turned]])
+            ends = np.r_[bounds, len(self)][bounds.searchsorted(starts, "right")].tolist()
+        else:
+            ends = [*starts[1:], len(self)][: len(starts)]
+        return filter(None, (self.latest(line, end) for end in ends))
+
+
+def _decoded(entries: list[list[int]]) -> dict[Entry, list[Value]]:
+    extents: dict[tuple[int, int], list[int]] = {}
+    scalars: dict[tuple[int, int], tuple[int, list[int]]] = {}
+    for key, bits in entries:
+        value = key & 15, key >> PLACE_SHIFT & 0xFFFF
+        if key >> RECORD_SHIFT & 15 == Record.LAYOUT:
+            extents.setdefault(value, []).append(bits)
+        elif key & 15 >= Entry.GIVES:
+            scalars.setdefault(value, (key, []))[1].append(bits)
+    found = {entry: list[Value]() for entry in (Entry.GIVES, Entry.TAKES, Entry.CARRIES)}
+    for value, (key, words) in scalars.items():
+        record, shape = key >> RECORD_SHIFT & 15, extents.get(value, [])
+        kind = _FLOAT_KINDS.get(record) or f"i{key >> WIDTH_SHIFT & 0xFF}"
+        dtype = values.dtype_of(kind, unsigned=record == Record.UNSIGNED)
+        flat = values.decode(np.array(words, np.int64).view(np.uint64), kind, dtype)
+        found[Entry(value[0])].append(flat.reshape(shape) if np.prod(shape) == flat.size else flat)
+    return found
