@@ -14,7 +14,11 @@ _CHEAP_WORK: Final = 3_000_000
 
 
 class Search:
-    def __init__(self, steps: Sequence[Step], warn: Callable[[str, Step], None], *, sweeps: bool) -> None:
+    def __init__(
+        self, steps: Sequence[Step], warn: Callable[[str, Step], None], *, sweeps: bool, edited: int | None = None
+    ) -> None:
+        """An `edited` step is the first suspect, and the only one that is asked about."""
+        self._edited, sweeps = edited, sweeps and edited is None
         self._steps, self._warn, self._sweeps = steps, warn, sweeps
 
     def check(self, reference: Reference, step: Step) -> Deviation:
@@ -60,6 +64,12 @@ class Search:
                 broke = None
         return True
 
+    def _next_to_try(self, steps: list[Step]) -> int:
+        """Between the first and the last. The edit and the step before it come first."""
+        if self._edited is None or not steps[0].number < self._edited <= steps[-1].number:
+            return len(steps) // 2
+        return min(next(at for at, step in enumerate(steps) if step.number >= self._edited), len(steps) - 2)
+
     def locate(self, reference: Reference, is_bad: Callable[[Deviation], bool]) -> Step:
         """The step from which on all are bad. The first step is good and the last is bad."""
         steps = list(self._steps)
@@ -68,7 +78,7 @@ class Search:
             good = max(at for at, step in enumerate(steps) if not is_bad(reference.of_step(step)))
             steps = steps[good : good + 2]
         while len(steps) > 2:
-            middle = len(steps) // 2
+            middle = self._next_to_try(steps)
             if (found := self._try(reference, steps[middle])) is None:
                 del steps[middle]
             else:

@@ -24,7 +24,7 @@ class Validator:
         self._kernel, self._executor, self._info, self._quick = kernel, executor, executor.info, quick
         self._steps = self._info.worth_running(kernel)
         self._blame = Blame(kernel, executor, self._steps, quick=quick)
-        self._search = Search(self._steps, self._blame.warn, sweeps=not quick)
+        self._search = Search(self._steps, self._blame.warn, sweeps=not quick, edited=kernel.edited)
         self._compared_with_real = self._is_sensitive = False
         self._doubt: str | None = None
         self._remarks: dict[str, None] = {}

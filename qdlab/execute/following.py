@@ -16,7 +16,7 @@ from qdlab.ir.model import Op
 from qdlab.run.cpu.builder import bytes_of
 from qdlab.run.cpu.journal import layout
 from qdlab.run.cpu.journal.layout import Choose, Shape, Write
-from qdlab.run.cpu.journal.log import Event, Log
+from qdlab.run.cpu.journal.log import Event, Log, Value
 from qdlab.run.cpu.journal.request import EVERYWHERE, Cells, Choice, Halted, Journal, Position, Tally
 from qdlab.run.cpu.variation import Variation
 from qdlab.trace import Array, Held, Snapshot, Step, Turn
@@ -100,7 +100,10 @@ class Follower:
             if name in outcome.values and self._executor.is_returned(name):
                 return journal.position
             raise CannotRun(f"the stores to `{name}` are not followed")
-        element = span_of(cells, int(np.ravel_multi_index(index, cells.addresses.shape)) if index else 0)
+        shape = cells.addresses.shape
+        if len(index) != len(shape) or not all(0 <= at < size for at, size in zip(index, shape, strict=True)):
+            raise IndexError(index)
+        element = span_of(cells, int(np.ravel_multi_index(index, shape)) if index else 0)
 
         def touching(journal: Journal) -> list[int]:
             starts = journal.writes[:, Write.ADDRESS]
@@ -193,6 +196,19 @@ class Follower:
             fault=fault,
         )
         return snapshot, journal
+
+    def everything(self) -> dict[int, list[Value]]:
+        """By identity, each of a line's values, with a first axis for each time that it ran."""
+        choices = dict.fromkeys(range(len(self.outline.scopes)), Choice(Choose.EVERY))
+        journal, outcome = self.run(choices=choices, last_entry=layout.MOST_ENTRIES - 1)
+        if outcome is None:
+            raise CannotRun(f"its lines hold more than {layout.MOST_ENTRIES:,} numbers in all; choose an iteration")
+        log, found = Log(journal.entries), dict[int, list[Value]]()
+        for line in self.outline.ops.keys() & log.lines():
+            rows = [row for each in log.every(line) if (row := each.gives or each.carries or each.takes)]
+            columns = [column for column in zip(*rows, strict=False) if len({each.shape for each in column}) == 1]
+            found[self.outline.ops[line].id] = list(map(np.stack, columns))
+        return found
 
     def _held(self, event: Event) -> list[Held]:
         if (op := self.outline.ops.get(event.line)) is None:

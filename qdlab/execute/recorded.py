@@ -1,6 +1,7 @@
 """The launches of a module's kernel as its trace keeps them, ready to be run again."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any, Final, NamedTuple, TypeVar
 
@@ -10,6 +11,7 @@ from msgspec import Struct
 from numpy.typing import NDArray
 
 from qdlab.errors import QdlabError
+from qdlab.execute.protocol import Executor
 from qdlab.options import Options
 from qdlab.run.cpu import layout
 from qdlab.run.values import Inputs, same_view
@@ -23,6 +25,8 @@ class Setup(Struct, omit_defaults=True):
     """`Kernel.setup`. The shapes and the bytes of shared memory are as the user gave them."""
 
     entry: str
+    steps: list[int]
+    """Those that can be executed. Every compiler's setup has this key."""
     grid: tuple[int, int, int] | None = None
     block: tuple[int, int, int] | None = None
     shared: int | None = None
@@ -44,6 +48,20 @@ class Recorded(NamedTuple):
     numbers: list[int]
     sets: list[Inputs]
     setup: Setup
+
+
+class Reopened(NamedTuple):
+    """An executor that is ready to run one recorded launch."""
+
+    executor: Executor
+    launch: int
+    """Its number for that launch."""
+    names: Mapping[str, str]
+    """Its name for each of the launch's values, where that is another."""
+
+
+class _Runnable(Struct):
+    steps: list[int]
 
 
 def encoded(setup: Struct) -> str:
@@ -92,7 +110,7 @@ def _strided(values: NDArray[Any], strides: tuple[int, ...]) -> NDArray[Any]:
     return view
 
 
-def _inputs(launch: Launch, kernel: Kernel) -> Inputs:
+def inputs_of(launch: Launch, kernel: Kernel) -> Inputs:
     views = decoded(launch.setup, _Views, kernel)
     inputs: Inputs = [value.before.numpy() for value in launch.values if value.before]
     try:
@@ -109,9 +127,13 @@ def setup_of(kernel: Kernel) -> Setup:
     return decoded(kernel.setup, Setup, kernel)
 
 
+def runnable_steps(kernel: Kernel) -> list[int]:
+    return [number for number in decoded(kernel.setup, _Runnable, kernel).steps if 0 <= number < len(kernel.steps)]
+
+
 def of(kernel: Kernel) -> Recorded:
     setup, launches = setup_of(kernel), whole_launches(kernel)
-    return Recorded([each.number for each in launches], [_inputs(each, kernel) for each in launches], setup)
+    return Recorded([each.number for each in launches], [inputs_of(each, kernel) for each in launches], setup)
 
 
 def options_for(kernel: Kernel, options: Options) -> Options:

@@ -56,7 +56,10 @@ def record(kernel: Kernel, executor: ModuleExecutor, options: Options, say: Call
 
 def _setup(executor: ModuleExecutor, options: Options) -> str:
     setup = recorded.Setup(
-        executor.runner.function, is_made_up=executor.is_made_up, is_doubtful=executor.info.doubtful_inputs
+        entry=executor.runner.entry.removeprefix("@").strip('"'),
+        steps=list(executor.info.steps),
+        is_made_up=executor.is_made_up,
+        is_doubtful=executor.info.doubtful_inputs,
     )
     if options.grid is not None:
         setup.grid = options.shape("grid")

@@ -132,6 +132,8 @@ class Runner:
     """Whether the grid and the block are made up."""
     makes_up_values = False
     """Whether code outside the module gives it values, which are then made up."""
+    learns_from_first_run = False
+    """Whether the first step must be run on some inputs before any other is."""
     reorders = True
     """Whether passes may change the order of parallel iterations."""
     weakenings: Sequence[Weakening] = ()
@@ -139,6 +141,8 @@ class Runner:
     def __init__(self, written: Step, function: str, main: str, deadline: float) -> None:
         """`main` is the file whose lines messages give with no name."""
         self.written, self.function, self.main, self.deadline = written, function, main, deadline
+        self.entry = function
+        """As the module spells it."""
         self.parameters: list[Parameter] = []
         self.results: list[str] = []
         self.meets_libdevice = False

@@ -10,7 +10,7 @@ from typing import Final
 
 from qdlab.compilers.quadrants import contents, remedies
 from qdlab.compilers.quadrants.contents import Contents
-from qdlab.compilers.quadrants.execute import coverage, oddities, stacks
+from qdlab.compilers.quadrants.execute import coverage, keeping, oddities, stacks
 from qdlab.compilers.quadrants.execute.arena import Arena, scalar_of
 from qdlab.compilers.quadrants.execute.bench import Bench
 from qdlab.compilers.quadrants.execute.code import Code
@@ -37,7 +37,7 @@ from qdlab.run.cpu.layout import Stop, Word
 from qdlab.run.cpu.variation import Variation, patience
 from qdlab.run.cuda import ptx_text
 from qdlab.run.values import Values, are_identical
-from qdlab.trace import Omission, Step
+from qdlab.trace import EDIT, Omission, Step
 
 _MOST_OBSERVED: Final = 20_000
 _MOST_SUSPECTS: Final = 32
@@ -50,10 +50,15 @@ _PROBING: Final = Mode(probes=True)
 class KernelExecutor(Executor):
     """It is made while the program runs, so `take_stock` must come before the verdict."""
 
-    def __init__(self, recording: Recording, bench: Bench) -> None:
+    def __init__(self, recording: Recording, bench: Bench, *, replaced: str = "") -> None:
+        """`replaced` is the name of the step that an edit stands for."""
+        self.left_out: list[Omission] | None = None
+        """For an edit, in place of what the recording lacks."""
+        self._replaced = replaced
         self._recording, self._bench, self._recorded = recording, bench, bench.recorded
         self._compiling = recording.compiling
         self._setting = Setting(self._compiling, Trees(self._compiling.nodes), symbols=bench.symbols)
+        self._setting.is_edited = recording.kernel.edited is not None
         self._code = Code(recording, self._setting, bench)
         self._return_types: list[str] = []
         self._replays: dict[tuple[int, str, tuple[str, ...]], Values | None] = {}
@@ -91,17 +96,17 @@ class KernelExecutor(Executor):
             self._setting.accumulations = accumulations(recording, steps[self._typed[0]])
         self._literals: dict[int, list[Op]] = {}
         if self.info.steps and not (is_gradient or self._compiling.invented):
-            flow = surprises.Flow(self._first.ops)
+            flow = surprises.Flow(self.first.ops)
             self._setting.may_overflow, self._literals = flow.may_overflow(), flow.widened_literals()
             self._setting.literals = {op: list(map(surprises.readings, each)) for op, each in self._literals.items()}
 
     @property
-    def _first(self) -> Step:
+    def first(self) -> Step:
         return self._recording.kernel.steps[self.info.steps[0]]
 
     def foresee(self) -> None:
         """Compile the first step while the compiler is still at work. Its floats will most likely need probing."""
-        self._precompile([(self._first, Mode()), *[(self._first, Mode(jitter=True))] * self.info.finite_math])
+        self._precompile([(self.first, Mode()), *[(self.first, Mode(jitter=True))] * self.info.finite_math])
 
     def prepare(self) -> None:
         """Compile what every launch will need, while there is time to spare."""
@@ -112,6 +117,10 @@ class KernelExecutor(Executor):
         with contextlib.suppress(CannotRun):
             for step, mode in () if self.info.obstacle or self._bench.is_crowded else wanted:
                 self._entry(step, mode)
+
+    def compile(self, step: Step) -> None:
+        """Raises CannotRun, whose context is the `Unsupported` statement if there is one."""
+        self._entry(step, Mode())
 
     def catch_up(self) -> None:
         """For one that was made before its kernel's last steps came."""
@@ -132,12 +141,16 @@ class KernelExecutor(Executor):
         info.obstacle = recording.mismatch or info.obstacle or (None if info.launches else coverage.why_none(recording))
         info.steps = [] if recording.mismatch else info.steps
         info.is_out_of_time, info.kernels = recording.is_out_of_time, kernels
+        recording.kernel.setup = recording.kernel.setup or keeping.setup_of(recording, info.steps)
 
     def _first_step(self, name: str) -> int:
         steps = self._recording.kernel.steps
-        return next((step.number for step in steps if name in step.name.split("+")), len(steps))
+        names = (self._replaced if step.name == EDIT else step.name for step in steps)
+        return next((number for number, each in enumerate(names) if name in each.split("+")), len(steps))
 
     def omissions(self) -> list[Omission]:
+        if self.left_out is not None:
+            return self.left_out
         return coverage.omissions(self._recording, len(self.info.launches) + self.info.passed)
 
     def _aliasing(self, launch: int) -> str | None:
@@ -150,10 +163,8 @@ class KernelExecutor(Executor):
         return None
 
     def _entry(self, step: Step, mode: Mode) -> tuple[str, Arena]:
-        notices = step is self._first and mode in (Mode(), _PROBING)
-        return self._code.entry(
-            self._first, step, mode._replace(clamps=step.number < self._clamped_at, notices=notices)
-        )
+        notices = step is self.first and mode in (Mode(), _PROBING)
+        return self._code.entry(self.first, step, mode._replace(clamps=step.number < self._clamped_at, notices=notices))
 
     def execute(
         self,
@@ -208,7 +219,7 @@ class KernelExecutor(Executor):
         arena = self.execute(step, launch, variation, Mode())
         if arena.stop:
             fault = Faults(self._recording, step).trapped(arena)
-            if fault.kind == "assertion" and all(op.id not in fault.ops for op in self._first.ops):
+            if fault.kind == "assertion" and all(op.id not in fault.ops for op in self.first.ops):
                 raise CannotRun(f"it {fault.message}, which debug mode added")
             return Outcome({}, fault)
         outcome = Outcome(
@@ -296,10 +307,10 @@ class KernelExecutor(Executor):
     @cached_property
     def _oddities(self) -> "oddities.Oddities":
         def probe(launch: int, ready: Callable[[Arena], None], work: int) -> tuple[Arena, Values | None]:
-            arena = self.execute(self._first, launch, Variation(most_work=patience(work)), _PROBING, ready=ready)
+            arena = self.execute(self.first, launch, Variation(most_work=patience(work)), _PROBING, ready=ready)
             return arena, None if arena.stop else self._results(launch, arena)
 
-        return oddities.Oddities(probe, Faults(self._recording, self._first), self._first.ops, self._literals)
+        return oddities.Oddities(probe, Faults(self._recording, self.first), self.first.ops, self._literals)
 
     def short_stack(self, launch: int) -> ShortStack | None:
         if self.info.derive is None:

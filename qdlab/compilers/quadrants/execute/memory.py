@@ -1,6 +1,7 @@
 """The recorded bytes, and the launches that go into the trace."""
 
 import mmap
+import os
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Final
@@ -8,6 +9,7 @@ from typing import Final
 import numpy as np
 
 from qdlab.compilers.quadrants.contents import Bytes, Contents, field_of, returned
+from qdlab.compilers.quadrants.execute import keeping
 from qdlab.compilers.quadrants.messages import MEMORY, Launched, Launching, Span
 from qdlab.compilers.quadrants.recording import Recording
 from qdlab.languages.quadrants.kernel import Compiling
@@ -29,6 +31,13 @@ class Recorded:
             with open(folder / MEMORY, "rb") as file:
                 self._bytes = np.frombuffer(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ), np.uint8)
         self._folder = folder
+
+    @classmethod
+    def holding(cls, data: Bytes) -> "Recorded":
+        """For launches that have been taken from a trace."""
+        made = cls(Path(os.devnull))
+        made._bytes = data
+        return made
 
     def __getitem__(self, span: Span) -> Bytes:
         if span.offset + span.size > self._bytes.size:  # the file has grown
@@ -63,7 +72,7 @@ def cells_of(compiling: Compiling, launch: Launching, segments: list[Bytes], ori
 def keep_launches(recording: Recording, recorded: Recorded, room: int) -> int:
     """Put the first launches, the last, and one that went wrong into the trace. Gives the bytes that they take."""
     kernel, numbers = recording.kernel, sorted(recording.records)
-    wrong = [kernel.mismatch.launch] if kernel.mismatch else []
+    wrong = [each.launch for each in (kernel.mismatch, kernel.divergence) if each]
     used = 0
     for number in dict.fromkeys([*wrong, *numbers[:1], *numbers[-1:], *numbers[: _MOST_KEPT_LAUNCHES - 1]]):
         record = recording.records[number]
@@ -79,7 +88,10 @@ def keep_launches(recording: Recording, recorded: Recorded, room: int) -> int:
         results = returned([np.asarray(value) for value in record.after.returns]) if record.after else {}
         values += [Value(name, None, Array.of(value)) for name, value in results.items()]
         seconds, printed = (record.after.seconds, recorded.printed(record.after)) if record.after else (0.0, "")
-        kernel.launches.append(Launch(number, seconds, values, printed))
+        kernel.launches.append(Launch(number, seconds, values, printed, keeping.arguments_of(record.before)))
+        if keeping.needs_bytes(recording.compiling):
+            kernel.launches[-1].memory = tuple(map(Array.of, recorded.before(record.before)))
+            used += sum(segment.contents.size for segment in record.before.segments)
     kernel.launches.sort(key=lambda launch: launch.number)
     return used
 

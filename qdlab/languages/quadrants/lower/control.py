@@ -5,7 +5,7 @@ from collections.abc import Callable, Generator, Iterable
 from contextlib import contextmanager
 from typing import Final, NamedTuple
 
-from qdlab.errors import CannotRun
+from qdlab.errors import CannotRun, IllFormed
 from qdlab.ir.model import NOWHERE, USE, Op, Role
 from qdlab.languages.quadrants.kernel import Node
 from qdlab.languages.quadrants.lower import journaling, launching, pointers, runtime, simt, storage, trees
@@ -50,6 +50,10 @@ def lower(f: Function, op: Op) -> None:
         raise
     except CannotRun as reason:
         raise Unsupported(op, reason) from None
+    except (LookupError, ValueError, TypeError, AttributeError, AssertionError, StopIteration):
+        if not f.setting.is_edited:
+            raise
+        raise Unsupported(op, IllFormed(f"Quadrants does not print a `{op.form.kind}` like that")) from None
 
 
 def _observe(f: Function, op: Op, values: Iterable[tuple[int, object]]) -> None:

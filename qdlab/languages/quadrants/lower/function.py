@@ -77,6 +77,8 @@ class Setting:
     """These two are what `probes` looks at: operations, and for a conversion, f32 constants with their meant values."""
     has_threads: bool = False
     """Whether a step may run on the machine's scheduler, which then has the heap."""
+    is_edited: bool = False
+    """Whether a statement may be one that the compiler would never print."""
 
     @property
     def arena_start(self) -> int:

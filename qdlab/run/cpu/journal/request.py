@@ -190,11 +190,12 @@ def _printed(records: output.Records) -> dict[str, Cells]:
     return {name: Cells(np.flatnonzero(mask) + layout.PRINTS, "") for name, mask in places.items()}
 
 
-def contiguous(pointer: int, like: NDArray[Any], kind: str = "") -> Cells:
-    """For a result whose elements follow each other from a pointer on."""
-    kind = kind or kind_of(like.dtype)
-    size = 2 if kind == "bf16" else like.itemsize
-    return Cells((pointer + size * np.arange(like.size, dtype=np.int64)).reshape(like.shape), kind)
+def cells_from(pointer: int, view: NDArray[Any], *, is_bf16: bool = False) -> Cells:
+    """For a result that lies from a pointer on as this array does in its own memory. A bf16 is half as wide there."""
+    is_bf16 = is_bf16 and view.dtype == np.float32
+    grids = np.indices(view.shape, np.int64, sparse=True)
+    offsets = sum(grid * (stride >> is_bf16) for grid, stride in zip(grids, view.strides, strict=True))
+    return Cells(np.asarray(pointer + offsets, np.int64), "bf16" if is_bf16 else kind_of(view.dtype))
 
 
 def kind_of(dtype: np.dtype[Any]) -> str:
