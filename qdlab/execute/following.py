@@ -13,6 +13,7 @@ import numpy as np
 from qdlab.errors import CannotRun
 from qdlab.execute.protocol import Executor, Fault, Outcome
 from qdlab.ir.model import Op
+from qdlab.run import values
 from qdlab.run.cpu.builder import bytes_of
 from qdlab.run.cpu.journal import layout
 from qdlab.run.cpu.journal.layout import Choose, Shape, Write
@@ -112,7 +113,16 @@ class Follower:
 
         if not touching(journal) and journal.lost_writes:
             journal = self.run(span=(span := element)).journal
-        return next((self.halted_at(span=span, last_write=last).position for last in touching(journal)), None)
+        given = self._executor.inputs(self.launch).get(name)
+        final, lasts = outcome.values[name][index], touching(journal)
+        known = given[index] if given is not None and given.shape == shape else final
+        for _, address, size, bits, _ in (journal.writes[last - journal.lost_writes].tolist() for last in lasts):
+            is_whole = cells.kind and address <= element.start and element.stop <= address + size
+            word = np.array(bits >> 8 * (element.start - address) if is_whole else 0, np.int64).view(np.uint64)
+            known = values.decode(word, cells.kind, final.dtype) if is_whole else final
+        if known.tobytes() != final.tobytes():
+            raise CannotRun(f"what wrote `{name}` last is not followed")
+        return next((self.halted_at(span=span, last_write=last).position for last in lasts), None)
 
     # Turns
 

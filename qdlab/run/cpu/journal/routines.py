@@ -10,7 +10,7 @@ from collections.abc import Callable
 from enum import IntEnum
 from typing import Final
 
-from qdlab.run.cpu import control, fast_paths, numbers, objects, printing
+from qdlab.run.cpu import control, fast_paths, numbers, objects, printing, shadows, strings
 from qdlab.run.cpu import layout as machine
 from qdlab.run.cpu.builder import Int, Lane
 from qdlab.run.cpu.journal import layout
@@ -323,12 +323,25 @@ def notes_prints(original: Routine) -> None:
     _twin(original, body)
 
 
+def _store_lanes(c: Body, site: Lane, count: Lane, size: Lane, manner: Lane, at: Lane, on: Lane, of: Lane) -> None:
+    shadows.store_lanes(c, site, count, size, manner, at, on, of)
+    with c.repeat(count) as lane, c.when(~c.load("i8", on + lane).equals(0)):
+        wrote(c, c.get(at + lane * 8), size, _read(c, of + lane * size, size))
+
+
+def _repeat_bytes(c: Body, site: Lane, target: Lane, address: Lane, size: Lane, count: Lane) -> None:
+    strings.repeat_bytes(c, site, target, address, size, count)
+    _wrote_object(c, target, size * count)
+
+
 for _store in (objects.store, objects.store_bytes, fast_paths.store_4, fast_paths.store_8):
     notes_writes(_store, size=2, manner=3)
 for _move in (objects.copy, objects.copy_disjoint, objects.fill):
     notes_writes(_move, size=3)
-for _print in (printing.output, printing.print_string, printing.printf):
+for _print in (printing.output, printing.print_string, printing.printf, strings.print_bytes):
     notes_prints(_print)
+_twin(shadows.store_lanes, _store_lanes)
+_twin(strings.repeat_bytes, _repeat_bytes)
 
 _CALL: Final = re.compile(r"(call \w+ @)(qd\.\w+)(?=\()")
 
