@@ -73,7 +73,8 @@ class Trail:
         until, wanted = load.event.at, [each.tobytes() for each in load.event.gives]
         for _ in range(_MOST_STORES):
             store = self.latest_of(self.stores_for(load), until)
-            if store is None or any(each.tobytes() in wanted for each in store.event.takes):
+            stored = (part.tobytes() for each in store.event.takes for part in (each, *each.flat)) if store else ()
+            if store is None or any(each in wanted for each in stored):
                 return store
             until = store.event.at
         return None
@@ -185,7 +186,7 @@ class Walk:
         givers = self._before.giver(old), self._after.giver(new)
         if old.op.form.role & Role.READS:
             givers = self._before.writer(old), self._after.writer(new)
-        if givers[0] and givers[1] and givers[0].op.id == givers[1].op.id:
+        if givers[0] and givers[1] and self._is_one((givers[0], givers[1])):
             yield givers[0], givers[1]
         elif old.op.form.role & Role.READS:
             guards = [each for store in self._before.stores_for(old) for each in self._before.outline.ancestors(store)]
@@ -198,6 +199,10 @@ class Walk:
     def _is_rebuilt(self, pair: Pair) -> bool:
         """Whether the pass has put one in the other's place."""
         return pair[0].op.id not in self._after.outline.by_id or pair[1].op.id not in self._before.outline.by_id
+
+    def _is_one(self, pair: Pair) -> bool:
+        old, new = pair[0].op, pair[1].op
+        return old.id == new.id or (old.form.kind == new.form.kind and self._is_rebuilt(pair))
 
     def _unconverted(self, old: Execution) -> Execution:
         """A conversion of the value that was folded says less than that value."""
@@ -217,7 +222,7 @@ class Walk:
                 is_same = source and source[0].op.id == source[1].op.id
             if source is None or not (is_same or self._is_rebuilt(source)):
                 return pair
-            if not is_same and source[0].values and source[0].op.form.text != source[1].op.form.text:
+            if not is_same and source[0].values and not self._is_one(source):
                 return self._unconverted(source[0]), source[1]
             pair = source
         return None

@@ -125,7 +125,7 @@ class Finder:
         name, index = returned[0].name, returned[0].index
         values = returned[0].expected[index], returned[0].actual[index]
         found = self._divergence("return", (positions[0], [*positions, None][1]), values, lambda _: {})
-        found.element = name + subscript(index)
+        found.element = name + subscript(index) if found.kind == "return" else ""
         return found
 
     def _written(self, first: Difference) -> list[Followed]:
@@ -161,6 +161,9 @@ class Finder:
                 comparison = Comparison(name, (sides[0], sides[1]), mask, self._rule)
                 yield from comparison.pairs() if not isinstance(name, Printed) else ()
                 yield from comparison.histories(inputs.get(name), (finals[0], finals[1]))
+        if len(runs) == 2:
+            lines = [follower.outline.ops for follower in self._followers]
+            yield from writes.to_any_object([run.journal for run in runs], lines, self._rule)
 
     def _wrong_elements(self, wrong: Difference | None, finals: list[NDArray[Any]], *, is_printed: bool) -> Mask | None:
         before, after = finals
@@ -184,8 +187,9 @@ class Finder:
             values = [chr(each) if each is not None and found.name == "printed text" else each for each in found.values]
             return self._divergence("print", (first, second), (values[0], values[1]), halting)
         divergence = self._divergence("store", (first, second), found.values, halting)
-        shape = runs[0].journal.cells[found.name].addresses.shape
-        divergence.element = found.name + subscript(tuple(map(int, np.unravel_index(found.element, shape))))
+        if found.name:
+            shape = runs[0].journal.cells[found.name].addresses.shape
+            divergence.element = found.name + subscript(tuple(map(int, np.unravel_index(found.element, shape))))
         return divergence
 
     def _divergence(
@@ -204,9 +208,17 @@ class Finder:
             if positions[0] and positions[1]:
                 stops = [self._all_the_way(side, each, halting(side)) for side, each in enumerate(positions) if each]
             if len(stops) == 2 and (found := self._cause(stops, positions)):
-                divergence.cause, places = found
+                divergence.cause, places, stores = found
+                if kind in ("return", "print") and any(stores):
+                    return self._of_stores(divergence.cause, stores)
                 self._show_cause(divergence, positions, places)
         return divergence
+
+    def _of_stores(self, load: Parting, stores: Positions) -> Divergence:
+        """The value is loaded from memory that is no result, and the two steps store it there in different ways."""
+        effect = self._parting(stores, (load.before, load.after))
+        self._focus(effect, [focused_on(each) if each else None for each in stores])
+        return Divergence("store", self._steps[1].number, self._launch, effect)
 
     def _parting(self, positions: Positions, values: tuple[Any, Any]) -> Parting:
         ops = [self._followers[side].op_at(each) if each else None for side, each in enumerate(positions)]
@@ -243,7 +255,8 @@ class Finder:
         settings = {**halting, "choices": choices}
         return _Stop(follower, settings, follower.run(**settings).journal)
 
-    def _cause(self, stops: list[_Stop], positions: Positions) -> tuple[Parting, Positions] | None:
+    def _cause(self, stops: list[_Stop], positions: Positions) -> tuple[Parting, Positions, Positions] | None:
+        """With its places, and if it is a load from named memory, those of the stores that it reads."""
         trails = [stop.trail for stop in stops]
         walk = Walk(trails[0], trails[1], self._rule)
         ops = [stop.follower.op_at(each) for stop, each in zip(stops, positions, strict=True)]
@@ -256,7 +269,10 @@ class Finder:
         old, new = (each.ravel() for each in unlike[0])
         at = int(np.argmax(self._rule.mask(old, new)))
         places = stops[0].position_of(pair[0]), stops[1].position_of(pair[1])
-        return self._parting(places, (old[at], new[at])), places
+        is_named = pair[0].op.form.role == Role.READS and pair[0].op.form.memory
+        writers = [trail.writer(each) if is_named else None for trail, each in zip(trails, pair, strict=True)]
+        first, second = (each and stop.position_of(each) for stop, each in zip(stops, writers, strict=True))
+        return self._parting(places, (old[at], new[at])), places, (first, second)
 
     @staticmethod
     def _start(walk: Walk, trails: list[Trail], ops: list[Op | None]) -> Pair | None:

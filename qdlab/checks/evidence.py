@@ -190,6 +190,7 @@ class _Diff:
         for at in self._parting(was) if len(was.operands) == len(now.operands) else ():
             old, new = was.operands[at], now.operands[at]
             is_swap = old != new and (was.form.text == now.form.text or not was.form.role & Role.LOOP)
+            is_swap = is_swap and not self.new[new].form.role & Role.LABEL
             if is_swap and self.phrase(self.old[old], self.old) != self.phrase(self.new[new], self.new):
                 swap = f"{self.phrase(self.new[new], self.new)} in place of {self.phrase(self.old[old], self.old)}"
                 return f"made {self.phrase(now, self.new)} use {swap}"
@@ -220,6 +221,11 @@ class _Diff:
         )
 
 
+def _is_of_label(change: Change) -> bool:
+    """A block's name, or the list of its predecessors, does nothing."""
+    return any(op and op.form.role & Role.LABEL for op in (change.before, change.after))
+
+
 def lines_behind(kernel: Kernel, step: Step, result: str | None) -> set[Location]:
     """The source lines that a result depends on, by one step's IR."""
     case = _Diff(kernel, step, step, "")
@@ -245,6 +251,7 @@ def gather(
             return Evidence(f"lowered {case.phrase(only, case.old)} to {target}", (only.id, *ops), (only.where,))
         return Evidence(f"lowered the kernel to {target}", tuple(ops), tuple(sorted(places)))
     changes = [each for each in case.changes if (op := each.before or each.after) and op.id in relevant] or case.changes
+    changes = [each for each in changes if not _is_of_label(each)] or changes
     changes = sorted(changes, key=lambda change: case.weight(change, suspects))
     if not changes:
         return Evidence("changed the kernel", (), ())

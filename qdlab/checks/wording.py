@@ -67,7 +67,7 @@ def _when(parting: Parting) -> str:
 def failing(kernel: Kernel, fault: Fault) -> str:
     """A race, and a fault of a thread, say when they happen themselves."""
     when = _when(kernel.divergence.effect) if kernel.divergence else ""
-    return f"That first happens{when}." if when and fault.kind != "race" and " in thread " not in fault.message else ""
+    return f"That first happens{when}." if when and fault.kind != "race" and " of block " not in fault.message else ""
 
 
 def parting(kernel: Kernel, before: Step, main: str) -> str:

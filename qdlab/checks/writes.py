@@ -5,7 +5,7 @@ to the same element, in the same turns. Where an element ends up wrong and no su
 laid side by side instead.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cmp_to_key
 from typing import Any, Final, NamedTuple
 
@@ -16,8 +16,11 @@ from qdlab.checks.compare import Mask, Rule
 from qdlab.execute.following import size_of
 from qdlab.ir.model import Op, Role
 from qdlab.run import values
-from qdlab.run.cpu.journal.layout import Write
+from qdlab.run.cpu.builder import bytes_of
+from qdlab.run.cpu.journal.layout import LINE_SHIFT, Write
+from qdlab.run.cpu.journal.log import kind_in, scalars_of
 from qdlab.run.cpu.journal.request import Cells, Journal, Words
+from qdlab.run.cpu.layout import OFFSET_BITS, TAG
 
 _MOST_HISTORIES: Final = 32
 
@@ -43,6 +46,7 @@ class Writes(NamedTuple):
 
 class Candidate(NamedTuple):
     name: str
+    """Empty for memory that is no result."""
     element: int
     numbers: tuple[int | None, int | None]
     """Of the write on each side that has one."""
@@ -67,11 +71,42 @@ def writes_to(journal: Journal, ops: Mapping[int, Op], name: str, final: NDArray
     if cells.kind:
         bits = log[:, Write.BITS].view(np.uint64) >> (8 * np.maximum(offsets, 0)).astype(np.uint64)
         written = np.where(offsets >= 0, values.decode(bits, cells.kind, final.dtype), written)
+    identities, reads = _writers(log, ops)
+    return Writes(elements, rows + journal.lost_writes, identities, log[:, Write.HASH], written, reads)
+
+
+def _writers(log: Words, ops: Mapping[int, Op]) -> tuple[Words, Mask]:
+    """The operation of each write, and whether it reads as well."""
     lines, which = np.unique(log[:, Write.LINE], return_inverse=True)
     known = [ops.get(line) for line in lines.tolist()]
     identities = np.array([op.id if op else -1 for op in known], np.int64)
     reads = np.array([bool(op and op.form.role & Role.READS) for op in known], np.bool_)
-    return Writes(elements, rows + journal.lost_writes, identities[which], log[:, Write.HASH], written, reads[which])
+    return identities[which], reads[which]
+
+
+def to_any_object(journals: Sequence[Journal], ops: Sequence[Mapping[int, Op]], rule: Rule) -> Iterator[Candidate]:
+    """Objects need not correspond, so a write is known by its offset, and its values by its line's operand."""
+    sides: list[Writes] = []
+    for journal, by_line in zip(journals, ops, strict=True):
+        log = journal.writes
+        identities, reads = _writers(log, by_line)
+        offsets = log[:, Write.ADDRESS] % (1 << OFFSET_BITS) * 16 + log[:, Write.SIZE]
+        every = Writes(offsets, np.arange(len(log)), identities, log[:, Write.HASH], log[:, Write.BITS], reads)
+        sides.append(every.at((log[:, Write.TAKEN] != 0) & (log[:, Write.ADDRESS] >= TAG) & ~reads))
+    before, after = sides
+    _, old, new = np.intersect1d(_keys(before), _keys(after), return_indices=True)
+    unlike = before.values[old] != after.values[new]
+    numbers = before.numbers[old[unlike]], after.numbers[new[unlike]]
+    logs = journals[0].writes[numbers[0]], journals[1].writes[numbers[1]]
+    types = [log[:, Write.TAKEN] % (1 << LINE_SHIFT) for log in logs]
+    for key in np.unique(types[0]).tolist():
+        size = bytes_of(kind_in(key))
+        for start in range(0, 8, size):
+            rows = np.flatnonzero((types[0] == key) & (types[1] == key) & (logs[0][:, Write.SIZE] >= start + size))
+            was, now = (scalars_of(key, log[rows, Write.BITS] >> 8 * start) for log in logs)
+            if (differing := np.flatnonzero(rule.mask(was, now))).size:
+                at = differing[np.argmin(numbers[0][rows[differing]])]
+                yield Candidate("", 0, (int(numbers[0][rows[at]]), int(numbers[1][rows[at]])), (was[at], now[at]))
 
 
 def _keys(writes: Writes) -> Words:
@@ -169,7 +204,7 @@ def last_of_the_wrong(name: str, writes: Writes, wrong: Mask, finals: tuple[Any,
 
 
 def _order(first: Candidate, second: Candidate) -> int:
-    """Times compare only within one run."""
+    """Times compare only within one run. Of equals, the first is taken."""
     for one, other in zip(first.numbers, second.numbers, strict=True):
         if one is not None and other is not None:
             return one - other

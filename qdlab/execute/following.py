@@ -84,7 +84,9 @@ class Follower:
         if not lines:
             return None
         is_race = fault.kind == "race"
-        journal, outcome = self.run(watches_races=is_race, stops_at_race=is_race)
+        journal, outcome = self.run(watches_races=is_race)
+        if outcome and not outcome.fault and is_race:  # a read that races stops no run by itself
+            journal, outcome = self.run(watches_races=True, stops_at_race=True)
         if outcome and not outcome.fault and not is_race:
             journal = self.halted_at(suspect=lines[0])
         elif outcome is None or outcome.fault is None:
@@ -116,7 +118,7 @@ class Follower:
         given = self._executor.inputs(self.launch).get(name)
         final, lasts = outcome.values[name][index], touching(journal)
         known = given[index] if given is not None and given.shape == shape else final
-        for _, address, size, bits, _ in (journal.writes[last - journal.lost_writes].tolist() for last in lasts):
+        for _, address, size, bits, *_ in (journal.writes[last - journal.lost_writes].tolist() for last in lasts):
             is_whole = cells.kind and address <= element.start and element.stop <= address + size
             word = np.array(bits >> 8 * (element.start - address) if is_whole else 0, np.int64).view(np.uint64)
             known = values.decode(word, cells.kind, final.dtype) if is_whole else final

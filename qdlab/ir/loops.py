@@ -27,8 +27,9 @@ def _blocks(ops: Sequence[Op], *, falls_through: bool) -> tuple[list[list[Op]], 
     labels = {block[0].id: at for at, block in enumerate(blocks) if block and block[0].form.role & Role.LABEL}
     successors: list[list[int]] = []
     for at, block in enumerate(blocks):
-        # The cases of an LLVM `switch` are lines of their own, and a phi names blocks too.
-        found = [labels[use] for op in block if op.form.kind != "phi" for use in op.operands if use in labels]
+        # The cases of an LLVM `switch` are lines of their own, and a phi or a label may name blocks too.
+        leaving = [op for op in block if op.form.kind not in ("phi", "label")]
+        found = [labels[use] for op in leaving for use in op.operands if use in labels]
         jumps = [op.form.role for op in block if op.form.role & (Role.JUMP | Role.RETURN)]
         if at + 1 < len(blocks) and (not jumps or (falls_through and jumps[-1] & Role.BRANCH)):
             found.append(at + 1)

@@ -135,7 +135,7 @@ class Runner(runner.Runner):
         )
         if run.trap is None:
             self._collect(step, run, calls[-1], variation)
-        if run.trap is None and variation.journal and variation.journal.span and hasattr(Call, "buffers"):
+        if run.trap is None and variation.journal and variation.journal.span:
             variation.journal.cells |= {name: _cells(*each) for name, each in calls[-1].buffers().items()}
         return run
 

@@ -29,8 +29,7 @@ def _has_own_line(op: Operation) -> bool:
 class Journaling:
     def __init__(self, t: "Translator") -> None:
         self._t = t
-        self._reached: Operation | None = None
-        self._noted: Operation | None = None
+        self._reached = self._noted = t.module
 
     def _reach(self, op: Operation) -> None:
         if self._reached != op.operation and _has_own_line(op):
@@ -53,7 +52,7 @@ class Journaling:
     def enter(self, block: Block) -> None:
         """Its arguments have been bound."""
         t, owner = self._t, block.owner
-        self._reached = self._noted = None
+        self._reached = self._noted = t.module
         if block == owner.regions[0].blocks[0]:
             for index in self._indices(owner, block):
                 routines.index(t.code, index.resized("i64"))

@@ -106,6 +106,7 @@ class Walker(IntEnum):
     CURRENT = auto()  # the address of a state, like the next
     PLACE = auto()
     LINE = auto()
+    TAKEN = auto()  # the key of that line's first operand, if it has a value
 
 
 class Entry(IntEnum):
@@ -126,6 +127,7 @@ class Write(IntEnum):
     SIZE = auto()
     BITS = auto()
     HASH = auto()
+    TAKEN = auto()  # as the walker has it
 
 
 MOST_SCOPES: Final = 1 << 12

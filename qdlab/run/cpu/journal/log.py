@@ -99,6 +99,16 @@ class Log:
         return filter(None, (self.latest(line, end) for end in ends))
 
 
+def kind_in(key: int) -> str:
+    return _FLOAT_KINDS.get(key >> RECORD_SHIFT & 15) or f"i{key >> WIDTH_SHIFT & 0xFF}"
+
+
+def scalars_of(key: int, words: Words) -> Value:
+    """One in the low bits of each word."""
+    dtype = values.dtype_of(kind_in(key), unsigned=key >> RECORD_SHIFT & 15 == Record.UNSIGNED)
+    return values.decode(words.view(np.uint64), kind_in(key), dtype)
+
+
 def _decoded(entries: list[list[int]]) -> dict[Entry, list[Value]]:
     extents: dict[tuple[int, int], list[int]] = {}
     scalars: dict[tuple[int, int], tuple[int, list[int]]] = {}
@@ -110,9 +120,6 @@ def _decoded(entries: list[list[int]]) -> dict[Entry, list[Value]]:
             scalars.setdefault(value, (key, []))[1].append(bits)
     found = {entry: list[Value]() for entry in (Entry.GIVES, Entry.TAKES, Entry.CARRIES)}
     for value, (key, words) in scalars.items():
-        record, shape = key >> RECORD_SHIFT & 15, extents.get(value, [])
-        kind = _FLOAT_KINDS.get(record) or f"i{key >> WIDTH_SHIFT & 0xFF}"
-        dtype = values.dtype_of(kind, unsigned=record == Record.UNSIGNED)
-        flat = values.decode(np.array(words, np.int64).view(np.uint64), kind, dtype)
+        flat, shape = scalars_of(key, np.array(words, np.int64)), extents.get(value, [])
         found[Entry(value[0])].append(flat.reshape(shape) if np.prod(shape) == flat.size else flat)
     return found

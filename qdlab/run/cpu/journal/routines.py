@@ -200,7 +200,7 @@ def _begin_call(c: Body, scope: Lane, caller: Lane) -> None:
 def _arrive(c: Body, walker: _Words, line: Lane, scope: Lane, entry: Entry) -> None:
     state = _latest_turn(c, scope)
     walker[Walker.CURRENT] = walker[Walker.PLACE] = state.address
-    walker[Walker.LINE], _head(c)[Head.PENDING_AXES] = line, 0
+    walker[Walker.LINE], walker[Walker.TAKEN], _head(c)[Head.PENDING_AXES] = line, 0, 0
     with c.when(_is_logged(c, state)):
         _log(c, line << layout.LINE_SHIFT | entry, 0)
 
@@ -254,6 +254,8 @@ def label(c: Body, line: Lane) -> None:
 @routine("i64 i64")
 def note(c: Body, key: Lane, bits: Lane) -> None:
     """One scalar or one extent of a value, under a `layout.key`."""
+    with c.when((key & (0xFFFF << layout.PLACE_SHIFT | 15)).equals(Entry.TAKES)):
+        _walker(c, c[Word.THREAD])[Walker.TAKEN] = key
     with c.when(_is_wanted(c, key)):
         _log(c, key, bits)
 
@@ -281,6 +283,7 @@ def wrote(c: Body, address: Lane, size: Lane, bits: Lane) -> None:
     write = _Words(c, c.at(layout.WRITES) + (number & (layout.MOST_WRITES - 1)) * (8 * len(Write)))
     write[Write.LINE], write[Write.ADDRESS], write[Write.SIZE] = walker[Walker.LINE], address, size
     write[Write.BITS], write[Write.HASH] = bits, _Words(c, walker[Walker.PLACE])[State.HASH]
+    write[Write.TAKEN] = walker[Walker.TAKEN]
     head[Head.WRITTEN], head[Head.LATEST] = number + 1, walker.address
     _halt_if(c, number.equals(head[Head.LAST_WRITE]), Halt.ARRIVED)
 
