@@ -157,7 +157,8 @@ def values(
 
     `at` gives the loop indices or the thread, outermost first, and other loops are at their first turn. By default
     it is where the values part, if they do. With `at="all"`, each array has a first axis for each time the line ran.
-    A line that did not run is left out. A store or a branch gives its operand, and a loop its index.
+    A line that did not run is left out. A loop gives its index, and a second result is `%3#1`. The numbers that a
+    store, a branch or a loop takes are `$12[0]`, `$12[1]` and so on.
     """
     chosen = edits.kernel_of(trace, kernel)
     shown = edits.step_of(chosen, step)
@@ -166,13 +167,13 @@ def values(
             found = follower.everything()
     else:
         held = snapshot(trace, step, kernel=chosen.label, launch=launch, at=cast(At, at)).held
-        found = {each.op: [array.numpy() for array in each.gives or each.takes] for each in held}
-    names = _names(shown)
-    return {
-        names[op] + (f"#{place}" if place else ""): np.array(array)
-        for op, arrays in found.items()
-        for place, array in enumerate(arrays)
-    }
+        found = {each.op: [[array.numpy() for array in group] for group in (each.gives, each.takes)] for each in held}
+    named: dict[str, NDArray[Any]] = {}
+    for op, name in _names(shown).items():
+        gives, takes = found.get(op, ((), ()))
+        named |= {f"{name}#{place}" if place else name: np.array(each) for place, each in enumerate(gives)}
+        named |= {f"{name}[{place}]": np.array(each) for place, each in enumerate(takes)}
+    return named
 
 
 def edit(trace: Trace, step: int | Step, text: str, *, kernel: str | None = None, **options: Any) -> Trace:

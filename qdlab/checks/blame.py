@@ -118,9 +118,12 @@ class Blame:
         allowed = ", as `fast_math` allows" if verdict == "imprecise" else ""
         if not self._quick:
             kernel.divergence = divergence.or_none(partial(self._divergence, reference, step, fault, differences))
-        parting = wording.failing(kernel, fault) if fault else wording.parting(kernel, self._before(step), self.main)
+        if fault:
+            outcome = wording.sentences(outcome, wording.failing(kernel, fault))
+        else:
+            outcome = wording.sentences(wording.parting(kernel, self._before(step), self.main), outcome)
         said = f"{wording.culprit(step)} {action}{allowed}."
-        return Ruling(verdict, wording.sentences(said, outcome, parting, self.given(launch)))
+        return Ruling(verdict, wording.sentences(said, outcome, self.given(launch)))
 
     def _divergence(
         self, reference: Reference, step: Step, fault: Fault | None, differences: list[Difference]

@@ -5,6 +5,7 @@ whose values differ too: operands, the stores that a load reads, what a region y
 among those. It ends where there is none, or where the two runs take the value from different operations.
 """
 
+import itertools
 import re
 from collections.abc import Iterable, Iterator
 from functools import cached_property
@@ -141,16 +142,26 @@ def _split_registers(op: Op) -> tuple[list[str], list[str]]:
 class Walk:
     def __init__(self, before: Trail, after: Trail, rule: Rule) -> None:
         self._before, self._after, self._rule = before, after, rule
+        self.passed: list[Pair] = []
+        """Those that the walk has come to, after the first."""
 
     def _unlike(self, before: list[Value], after: list[Value]) -> bool:
-        return any(self.differ(*pair) for pair in zip(before, after, strict=False))
+        return any(self._differ(*pair) for pair in zip(before, after, strict=False))
 
-    def differ(self, before: Value, after: Value) -> bool:
+    def _differ(self, before: Value, after: Value) -> bool:
         """Values of different types say nothing about each other."""
         is_comparable = before.shape == after.shape and (before.dtype.kind == "f") == (after.dtype.kind == "f")
         if is_comparable and before.dtype.kind != "f" and before.itemsize == after.itemsize:
             return before.tobytes() != after.tobytes()
         return is_comparable and bool(self._rule.mask(before.ravel(), after.ravel()).any())
+
+    def first_unlike(self, pair: Pair) -> tuple[Value, Value] | None:
+        """The first scalars in which they differ."""
+        for before, after in zip(pair[0].values, pair[1].values, strict=False):
+            if self._differ(before, after):
+                at = self._rule.mask(before.ravel(), after.ravel()).argmax()
+                return before.ravel()[at], after.ravel()[at]
+        return None
 
     def _parts(self, pair: Pair, depth: int = 0) -> bool:
         """A pointer has no value, and differs if what it is made of does."""
@@ -161,7 +172,9 @@ class Walk:
 
     def _operands(self, pair: Pair) -> list[Pair]:
         olds, news = self._before.operands(pair[0]), self._after.operands(pair[1])
-        return _whole(zip(olds, news, strict=True)) if len(olds) == len(news) else []
+        if len(olds) == len(news):
+            return _whole(zip(olds, news, strict=True))
+        return [(old, new) for old, new in _whole(itertools.product(olds, news)) if old.op.id == new.op.id]
 
     def steering(self, untils: tuple[int, int], among: Iterable[Op] | None = None) -> Pair | None:
         """The latest branch or loop that both runs have reached equally often, and that went another way."""
@@ -202,7 +215,8 @@ class Walk:
 
     def _is_one(self, pair: Pair) -> bool:
         old, new = pair[0].op, pair[1].op
-        return old.id == new.id or (old.form.kind == new.form.kind and self._is_rebuilt(pair))
+        is_renewed = old.id not in self._after.outline.by_id and new.id not in self._before.outline.by_id
+        return old.id == new.id or (is_renewed and old.form.kind == new.form.kind)
 
     def _unconverted(self, old: Execution) -> Execution:
         """A conversion of the value that was folded says less than that value."""
@@ -224,7 +238,7 @@ class Walk:
                 return pair
             if not is_same and source[0].values and not self._is_one(source):
                 return self._unconverted(source[0]), source[1]
-            pair = source
+            self.passed.append(pair := source)
         return None
 
 

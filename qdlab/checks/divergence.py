@@ -15,7 +15,7 @@ from qdlab.checks.causes import Execution, Pair, Trail, Walk
 from qdlab.checks.compare import Difference, Mask, Rule
 from qdlab.checks.writes import Candidate, Comparison
 from qdlab.errors import CannotRun, own_bug
-from qdlab.execute.following import Choices, Followed, Follower, focused_on, span_of
+from qdlab.execute.following import Followed, Follower, focused_on, span_of
 from qdlab.execute.protocol import Executor, Fault
 from qdlab.ir.model import Op, Role
 from qdlab.run.cpu.journal.layout import Choose, Shape
@@ -200,25 +200,54 @@ class Finder:
         halting: Callable[[int], dict[str, Any]],
     ) -> Divergence:
         """`halting` gives the settings under which a side's run ends at its position."""
-        effect = self._parting(positions, values)
-        divergence = Divergence(kind, self._steps[1].number, self._launch, effect)
-        focus = [focused_on(each) if each else None for each in positions]
-        stops = self._focus(effect, focus)
+        divergence = Divergence(kind, self._steps[1].number, self._launch, self._parting(positions, values))
+        stops = self._focus(divergence.effect, positions)
         with contextlib.suppress(CannotRun):
             if positions[0] and positions[1]:
                 stops = [self._all_the_way(side, each, halting(side)) for side, each in enumerate(positions) if each]
-            if len(stops) == 2 and (found := self._cause(stops, positions)):
-                divergence.cause, places, stores = found
-                if kind in ("return", "print") and any(stores):
-                    return self._of_stores(divergence.cause, stores)
-                self._show_cause(divergence, positions, places)
+            if len(stops) == 2:
+                self._walk_back(divergence, stops, positions)
         return divergence
 
-    def _of_stores(self, load: Parting, stores: Positions) -> Divergence:
-        """The value is loaded from memory that is no result, and the two steps store it there in different ways."""
-        effect = self._parting(stores, (load.before, load.after))
-        self._focus(effect, [focused_on(each) if each else None for each in stores])
-        return Divergence("store", self._steps[1].number, self._launch, effect)
+    def _walk_back(self, divergence: Divergence, stops: list[_Stop], positions: Positions) -> None:
+        """Find the cause. An earlier store may turn up on the way, to memory that is no result."""
+        trails = [stop.trail for stop in stops]
+        walk = Walk(trails[0], trails[1], self._rule)
+        ops = [stop.follower.op_at(each) for stop, each in zip(stops, positions, strict=True)]
+        start = self._start(walk, trails, ops)
+        if (pair := start and walk.cause(start)) is None or (values := walk.first_unlike(pair)) is None:
+            return
+
+        def places_of(executions: Sequence[Execution | None]) -> Positions:
+            first, second = (each and stop.position_of(each) for stop, each in zip(stops, executions, strict=True))
+            return first, second
+
+        if divergence.kind != "fault" and (earlier := self._earlier_store(walk, trails, pair)):
+            positions = places_of(earlier[0])
+            divergence.kind, divergence.element, divergence.effect = "store", "", self._parting(positions, earlier[1])
+            self._focus(divergence.effect, positions)
+            if not all(positions):
+                return
+        if any(each.op.id not in divergence.effect.ops for each in pair):
+            places = places_of(pair)
+            divergence.cause = self._parting(places, values)
+            self._show_cause(divergence, positions, places)
+
+    def _earlier_store(
+        self, walk: Walk, trails: list[Trail], cause: Pair
+    ) -> tuple[Sequence[Execution | None], tuple[Any, Any]] | None:
+        """And its values. In Quadrants, all memory but variables is a result."""
+        if self._steps[0].language == "quadrants":
+            return None
+        for pair in reversed(walk.passed):
+            if pair[0].op.form.role == Role.WRITES and (values := walk.first_unlike(pair)):
+                return pair, values
+        if cause[0].op.form.role != Role.READS or not cause[0].op.form.memory:
+            return None
+        writers = [trail.writer(each) for trail, each in zip(trails, cause, strict=True)]
+        known = [each.op.id in trail.outline.by_id for each in filter(None, writers) for trail in trails]
+        values = walk.first_unlike(cause)
+        return (writers, values) if values and sorted(known) == [False, True] else None
 
     def _parting(self, positions: Positions, values: tuple[Any, Any]) -> Parting:
         ops = [self._followers[side].op_at(each) if each else None for side, each in enumerate(positions)]
@@ -229,8 +258,12 @@ class Finder:
         identities = [op.id if op else None for op in ops]
         return Parting(_iteration(position), where, (identities[0], identities[1]), _text(values[0]), _text(values[1]))
 
-    def _focus(self, parting: Parting, focus: Sequence[Choices | None]) -> list[_Stop]:
-        """Give it its snapshots. A side with no place of its own goes to the other's turns."""
+    def _focus(self, parting: Parting, positions: Positions, also: Positions = (None, None)) -> list[_Stop]:
+        """Give it its snapshots. A side with no position of its own goes to the other's turns."""
+        focus = [
+            own and focused_on(own) | (focused_on(more) if more else {})
+            for own, more in zip(positions, also, strict=True)
+        ]
         taken: dict[int, tuple[Snapshot, _Stop]] = {}
         for side in sorted(range(len(self._followers)), key=lambda side: focus[side] is None):
             follower, choices = self._followers[side], focus[side]
@@ -255,25 +288,6 @@ class Finder:
         settings = {**halting, "choices": choices}
         return _Stop(follower, settings, follower.run(**settings).journal)
 
-    def _cause(self, stops: list[_Stop], positions: Positions) -> tuple[Parting, Positions, Positions] | None:
-        """With its places, and if it is a load from named memory, those of the stores that it reads."""
-        trails = [stop.trail for stop in stops]
-        walk = Walk(trails[0], trails[1], self._rule)
-        ops = [stop.follower.op_at(each) for stop, each in zip(stops, positions, strict=True)]
-        start = self._start(walk, trails, ops)
-        if (pair := start and walk.cause(start)) is None:
-            return None
-        unlike = [(a, b) for a, b in zip(pair[0].values, pair[1].values, strict=False) if walk.differ(a, b)]
-        if not unlike or all(op and op.id == each.op.id for op, each in zip(ops, pair, strict=True)):
-            return None
-        old, new = (each.ravel() for each in unlike[0])
-        at = int(np.argmax(self._rule.mask(old, new)))
-        places = stops[0].position_of(pair[0]), stops[1].position_of(pair[1])
-        is_named = pair[0].op.form.role == Role.READS and pair[0].op.form.memory
-        writers = [trail.writer(each) if is_named else None for trail, each in zip(trails, pair, strict=True)]
-        first, second = (each and stop.position_of(each) for stop, each in zip(stops, writers, strict=True))
-        return self._parting(places, (old[at], new[at])), places, (first, second)
-
     @staticmethod
     def _start(walk: Walk, trails: list[Trail], ops: list[Op | None]) -> Pair | None:
         """Where the operation runs on one side only, it is the branch that kept it from the other."""
@@ -289,12 +303,10 @@ class Finder:
     def _show_cause(self, divergence: Divergence, positions: Positions, places: Positions) -> None:
         """In the effect's snapshots, if its turns leave room for those of the cause."""
         assert divergence.cause
-        wanted = [focused_on(each) if each else {} for each in places]
-        held = [focused_on(each) if each else None for each in positions]
-        pairs = [(own, more) for own, more in zip(held, wanted, strict=True) if own is not None]
+        pairs = [
+            (focused_on(own), focused_on(more)) for own, more in zip(positions, places, strict=True) if own and more
+        ]
         if any(own.get(scope, choice) != choice for own, more in pairs for scope, choice in more.items()):
-            self._focus(divergence.cause, wanted)
+            self._focus(divergence.cause, places)
         elif any(more.keys() - own.keys() for own, more in pairs):
-            self._focus(
-                divergence.effect, [None if own is None else own | more for own, more in zip(held, wanted, strict=True)]
-            )
+            self._focus(divergence.effect, positions, places)

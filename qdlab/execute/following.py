@@ -48,6 +48,12 @@ def size_of(cells: Cells) -> int:
     return bytes_of(cells.kind) if cells.kind else 1
 
 
+def _stacked(rows: list[list[Value]]) -> list[Value]:
+    """A value whose shape changes is left out."""
+    columns = zip(*filter(None, rows), strict=False)
+    return [np.stack(column) for column in columns if len({each.shape for each in column}) == 1]
+
+
 class Follower:
     def __init__(self, executor: Executor, step: Step, launch: int, patience: int) -> None:
         """`patience` is how many lines a run may execute."""
@@ -209,17 +215,17 @@ class Follower:
         )
         return snapshot, journal
 
-    def everything(self) -> dict[int, list[Value]]:
-        """By identity, each of a line's values, with a first axis for each time that it ran."""
+    def everything(self) -> dict[int, list[list[Value]]]:
+        """By identity, what each line gives and what it takes, with a first axis for each time that it ran."""
         choices = dict.fromkeys(range(len(self.outline.scopes)), Choice(Choose.EVERY))
         journal, outcome = self.run(choices=choices, last_entry=layout.MOST_ENTRIES - 1)
         if outcome is None:
             raise CannotRun(f"its lines hold more than {layout.MOST_ENTRIES:,} numbers in all; choose an iteration")
-        log, found = Log(journal.entries), dict[int, list[Value]]()
+        log, found = Log(journal.entries), dict[int, list[list[Value]]]()
         for line in self.outline.ops.keys() & log.lines():
-            rows = [row for each in log.every(line) if (row := each.gives or each.carries or each.takes)]
-            columns = [column for column in zip(*rows, strict=False) if len({each.shape for each in column}) == 1]
-            found[self.outline.ops[line].id] = list(map(np.stack, columns))
+            events, turns = log.every(line), log.every_turn(line)
+            gives = _stacked([each.gives for each in events]) + _stacked(turns)
+            found[self.outline.ops[line].id] = [gives, _stacked([each.takes for each in events])]
         return found
 
     def _held(self, event: Event) -> list[Held]:

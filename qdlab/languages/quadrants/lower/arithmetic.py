@@ -338,7 +338,7 @@ def _constant(f: Function, op: Op, text: str) -> Tensor:
     scalar, word = datatypes.parse(parts_of(op.form)[0]).scalar, text.removeprefix("const ")
     if scalar.is_float:
         return Tensor((constant(scalar, float(word)),))
-    return Tensor((constant(scalar, word == "true" if word.isalpha() else int(word)),))
+    return Tensor((constant(scalar, word == "true" if word in ("true", "false") else int(word)),))
 
 
 def _matrix(f: Function, op: Op, _: str) -> Tensor:

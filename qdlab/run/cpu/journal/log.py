@@ -1,6 +1,5 @@
 """Read a journal's entries as the executions of lines."""
 
-from collections.abc import Iterator
 from typing import Any, Final, NamedTuple
 
 import numpy as np
@@ -86,17 +85,16 @@ class Log:
             carries=found[Entry.CARRIES],
         )
 
-    def every(self, line: int) -> Iterator[Event]:
-        """Each execution of the line, or each turn if it is a loop that gives nothing."""
-        places, reached, turned = self._line(line)
-        has_results = ((self._entries[places, 0] & 15) == Entry.GIVES).any()
-        starts = places[turned if len(turned) and not has_results else reached].tolist()
-        if len(turned) and not has_results:  # a turn also ends where the loop is reached again
-            bounds = np.sort(places[np.r_[reached, turned]])
-            ends = np.r_[bounds, len(self)][bounds.searchsorted(starts, "right")].tolist()
-        else:
-            ends = [*starts[1:], len(self)][: len(starts)]
-        return filter(None, (self.latest(line, end) for end in ends))
+    def every(self, line: int) -> list[Event]:
+        """Each execution of the line."""
+        places, reached, _ = self._line(line)
+        ends = [*places[reached[1:]].tolist(), len(self)][: len(reached)]
+        return [event for end in ends if (event := self.latest(line, end))]
+
+    def every_turn(self, line: int) -> list[list[Value]]:
+        """What it carried into each."""
+        places, _, turned = self._line(line)
+        return [_decoded(self._entries[each].tolist())[Entry.CARRIES] for each in np.split(places, turned)[1:]]
 
 
 def kind_in(key: int) -> str:
