@@ -103,10 +103,10 @@ def launch(binary: Binary, record: Recorded) -> Recorded:
 
     record = needing(binary, record)
     storages = [np.frombuffer(each, np.uint8).copy() for each in record.before]
+    start = time.perf_counter()
     try:
-        kernel, start = virtual.load(binary.ptx), time.perf_counter()
         with virtual.fenced(storages, record.addresses) as addresses:
-            printed = virtual.launch(kernel, record, addresses)
+            printed = virtual.Module(binary.ptx).launch(record, addresses)
     except DriverError as error:
         raise CannotRun(f"on the virtual GPU, {error}") from None
     after = [each.tobytes() for each in storages]

@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import math
+import time
 from collections.abc import Generator, Sequence
 from typing import Final
 
@@ -12,20 +13,18 @@ from numpy.typing import NDArray
 from qdlab.execute.virtual_gpu.errors import Lack
 from qdlab.execute.virtual_gpu.memory import Mapping
 from qdlab.execute.virtual_gpu.processor import Kernel, Processor
+from qdlab.run.cpu.layout import WARP
 from qdlab.run.launch import Launch
 from qdlab.run.recorded import Recorded, View
 
 Storage = NDArray[np.uint8]
 _MARGIN: Final = 256 << 20
 _ALIGNMENT: Final = 1 << 12
-_THREADS_IN_WARP: Final = 32
+_MOST_UNOPTIMISED: Final = 4096
+"""Threads in a launch."""
+_SECONDS_A_LINE: Final = 1e-3
+"""What optimising takes."""
 _processor = functools.cache(Processor)
-
-
-def load(ptx: str) -> Kernel:
-    """Raises DriverError."""
-    (kernel,) = _processor().load(ptx).values()
-    return kernel
 
 
 @contextlib.contextmanager
@@ -43,21 +42,37 @@ def fenced(storages: Sequence[Storage], addresses: Sequence[int]) -> Generator[l
             storage[:] = copy
 
 
-def launch(kernel: Kernel, record: Recorded, addresses: Sequence[int]) -> str:
-    """With the storages at these addresses. Gives what it printed. Raises DriverError."""
-    if not math.prod(record.grid):
-        return ""
-    scratch = Mapping.of(record.scratch + _ALIGNMENT)
-    parameters: list[bytes] = []
-    for _, _, value in record.arguments:
-        if isinstance(value, View):
-            parameters.append((addresses[value.storage] + value.offset).to_bytes(8, "little"))
-        else:
-            parameters.append(value)
-    parameters += [scratch.address.to_bytes(8, "little"), bytes(8)]  # the second is the profiler's
-    if [len(each) for each in parameters] != kernel.sizes:
-        raise Lack("it has no tensor memory accelerator, whose descriptors the kernel takes")
-    printed: list[str] = []
-    block = (record.warps * _THREADS_IN_WARP, 1, 1)
-    kernel(Launch("", record.grid, block, record.shared, [], []), parameters, printed.append)
-    return "".join(printed)
+class Module:
+    """The PTX of one kernel. Optimising it takes longer than a small launch, so that waits until it would pay."""
+
+    def __init__(self, ptx: str) -> None:
+        self._ptx, self._lines = ptx, ptx.count("\n")
+        self._kernels: dict[int, Kernel] = {}
+        self._seconds = 0.0
+
+    def _kernel(self, threads: int) -> Kernel:
+        is_light = 0 < threads <= _MOST_UNOPTIMISED and self._seconds < self._lines * _SECONDS_A_LINE
+        level = int(1 in self._kernels or not is_light)
+        if level not in self._kernels:
+            (self._kernels[level],) = _processor().load(self._ptx, level).values()
+        return self._kernels[level]
+
+    def launch(self, record: Recorded, addresses: Sequence[int]) -> str:
+        """With the storages at these addresses. Gives what it printed. Raises DriverError."""
+        block = (record.warps * WARP, 1, 1)
+        kernel = self._kernel(threads := math.prod(record.grid) * block[0])
+        scratch = Mapping.of(record.scratch + _ALIGNMENT)
+        parameters: list[bytes] = []
+        for _, _, value in record.arguments:
+            if isinstance(value, View):
+                parameters.append((addresses[value.storage] + value.offset).to_bytes(8, "little"))
+            else:
+                parameters.append(value)
+        parameters += [scratch.address.to_bytes(8, "little"), bytes(8)]  # the second is the profiler's
+        if [len(each) for each in parameters] != kernel.sizes:
+            raise Lack("it has no tensor memory accelerator, whose descriptors the kernel takes")
+        printed, start = list[str](), time.perf_counter()
+        if threads:
+            kernel(Launch("", record.grid, block, record.shared, [], []), parameters, printed.append)
+        self._seconds += time.perf_counter() - start
+        return "".join(printed)

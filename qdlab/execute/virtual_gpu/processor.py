@@ -49,7 +49,7 @@ def _own_version() -> list[tuple[str, int, int]]:
     return [(str(file), file.stat().st_size, file.stat().st_mtime_ns) for file in files]
 
 
-def _compile(text: str) -> bytes:
+def _compile(text: str, level: int) -> bytes:
     try:
         entries, lowered, sites = modules.native(parser.parse(text), "module")
     except SourceError as error:
@@ -58,7 +58,7 @@ def _compile(text: str) -> bytes:
         raise Lack(f"it cannot load the PTX, because {reason}") from None
     telling = {number: site for number, site in enumerate(sites) if site.text}
     needs_helpers = runtime.NEEDS_HELPERS.search(lowered) is not None
-    code = _jit().compiled(lowered, 1)
+    code = _jit().compiled(lowered, level)
     return msgspec.msgpack.encode(_Compiled(code, entries, telling, needs_helpers))
 
 
@@ -85,16 +85,17 @@ class Processor:
                 (layout.OUTPUT, 2 * layout.MOST_PRINTED),
             )
         )
-        self._compiled: dict[str, _Compiled] = {}
+        self._compiled: dict[tuple[str, int], _Compiled] = {}
 
-    def load(self, text: str) -> dict[str, "Kernel"]:
-        """Each load has variables of its own."""
+    def load(self, text: str, level: int = 1) -> dict[str, "Kernel"]:
+        """Each load has variables of its own. At `level` 0 the code is slower, and made much sooner."""
         jit = _jit()
-        if text not in self._compiled:
+        if (text, level) not in self._compiled:
             with _ieee_arithmetic():
-                data = cache.kept("virtual-gpu", (text, jit.identity, _own_version()), lambda: _compile(text))
-            self._compiled[text] = msgspec.msgpack.decode(data, type=_Compiled)
-        compiled = self._compiled[text]
+                key = text, level, jit.identity, _own_version()
+                data = cache.kept("virtual-gpu", key, lambda: _compile(text, level))
+            self._compiled[text, level] = msgspec.msgpack.decode(data, type=_Compiled)
+        compiled = self._compiled[text, level]
         if compiled.needs_helpers:
             jit.library(runtime.helpers(), 0)
         engine = jit.linked(compiled.code)

@@ -1,7 +1,6 @@
 """The virtual GPU as a driver of Triton's."""
 
 import contextlib
-import functools
 import importlib
 import math
 import os
@@ -31,14 +30,10 @@ class Code:
     """A compiled kernel."""
 
     def __init__(self, kernel: Any) -> None:
-        self._name, self._ptx = kernel.name, kernel.asm.get("ptx", "")
+        self._name, self._module = kernel.name, virtual.Module(kernel.asm.get("ptx", ""))
         texts = (kernel.asm.get(kind, "") for kind in ("source", "ttir", "ttgir"))
         self.uses_addresses = any("tt.int_to_ptr" in text or "tt.ptr_to_int" in text for text in texts)
         """Whether it could tell a tensor from its copy."""
-
-    @functools.cached_property
-    def _loaded(self) -> virtual.Kernel:
-        return virtual.load(self._ptx)
 
     def launch(self, bound: Bound) -> str:
         """Gives what it printed."""
@@ -46,7 +41,7 @@ class Code:
         stays = self.uses_addresses or bound.obstacle or bound.size > _MOST_FENCED
         try:
             with contextlib.nullcontext(addresses) if stays else virtual.fenced(bound.contents(), addresses) as places:
-                printed = virtual.launch(self._loaded, bound.record, places)
+                printed = self._module.launch(bound.record, places)
         except Lack as lack:
             raise RuntimeError(f"The virtual GPU cannot run `{self._name}`: {lack}") from None
         except DriverError as error:
