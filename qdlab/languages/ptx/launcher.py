@@ -23,26 +23,26 @@ _PADDING = 16
 class Launcher:
     def __init__(self, runner: Runner, module: Module, *, is_generated: bool) -> None:
         self._runner, self._module, self._is_generated = runner, module, is_generated
-        self._images: dict[tuple[str, bool], Image] = {}
+        self._images: dict[tuple[str, Mode], Image] = {}
         self._sites = Sites()
         self.variables: dict[str, bytes] = {}
         """What the launches so far have left in the module's own."""
 
-    def image(self, kernel: str, *, jitter: bool = False) -> Image:
+    def image(self, kernel: str, *, jitter: bool = False, journals: bool = False) -> Image:
         """Raises SourceError or CannotRun."""
-        if (kernel, jitter) not in self._images:
+        mode = Mode(jitter=jitter, is_generated=self._is_generated, journals=journals)
+        if (kernel, mode) not in self._images:
             function = next((each for each in self._module.entries if each.name == kernel), None)
             if function is None:
                 raise CannotRun(f"the PTX has no `.entry` called `{kernel}`")
-            mode = Mode(jitter, self._is_generated)
-            self._images[kernel, jitter] = modules.checked(self._module, function, next(entry_names), mode, self._sites)
-        return self._images[kernel, jitter]
+            self._images[kernel, mode] = modules.checked(self._module, function, next(entry_names), mode, self._sites)
+        return self._images[kernel, mode]
 
     def perform(
         self, launch: Launch, variation: Variation, names: Sequence[str] = ()
     ) -> tuple[Run, Memory, Sequence[int]]:
         """`names` are for the buffers. Also gives the number of each buffer's object."""
-        image = self.image(launch.kernel, jitter=bool(variation.jitter))
+        image = self.image(launch.kernel, jitter=bool(variation.jitter), journals=bool(variation.journal))
         try:
             require_fit(launch.kernel, [len(each.data) for each in launch.parameters], image.entry.sizes)
         except Unfit as error:

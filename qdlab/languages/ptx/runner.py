@@ -1,6 +1,7 @@
 """Run one kernel of a PTX module, as the whole program."""
 
 import math
+from collections.abc import Sequence
 from typing import Any, Final
 
 import numpy as np
@@ -15,7 +16,8 @@ from qdlab.languages.ptx.lower.control import size_of
 from qdlab.languages.ptx.model import Function, Module
 from qdlab.languages.runner import GUESSED_LAUNCH, Parameter, Run
 from qdlab.run import values
-from qdlab.run.cpu import output
+from qdlab.run.cpu import layout, output
+from qdlab.run.cpu.journal import request
 from qdlab.run.cpu.variation import Variation
 from qdlab.run.launch import Device, Launch, Link, Region, Shape
 from qdlab.run.values import Inputs
@@ -102,6 +104,7 @@ class Runner(runner.Runner):
         self, step: Step, inputs: Inputs, variation: Variation, *, device: Device | None = None, observes: bool = False
     ) -> Run:
         launch, places = self._launch_on(inputs)
+        numbers: Sequence[int] = ()
         if device:
             result = device(launch)
             run = Run(launches=1, printed=output.of_text(result.printed))
@@ -115,6 +118,11 @@ class Runner(runner.Runner):
             each.name: _decoded(each, given, after[places[each.name]]) for each, given in arrays if each.name in places
         }
         run.values = found | run.values
+        if variation.journal and variation.journal.span:
+            kinds = {each.name: each.kind for each in self.parameters}
+            for name, array in found.items():
+                pointer = layout.pointer_to(numbers[places[name]])
+                variation.journal.cells[name] = request.cells_from(pointer, array, is_bf16=kinds[name] == "bf16")
         return run
 
     def blind_spot(self, run: Run) -> str | None:

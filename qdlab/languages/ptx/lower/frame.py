@@ -92,9 +92,13 @@ class Frame:
             self._slots[register] = self.c.slot(f"i{register.type.bits}")
         return self._slots[register]
 
-    def get(self, register: Register, row: int) -> Lane:
+    def peek(self, register: Register) -> Lane:
+        """It is no read of the program's."""
         kind = f"i{register.type.bits}"
-        value = self.c.emit(kind, f"load {kind}, ptr {self._slot(register)}")
+        return self.c.emit(kind, f"load {kind}, ptr {self._slot(register)}")
+
+    def get(self, register: Register, row: int) -> Lane:
+        value = self.peek(register)
         if register not in self._flags:
             return value
         site = self.unit.site(row, "undef", f"reads `{register.name}`{{at}} before anything is written to it")

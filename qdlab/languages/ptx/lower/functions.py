@@ -12,6 +12,7 @@ from qdlab.languages.ptx.lower import (
     conversions,
     floats,
     integers,
+    journaling,
     matrices,
     memory,
     registers,
@@ -76,6 +77,7 @@ def define(unit: Unit, function: Function) -> str:
     frame = Frame(unit, function, c, registers.maybe_unwritten(function))
     frame.flushed = registers.never_denormal(function)
     with _activation(frame):
+        journaling.begin(frame)
         _receive(frame, given)
         lower_body(frame)
         for each, buffer in zip(function.results, c.parameters, strict=False):
@@ -142,11 +144,13 @@ def _lower(frame: Frame, instruction: Instruction, place: int) -> None:
     meaning = MEANINGS.get((op.opcode, has_floats)) or MEANINGS.get((op.opcode, False))
     if meaning is None and op.opcode not in _NOT_EXECUTED and (op.opcode, True) not in MEANINGS:
         raise op.malformed(f"`{op.opcode[:40]}` is not an instruction of PTX")
+    journaling.before(frame, place)
     with c.when(op.bits(instruction.guard, PRED)) if instruction.guard else contextlib.nullcontext():
         start = len(c.lines)
         try:
             if meaning:
                 meaning(op)
+                journaling.after(frame, instruction)
             reason = None if meaning and not op.left else ()
         except Unsupported as error:
             reason = error.args

@@ -14,6 +14,7 @@ class Mode(NamedTuple):
     jitter: bool = False
     is_generated: bool = False
     """It is a compiler's step. That may touch the padding after an array, and shuffle in lanes outside the mask."""
+    journals: bool = False
 
 
 class Target:
