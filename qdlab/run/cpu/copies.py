@@ -21,9 +21,19 @@ def _queued(c: Body, number: Lane) -> Lane:
     return c.at(layout.COPIES) + (c[Word.THREAD] * layout.MOST_COPIES + (number & (layout.MOST_COPIES - 1))) * 16
 
 
+def _state(c: Body, address: Lane) -> tuple[Lane, Lane]:
+    """A piece's bits and its marks."""
+    return c.load("i32", address), c.load("i32", address + layout.HEAP_SIZE)
+
+
 def _complete_oldest(c: Body, site: Lane, thread: Thread) -> None:
+    """A target stays undefined while a later copy of other bits is on its way there."""
     piece = _queued(c, thread[Slot.COMPLETED])
-    objects.store(c, site, c.get(piece), _PIECE, Manner.PLAIN, c.get(piece + 8))
+    target, bits, size = c.get(piece), c.get(piece + 8), c.constant(_PIECE)
+    held, marks = _state(c, objects.checked(c, site, target, size, writes=True)[1])
+    is_overtaken = marks.equals(objects.IN_FLIGHT) & ~held.equals(~bits.resized("i32"))
+    left = is_overtaken.select(objects.IN_FLIGHT, objects.WRITTEN)
+    objects.store_marked(c, site, target, size, Manner.PLAIN, is_overtaken.select(held.word(), bits), left)
     thread[Slot.COMPLETED] += 1
 
 
@@ -39,7 +49,7 @@ def issue_copy(c: Body, site: Lane, target: Lane, source: Lane, size: Lane, leng
         at, bits = turn * _PIECE, c.variable(0)
         with c.when(length > at):
             bits.set(objects.load(c, site, source + at, (length - at).smin(_PIECE), Manner.PLAIN))
-        held, marks = (c.load("i32", address + at + plane) for plane in (0, layout.HEAP_SIZE))
+        held, marks = _state(c, address + at)
         wanted = bits.get().resized("i32")
         is_there = held.equals(wanted) & marks.equals(objects.WRITTEN)
         is_coming = held.equals(~wanted) & marks.equals(objects.IN_FLIGHT)
