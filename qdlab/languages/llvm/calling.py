@@ -114,9 +114,8 @@ class Calling:
 
         width = 2 if is_brain_float else dtype.itemsize
         data, marks = memory.data(number).copy(), memory.marks(number).copy()
-        return Piece(
-            data, marks, width, decode, may_hold_pointers=parameter.holds_pointers or parameter.takes_any_dtype
-        )
+        may_hold_pointers = parameter.holds_pointers or parameter.takes_any_dtype
+        return Piece(data, marks, width, decode, may_hold_pointers, pointer=layout.pointer_to(number))
 
 
 class Numba(Calling):

@@ -37,7 +37,7 @@ class Emulator(emulator.Emulator):
             raise CannotRun(f"LLVM 22 cannot read it ({process.reason(error)})") from None
 
     def perform(self, launch: Launch, variation: Variation) -> tuple[Run, Memory, Sequence[int]]:
-        lenient = Variation(watches_races=False, most_work=variation.most_work)
+        lenient = Variation(watches_races=False, most_work=variation.most_work, journal=variation.journal)
         run, memory, numbers = self.perform_checked(launch, lenient)
         if run.trap and run.trap.cause != "endless":
             said = traps.placed(run.trap.text, "", "")
@@ -50,7 +50,7 @@ class Emulator(emulator.Emulator):
         kernel = next((name for name in module.kernels if syntax.bare(name) == launch.kernel), None)
         if kernel is None:
             raise CannotRun(f"it has no kernel called `{launch.kernel}`")
-        mode = Mode(jitter=bool(variation.jitter), varies=bool(variation.poison))
+        mode = Mode(jitter=bool(variation.jitter), varies=bool(variation.poison), journals=bool(variation.journal))
         if (kernel, mode) not in self._images:
             self._images[kernel, mode] = harness.build([module], kernel, [], mode)
         image = self._images[kernel, mode]

@@ -12,6 +12,7 @@ from qdlab.languages.llvm import (
     calls,
     constants,
     contracts,
+    journaling,
     library,
     memory,
     poison,
@@ -40,6 +41,7 @@ def function(w: Writer, given: Function) -> None:
         seen.add(label)
         phis = list(itertools.takewhile(lambda each: each.opcode == "phi", block))
         _phis(w, [localised(each) for each in phis])
+        journaling.after_phis(w, phis)
         for each in block[len(phis) :]:
             if not seen.isdisjoint(each.labels):
                 w.call(control.tick, w.site(each.line))
@@ -53,6 +55,7 @@ def _prologue(w: Writer, given: Function) -> dict[str, Operand]:
     site = w.site(given.line)
     w.out = w.prologue = [f"{CALLER.value} = call ptr @llvm.returnaddress(i32 0)"]
     w.out.append(f"{FRAME} = freeze i64 {w.call(objects.enter, site, CALLER)}")
+    journaling.begin(w, given)
     poison.receive(w, given.parameters)
     for each, words in zip(given.parameters, attributes.of(given.lines[0]).parameters, strict=False):
         contracts.bind(w, given.line, each, words)
@@ -93,9 +96,11 @@ def _instruction(w: Writer, each: Instruction) -> None:
         raise CannotRun("it does not compute with `fp128`")
     if w.image.mode.observes and not (w.function and w.function.is_borrowed):
         arithmetic.observe(w, each)
+    journaling.before(w, each)
     _MEANINGS[each.opcode](w, each)
     if w.tracks and each.result:
         poison.settle(w, each.result)
+    journaling.after(w, each)
 
 
 def _phis(w: Writer, phis: Sequence[Instruction]) -> None:

@@ -16,6 +16,7 @@ from qdlab.languages.llvm.layout import is_vector, lanes, machine_kind
 from qdlab.languages.llvm.writer import Channel, Image
 from qdlab.run import values
 from qdlab.run.cpu import events, layout
+from qdlab.run.cpu.journal.request import Cells, cells_from
 from qdlab.run.cpu.layout import Field, Kind, Word
 from qdlab.run.cpu.memory import Bytes, Memory
 from qdlab.run.cpu.output import Records
@@ -40,6 +41,8 @@ class Piece:
     """Whether a correct program may leave anything there that it does not care about."""
     is_returned: bool = False
     is_event: bool = False
+    pointer: int = 0
+    """To its bytes, if they lay in memory."""
 
 
 Pieces = dict[str, Piece]
@@ -56,7 +59,8 @@ def of_bytes(data: Bytes, marks: Bytes, kind: str) -> Piece:
 
 
 def of_object(memory: Memory, number: int, kind: str) -> Piece:
-    return of_bytes(memory.data(number).copy(), memory.marks(number).copy(), kind)
+    piece = of_bytes(memory.data(number).copy(), memory.marks(number).copy(), kind)
+    return replace(piece, pointer=layout.pointer_to(number))
 
 
 def of_words(words: NDArray[np.int64], marks: Bytes, kind: str, shape: tuple[int, ...]) -> Piece:
@@ -185,6 +189,15 @@ class Baseline:
             found[name] = piece.decode(data)
         return found
 
+    def cells(self, pieces: Pieces) -> dict[str, Cells]:
+        """Where the elements of the `values` lay."""
+        found: dict[str, Cells] = {}
+        for name, piece in pieces.items():
+            first = self.first.get(name, piece)
+            if piece.pointer and len(piece.data) == len(first.data):
+                found[name] = cells_from(piece.pointer, first.decode(piece.data), is_bf16=first.width == 2)
+        return found
+
     def flaw(self, pieces: Pieces) -> str | None:
         """What the run does, if a byte that counts is poison or was never written."""
         for name, piece in pieces.items():
@@ -201,7 +214,7 @@ def _followed(memory: Memory, holder: Piece, link: _Link) -> Piece:
     number, offset = layout.locate(pointer)
     within = slice(offset, offset + link.size) if memory.at(pointer, link.size) is not None else slice(0)
     piece = of_bytes(memory.data(number)[within].copy(), memory.marks(number)[within].copy(), link.type)
-    return replace(piece, may_be_undefined=True)
+    return replace(piece, may_be_undefined=True, pointer=pointer)
 
 
 def _undefined(first: Piece, varied: Sequence[Piece | None]) -> NDArray[np.bool_]:

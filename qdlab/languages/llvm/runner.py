@@ -69,6 +69,7 @@ class Runner(runner.Runner):
     most_work = 50_000_000
     spare_work = 1_000_000
     reorders = False
+    learns_from_first_run = True
 
     def __init__(
         self, written: Step, entry: str, main: str, deadline: float, launch: tuple[Shape, Shape] | None = None
@@ -140,6 +141,8 @@ class Runner(runner.Runner):
         elif flaw := baseline.flaw(pieces):
             run.trap = Trap("undefined", flaw)
         run.values = baseline.values(pieces) | run.values
+        if variation.journal and variation.journal.span:
+            variation.journal.cells |= baseline.cells(pieces)
         return run
 
     def _settle(self, step: Step, inputs: Inputs, ran: _Ran) -> None:
@@ -157,6 +160,7 @@ class Runner(runner.Runner):
     def _ran(self, step: Step, inputs: Inputs, variation: Variation, manner: _Manner) -> _Ran:
         jitter, device = bool(variation.jitter), manner.device
         mode = Mode(jitter, flushes=jitter and self._flushes, observes=manner.observes, varies=bool(variation.poison))
+        mode = mode._replace(journals=bool(variation.journal))
         image, baseline = self._image(step, mode), self._baselines.get(id(inputs), (None, None))[1]
         started: list[tuple[Launches, list[int]]] = []
 

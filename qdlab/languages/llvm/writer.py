@@ -30,6 +30,7 @@ class Mode(NamedTuple):
     observes: bool = False
     varies: bool = False
     """Whether undefined values are followed. If not, they are only noted."""
+    journals: bool = False
 
 
 class Variable(NamedTuple):
