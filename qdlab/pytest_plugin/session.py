@@ -155,7 +155,7 @@ class _Session:
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_runtest_makereport(self, item: pytest.Item) -> _Wrapper:
         report: pytest.TestReport = yield
-        by_phase = item.stash.get(_RESULTS, {})
+        by_phase = item.stash.get(_RESULTS, dict[str, list[Result]]())
         if found := by_phase.get(report.when):
             vars(report)["qdlab"] = found
             others = [each for each in item.user_properties if not each[0].startswith("qdlab.")]

@@ -26,7 +26,7 @@ class Summary:
         if config.getoption("collectonly"):
             return
         terminalreporter.section("qdlab")
-        for line in self._lines(every=config.getoption("verbose") > 0):
+        for line in self._lines(every=terminalreporter.verbosity > 0):
             terminalreporter.line(line)
 
     def _lines(self, *, every: bool) -> list[str]:

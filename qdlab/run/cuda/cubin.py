@@ -55,11 +55,11 @@ def origins(cubin: bytes) -> list[Origin]:
     sections = dict(zip(names, contents, strict=True))
     if _TABLE not in sections:
         return []
-    symbols = list(_SYMBOL.iter_unpack(sections[".symtab"]))
+    symbols: list[tuple[int, ...]] = list(_SYMBOL.iter_unpack(sections[".symtab"]))
     starts: dict[int, tuple[str, int]] = {}
     for prefix, layout in ((".rel", "<QII"), (".rela", "<QIIq")):
         for offset, _kind, symbol, *addend in struct.iter_unpack(layout, sections.get(prefix + _TABLE, b"")):
-            *_, section, value, _size = symbols[symbol]
+            section, value = symbols[symbol][3:5]
             starts[offset] = names[section], value + sum(addend)
     return [Origin(section, address, line - 1) for section, address, line in _run(sections[_TABLE], starts)]
 

@@ -304,7 +304,11 @@ class Hooks:
 
     def _load(self, compiling: Compiling, launch: Callable[[], None]) -> None:
         folder = Path(f"{compiling.folder}.ptx")
-        dumping.load_into(folder, launch, lambda *made: self._channel.send(Loaded(compiling.kernel, *made)))
+
+        def send(modules: list[str], profile: str) -> None:
+            self._channel.send(Loaded(compiling.kernel, modules, profile))
+
+        dumping.load_into(folder, launch, send)
 
     def _destroy(self, original: Callable[..., Any], *arguments: Any) -> None:
         self.settle(may_replay=False)
