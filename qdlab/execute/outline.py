@@ -80,6 +80,8 @@ class Outline:
 
     def _scope_inside(self, op: Op, home: int) -> int:
         """0 if it has none of its own."""
+        if op.form.text.startswith("tt.func public"):  # its turns are the programs
+            return self._open(op.id, home, Shape.LOOP)
         if is_function(op) and op.id in self.children:
             return self._open(op.id, self._open(op.id, home, Shape.CALLS), Shape.THREADS)
         if op.form.role & Role.LOOP:

@@ -7,7 +7,10 @@ from typing import Final
 from qdlab.languages.mlir import source
 from qdlab.trace import Step
 
-_VIEW: Final = re.compile(r"memref\.(subview|view|(reinterpret_)?cast|(expand|collapse)_shape|transpose)")
+_VIEW: Final = re.compile(
+    r"memref\.(subview|view|(reinterpret_)?cast|(expand|collapse)_shape|transpose)|ttg\.convert_layout"
+    r"|tt\.(addptr|splat|broadcast|expand_dims|bitcast|reshape|trans|advance|make_tensor_(ptr|descriptor))"
+)
 _SYMBOL: Final = re.compile(r"@([\w$.-]+)")
 
 
@@ -24,7 +27,7 @@ class Storage:
 
     def note(self, kind: str, text: str, names: Sequence[str], line: int | None) -> None:
         symbols = _SYMBOL.findall(text)
-        if kind == "func.func":
+        if kind in ("func.func", "tt.func"):
             self._keys = {name: f"{''.join(symbols[:1])}/{at}" for at, name in enumerate(names)}
         elif kind == "gpu.module":
             self._module = "".join(symbols[:1])
@@ -39,8 +42,11 @@ class Storage:
             self._keys[names[0]] = f"@{''.join(symbols[:1])}"
         elif kind in ("memref.alloc", "memref.alloca", "gpu.alloc") and line:
             self._keys[names[0]] = f"the buffer of line {line}"
-        elif _VIEW.fullmatch(kind) and (key := self.key(names[1])):
+        elif _VIEW.fullmatch(kind) and len(names) > 1 and (key := self.key(names[1])):
             self._keys[names[0]] = key
+        elif kind == "scf.for":
+            carried = re.findall(r"(%[\w$.-]+) = (%[\w$.-]+)", text.partition(" iter_args(")[2])
+            self._keys |= {name: key for name, first in carried if (key := self.key(first))}
 
 
 def aliases(steps: Sequence[Step], text: str) -> dict[str, str]:

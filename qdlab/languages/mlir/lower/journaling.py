@@ -81,25 +81,28 @@ class Journaling:
         return t.scalars(indices) if name in _OVER_INDICES else []
 
     def _note(self, row: int, entry: Entry, values: Iterable[Value]) -> None:
-        t = self._t
         for place, value in enumerate(values):
-            shaped = type_of(value)
-            scalar = shaped.element.element
-            kinds = set(shaped.element.lanes)
-            if shaped.family == "memref" or not shaped.ranked or shaped.is_address or len(kinds) != 1:
-                continue
-            kind, lanes = kinds.pop(), t[value]
-            if not lanes or bytes_of(kind) > 8 or (shaped.family == "tensor" and entry == Entry.TAKES):
-                continue
-            key = layout.key(row, entry, place, kind, unsigned=scalar.text.startswith("ui"))
-            extents: list[Int] = list(shaped.inner_shape)
-            if shaped.family == "tensor":
-                extents[:0] = lanes[3 : 3 + len(shaped.shape)]
-            for extent in extents:
-                routines.note(t.code, layout.extent_key(row, entry, place), extent)
-            if shaped.family == "tensor":
-                count = math.prod(extents, start=t.code.constant(1))
-                routines.note_elements(t.code, key, lanes[1], count, bytes_of(kind))
-            else:
-                for lane in lanes:
-                    routines.note(t.code, key, lane.word())
+            self._note_value(row, entry, place, value)
+
+    def _note_value(self, row: int, entry: Entry, place: int, value: Value) -> None:
+        t = self._t
+        shaped = type_of(value)
+        scalar = shaped.element.element
+        kinds = set(shaped.element.lanes)
+        if shaped.family == "memref" or not shaped.ranked or shaped.is_address or len(kinds) != 1:
+            return
+        kind, lanes = kinds.pop(), t[value]
+        if not lanes or bytes_of(kind) > 8 or (shaped.family == "tensor" and entry == Entry.TAKES):
+            return
+        key = layout.key(row, entry, place, kind, unsigned=scalar.text.startswith("ui"))
+        extents: list[Int] = list(shaped.inner_shape)
+        if shaped.family == "tensor":
+            extents[:0] = lanes[3 : 3 + len(shaped.shape)]
+        for extent in extents:
+            routines.note(t.code, layout.extent_key(row, entry, place), extent)
+        if shaped.family == "tensor":
+            count = math.prod(extents, start=t.code.constant(1))
+            routines.note_elements(t.code, key, lanes[1], count, bytes_of(kind))
+        else:
+            for lane in lanes:
+                routines.note(t.code, key, lane.word())

@@ -15,6 +15,7 @@ from qdlab.languages.mlir import source
 from qdlab.languages.mlir.types import BYTE_FLOATS, Type
 from qdlab.languages.runner import Parameter
 from qdlab.run import values
+from qdlab.run.cpu.journal.request import Cells, kind_of
 from qdlab.run.cpu.layout import WARP
 from qdlab.run.launch import Launch, Link, Region, Shape
 from qdlab.run.recorded import Argument, Recorded, View
@@ -95,6 +96,18 @@ class Launched(list[NDArray[Any]]):
             rest = np.frombuffer(after[storage], np.uint8) * outside
             whole = rest[: len(rest) - len(rest) % dtype.itemsize]
             found[self.name_of(storage)] = _comparable(whole.view(dtype))
+        return found
+
+    def cells(self, pointers: Sequence[int]) -> dict[str, Cells]:
+        """Where each tensor lies, if these point to the storages."""
+        found: dict[str, Cells] = {}
+        for name, view in self.views.items():
+            grids = np.indices(view.shape, np.int64, sparse=True)
+            offsets = sum(grid * stride for grid, stride in zip(grids, view.strides, strict=True))
+            kind = (
+                "bf16" if view.dtype == "bfloat16" else "" if "float8" in view.dtype else kind_of(np.dtype(view.dtype))
+            )
+            found[name] = Cells(np.asarray(pointers[view.storage] + view.offset + offsets, np.int64), kind)
         return found
 
     def confined(self) -> "Launched":

@@ -112,6 +112,8 @@ class Runner(runner.Runner):
         else:
             run, memory, numbers = self._emulate(step, launch, variation)
         run.values = {} if run.trap else launched.results(self._storages(launched, memory, numbers))
+        if variation.journal and variation.journal.span:
+            variation.journal.cells |= launched.cells([layout.pointer_to(number) for number in numbers])
         has_addresses = self.uses_addresses or any(
             each.type.startswith("*") and isinstance(each.value, bytes) and any(each.value)
             for each in launched.recorded.arguments
@@ -135,6 +137,7 @@ class Runner(runner.Runner):
         self, step: Step, launch: Launch, variation: Variation, *, observes: bool
     ) -> tuple[Run, Memory, Sequence[int]]:
         mode, on_tiles = self._mode(step, hands_over=False)._replace(observes=observes), is_on_tiles(step)
+        mode = mode._replace(journals=bool(variation.journal))
         if variation.jitter:
             mode = mode._replace(jitter=True, loose_library=True, flushes=True)
         lowered, numbers = self.lowered(step, mode), range(1, len(launch.buffers) + 1)

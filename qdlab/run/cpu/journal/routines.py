@@ -237,7 +237,7 @@ def reach(c: Body, line: Lane) -> None:
 
 
 @routine("i64 -> i1")
-def _is_wanted(c: Body, key: Lane) -> Lane:
+def is_wanted(c: Body, key: Lane) -> Lane:
     marks = _marks(c, key >> layout.LINE_SHIFT)
     inner, is_carried = marks >> layout.OPENS_SHIFT, (key & 15).equals(Entry.CARRIES)
     scope = (is_carried & ~inner.equals(0)).select(inner, _home(marks))
@@ -247,7 +247,7 @@ def _is_wanted(c: Body, key: Lane) -> Lane:
 @routine("i64")
 def label(c: Body, line: Lane) -> None:
     """The line has values to note, and does not run."""
-    with c.when(_is_wanted(c, line << layout.LINE_SHIFT)):
+    with c.when(is_wanted(c, line << layout.LINE_SHIFT)):
         _log(c, line << layout.LINE_SHIFT | Entry.REACHED, 0)
 
 
@@ -256,7 +256,7 @@ def note(c: Body, key: Lane, bits: Lane) -> None:
     """One scalar or one extent of a value, under a `layout.key`."""
     with c.when((key & (0xFFFF << layout.PLACE_SHIFT | 15)).equals(Entry.TAKES)):
         _walker(c, c[Word.THREAD])[Walker.TAKEN] = key
-    with c.when(_is_wanted(c, key)):
+    with c.when(is_wanted(c, key)):
         _log(c, key, bits)
 
 
@@ -269,7 +269,7 @@ def note_elements(c: Body, key: Lane, pointer: Lane, count: Lane, size: Lane) ->
     """The scalars of a value that lies in an object. It is no access of the program's."""
     row, offset = objects.Row(c, objects.number_of(c, pointer)), objects.offset_of(pointer)
     is_inside = (row[Field.KIND] > Kind.DEAD) & (offset >= 0) & (offset + count * size <= row[Field.SIZE])
-    with c.when(is_inside & count.ult(layout.MOST_ELEMENTS + 1) & _is_wanted(c, key)), c.repeat(count) as at:
+    with c.when(is_inside & count.ult(layout.MOST_ELEMENTS + 1) & is_wanted(c, key)), c.repeat(count) as at:
         _log(c, key, _read(c, row[Field.DATA] + offset + at * size, size))
 
 

@@ -7,8 +7,7 @@ from qdlab.languages.mlir.lower import functions, memrefs, tiles
 from qdlab.languages.mlir.lower.reading import attribute, number_of, symbol, type_of
 from qdlab.languages.mlir.lower.tiles import Tile
 from qdlab.languages.mlir.lower.translator import Results, Table, Translator, flat
-from qdlab.languages.mlir.lower.triton.state import grid_size, word
-from qdlab.languages.mlir.triton import words
+from qdlab.languages.mlir.lower.triton.state import grid_size, program_id
 
 MEANINGS: Final = Table()
 MEANINGS(
@@ -19,11 +18,8 @@ MEANINGS(
 
 
 @MEANINGS("tt.get_program_id")
-def program_id(t: Translator, op: Operation) -> Results:
-    number, axis = t.code.load("i64", word(t, words.PROGRAM)), number_of(op, "axis")
-    for faster in range(axis):
-        number = number.op("udiv", grid_size(t, faster))
-    return [[number.op("urem", grid_size(t, axis)).resized("i32")]]
+def place_in_grid(t: Translator, op: Operation) -> Results:
+    return [[program_id(t, number_of(op, "axis")).resized("i32")]]
 
 
 @MEANINGS("tt.get_num_programs")

@@ -20,12 +20,13 @@ from qdlab.languages.mlir.lower.triton import (
     threads,
 )
 from qdlab.languages.mlir.lower.triton.programs import Programs
-from qdlab.languages.mlir.lower.triton.state import grid_size, word
+from qdlab.languages.mlir.lower.triton.state import grid_size, program_id, word
 from qdlab.languages.mlir.messages import Lowered, Mode
 from qdlab.languages.mlir.triton import words
 from qdlab.languages.mlir.types import Type, Unsupported
 from qdlab.run.cpu import scheduler
 from qdlab.run.cpu.builder import Builder, Lanes
+from qdlab.run.cpu.journal import routines
 from qdlab.run.cpu.layout import WARP, Kind
 
 
@@ -54,7 +55,7 @@ def lower(text: str, entry: str, name: str, mode: Mode, given: int | None) -> Lo
     module = parsed.operation
     function = upstream.find_function(module, entry)
     on_tiles = function.name == "tt.func"
-    if on_tiles and not mode.observes:
+    if on_tiles and not (mode.observes or mode.journals):
         _drop_unused(module)
     t = Programs(module, _ON_TILES, mode) if on_tiles else Translator(module, _ON_THREADS, mode)
     try:
@@ -109,6 +110,10 @@ def _call(t: Translator, function: Operation, given: int | None) -> None:
 def _run_programs(t: Translator, function: Operation, given: int | None) -> None:
     with t.loop(grid_size(t, 0) * grid_size(t, 1) * grid_size(t, 2), parallel=True) as number:
         t.code.store(number, word(t, words.PROGRAM))
+        for axis in range(3) if t.journal else ():
+            is_used = t.true if axis == 0 else grid_size(t, axis) * grid_size(t, 2) > 1
+            with t.code.when(is_used):
+                routines.index(t.code, program_id(t, axis))
         _call(t, function, given)
 
 

@@ -6,15 +6,20 @@ from typing import Final
 
 from qdlab.languages.mlir.bindings import Operation, Value
 from qdlab.languages.mlir.lower import tiles
+from qdlab.languages.mlir.lower.journaling import Journaling
 from qdlab.languages.mlir.lower.reading import type_of
 from qdlab.languages.mlir.lower.tiles import Tile
 from qdlab.languages.mlir.lower.translator import Meaning, Results, Translator
-from qdlab.languages.mlir.lower.triton import promises
+from qdlab.languages.mlir.lower.triton import elementwise, promises
 from qdlab.languages.mlir.lower.triton.state import add_effort, note_lane, word
 from qdlab.languages.mlir.messages import Mode
 from qdlab.languages.mlir.triton import words
+from qdlab.languages.mlir.types import BYTE_FLOATS
 from qdlab.run.cpu import layout, numbers
 from qdlab.run.cpu.builder import Int, Lane, Lanes
+from qdlab.run.cpu.journal import layout as journal
+from qdlab.run.cpu.journal import routines
+from qdlab.run.cpu.journal.layout import Entry
 from qdlab.run.cpu.layout import port
 from qdlab.run.cpu.sites import Cause
 
@@ -23,9 +28,27 @@ _THREADS: Final = 128
 _FREE: Final = frozenset({"tt.splat", "tt.broadcast", "tt.expand_dims", "tt.trans", "arith.constant"})
 
 
+class _Journaling(Journaling):
+    def _note_value(self, row: int, entry: Entry, place: int, value: Value) -> None:
+        t, shaped = self._t, type_of(value)
+        if shaped.family == "scalar":
+            super()._note_value(row, entry, place, value)
+        if shaped.family != "tile" or shaped.is_address or math.prod(shaped.dims) > journal.MOST_ELEMENTS:
+            return
+        tile, is_byte_float = Tile.of(t, value), shaped.element.text in BYTE_FLOATS
+        key = journal.key(row, entry, place, "double" if is_byte_float else tile.kind)
+        with t.code.when(routines.is_wanted(t.code, key)):
+            for extent in tile.shape:
+                routines.note(t.code, journal.extent_key(row, entry, place), extent)
+            with t.code.repeat(tile.count) as number:
+                lane = elementwise.decoded(t, tile[number], shaped.element) if is_byte_float else tile[number]
+                routines.note(t.code, key, lane.word())
+
+
 class Programs(Translator):
     def __init__(self, module: Operation, meanings: Mapping[str, Meaning], mode: Mode) -> None:
         super().__init__(module, meanings, mode)
+        self.journal = _Journaling(self) if mode.journals else None
         self._offsets = promises.offsets(module) if mode.as_written else set[Operation]()
 
     def translate(self, op: Operation) -> Results:

@@ -15,6 +15,13 @@ def grid_size(t: Translator, axis: int) -> Lane:
     return t.code.load("i64", word(t, words.GRID + axis))
 
 
+def program_id(t: Translator, axis: int) -> Lane:
+    number = t.code.load("i64", word(t, words.PROGRAM))
+    for faster in range(axis):
+        number = number.op("udiv", grid_size(t, faster))
+    return number.op("urem", grid_size(t, axis))
+
+
 def note_lane(t: Translator) -> None:
     t.code.store(t.positions[0] if t.positions else t.code.constant(0), word(t, words.LANE))
 
