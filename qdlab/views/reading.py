@@ -2,6 +2,7 @@
 
 A line is compared with its counterpart: the same operation on the other side, or else the one whose uses it took over
 or gave up. Values that cannot be set side by side, such as a scalar and a vector, are not said to differ.
+Nor are those of a line that went from one loop to another, unless both are at the same indices.
 """
 
 from collections.abc import Sequence
@@ -11,8 +12,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from qdlab.ir import diff
+from qdlab.ir.graphs import Body
 from qdlab.ir.model import Op, Role, at_line
-from qdlab.trace import Array, Kernel, Snapshot, Step, Turn
+from qdlab.trace import Array, Kernel, Snapshot, Step, Turn, iteration_of
 from qdlab.views import phrases
 
 BEFORE: Final = 0
@@ -38,7 +40,7 @@ class Reading:
         self._sides = taken_of(before), taken_of(after)
         self._held = [{held.op: held for held in side.held} if side else {} for side in self._sides]
         self._idle = [set(side.idle if side else ()) for side in self._sides]
-        self._ops = [{op.id: op for op in step.ops} if step else {} for step in (before, after)]
+        self._bodies = [Body(step.parts if step else ()) for step in (before, after)]
         heirs = diff.successors(diff.changes(before.parts, after.parts)) if before else {}
         self._heirs = heirs, {new: old for old, new in heirs.items()}
 
@@ -50,20 +52,38 @@ class Reading:
             return Said(_NOT_RUN, op.id in self._held[1 - side], is_idle=True)
         if (held := self._held[side].get(op.id)) is None:
             return Said()
-        twin = op.id if op.id in self._ops[1 - side] else self._heirs[side].get(op.id)
-        theirs = self._held[1 - side].get(-1 if twin is None else twin)
-        gives, gives_differ = _compared(held.gives, theirs.gives if theirs else ())
+        twin = op.id if op.id in self._bodies[1 - side].by_id else self._heirs[side].get(op.id)
+        theirs = None if twin is None or self._is_out_of_step(side, op.id, twin) else self._held[1 - side].get(twin)
         # What takes another's place gives the same, from other operands.
-        takes, takes_differ = _compared(held.takes, theirs.takes if theirs and twin == op.id else ())
-        if takes:
-            takes = f"← {takes}" if len(held.takes) == 1 and op.form.role & Role.WRITES else f"({takes})"
-        return Said(f"{gives} {takes}".strip(), gives_differ or takes_differ or op.id in self._idle[1 - side])
+        others = theirs.takes if theirs and twin == op.id else ()
+        # What a store stores comes first, however many indices follow it.
+        stored = 1 if op.form.role & Role.WRITES and (len(held.takes) == 1 or "store" in op.form.kind) else 0
+        parts = {
+            "{}": _compared(held.gives, theirs.gives if theirs else ()),
+            "← {}": _compared(held.takes[:stored], others[:stored]),
+            "({})": _compared(held.takes[stored:], others[stored:]),
+        }
+        text = " ".join(form.format(part.text) for form, part in parts.items() if part.text)
+        return Said(text, op.id in self._idle[1 - side] or any(part.differs for part in parts.values()))
+
+    def _is_out_of_step(self, side: int, identity: int, twin: int) -> bool:
+        own, theirs = self._loops_around(side, identity), self._loops_around(1 - side, twin)
+        first = iteration_of(turn for loop, turn in own.items() if loop not in theirs)
+        second = iteration_of(turn for loop, turn in theirs.items() if loop not in own)
+        return bool(first and second) and first != second
+
+    def _loops_around(self, side: int, identity: int) -> dict[int, Turn]:
+        around = {op.id for op in self._bodies[side].ancestry(identity)}
+        snapshot = self._sides[side]
+        return {turn.loop: turn for turn in snapshot.turns if turn.loop in around} if snapshot else {}
 
     def both_sides(self, op: Op) -> Said:
         """For a line that did not change."""
         before, after = (self.one_side(side, op) for side in (BEFORE, AFTER))
+        if before.differs and not (before.text and after.text):
+            return Said(f"ran only {'after' if before.is_idle else 'before'}", differs=True)
         if before.differs or after.differs:
-            return Said(f"{before.text or 'run'} ⇒ {after.text or 'run'}", differs=True)
+            return Said(f"{before.text} ⇒ {after.text}", differs=True)
         return after if self._sides[AFTER] else before
 
     def point(self, main: str) -> str:
@@ -72,7 +92,7 @@ class Reading:
         alike: dict[tuple[str, int], list[Turn]] = {}
         for turn in (turn for side in sides for turn in side.turns):
             alike.setdefault((turn.kind, turn.loop), []).append(turn)
-        notable = [both for both in alike.values() if any(each.count > 1 or each.number >= each.count for each in both)]
+        notable = [both for both in alike.values() if both[0].count != both[-1].count or both[0].count > 1]
         turns = [f"{self._name(both[0], main)}: {_extent(both)}" for both in notable]
         return "; ".join([f"launch {sides[0].launch}", *turns])
 
@@ -87,7 +107,7 @@ class Reading:
             return "thread"
         if -len(self._kernel.loops) <= turn.loop < 0:
             return f"graph loop on `{self._kernel.loops[-1 - turn.loop].condition}`"
-        op = self._ops[AFTER].get(turn.loop) or self._ops[BEFORE].get(turn.loop)
+        op = self._bodies[BEFORE].by_id.get(turn.loop) or self._bodies[AFTER].by_id.get(turn.loop)
         return turn.kind + at_line(op and op.where, main)
 
 
@@ -97,15 +117,15 @@ def _extent(both: Sequence[Turn]) -> str:
     if both[0].count != both[-1].count:
         return f"{index} ({phrases.counted(both[0].count, 'turn')} before, {both[-1].count:,} after)"
     if turn.number >= turn.count:
-        return f"only {phrases.counted(turn.count, 'turn')}" if turn.count else "no turns"
+        return f"{index} (of only {phrases.counted(turn.count, 'turn')})"
     return f"{index} ({'' if turn.kind == 'thread' else 'turn '}{turn.number + 1:,} of {turn.count:,})"
 
 
-def _compared(own: Sequence[Array], theirs: Sequence[Array]) -> tuple[str, bool]:
+def _compared(own: Sequence[Array], theirs: Sequence[Array]) -> Said:
     others = theirs if len(theirs) == len(own) else [None] * len(own)
     places = [_first_difference(array, other) for array, other in zip(own, others, strict=True)]
     text = ", ".join(_spelled(array, at) for array, at in zip(own, places, strict=True))
-    return text, any(at is not None for at in places)
+    return Said(text, any(at is not None for at in places))
 
 
 def _first_difference(array: Array, other: Array | None) -> int | None:

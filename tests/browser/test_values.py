@@ -16,6 +16,7 @@ def test_a_page_opens_at_the_divergence_and_says_why_it_has_no_other_values(show
     listing = page.locator(".qd-listing")
     expect(listing.locator("[data-op='6'] .qd-parts")).to_have_text(["1.5", "inf"])
     expect(listing.locator(".qd-parting")).to_have_text(["cause", "cause", "effect", "effect"])
+    expect(page.locator(".qd-lack")).to_have_text("Other iterations take a running kernel.")
     assert [each.get_attribute("data-op") for each in listing.locator(".qd-idle").all()] == ["7", "8", "8"]
     by_line = ["3 ⇒ 2", "(3) ⇒ (2)", "← 1.5 ⇒ ← inf", "True ⇒ not run", ""]
     expect(page.locator(".qd-source .qd-held")).to_have_text(by_line)
@@ -44,6 +45,14 @@ def test_a_page_opens_at_the_divergence_and_says_why_it_has_no_other_values(show
     page = show(sharing.without_arrays(trace))
     page.keyboard.press("v")
     expect(page.locator(".qd-lack")).to_have_text("This trace was saved without its values.")
+
+
+def test_a_line_in_another_loop_at_other_indices_is_not_said_to_differ(show):
+    page = show(samples.fused(0))
+    expect(page.locator("[data-op='3'] .qd-held")).to_have_text(["← 8", "← 7 (0)"])
+    expect(page.get_by_role("group", name="loop at line 2, before")).to_be_visible()
+    expect(page.locator(".qd-parts")).to_have_count(0)
+    expect(show(samples.fused(1)).locator(".qd-listing .qd-parts")).to_have_text(["8", "7"])
 
 
 def test_times_sizes_registers_and_spills_are_shown_and_so_is_an_altered_run(show):

@@ -161,23 +161,24 @@ def long_diffs():
     return trace_of([listing(range(600), ()), listing(range(600), (25,)), listing(range(30, 600), (25, 40))])
 
 
+def _op(identity, text, *operands, role=0, line=1, parent=NOWHERE):
+    form = Form(text.replace("%d", f"%{DEF}").replace("%u", f"%{USE}"), text, role)
+    return Op(identity, form, operands, parent, 0, Location("k.py", line))
+
+
 def diverged(side=16):
     """Made-up IR and values. Step 1 puts a constant in place of a load; step 2 changes nothing, and step 3 does."""
-
-    def op(identity, text, *operands, role=0, line=1):
-        form = Form(text.replace("%d", f"%{DEF}").replace("%u", f"%{USE}"), text, role)
-        return Op(identity, form, operands, NOWHERE, 0, Location("k.py", line))
 
     def listing(bound):
         ops = [
             bound,
-            op(2, "for %u", bound.id, role=Role.LOOP, line=2),
-            op(3, "%d = pair", line=3),
-            op(4, "%d = tile", line=3),
-            op(5, "%d = ramp", line=3),
-            op(6, "store %u", 4, role=Role.WRITES, line=3),
-            op(7, "%d = lost", line=4),
-            op(8, "%d = never", line=5),
+            _op(2, "for %u", bound.id, role=Role.LOOP, line=2),
+            _op(3, "%d = pair", line=3),
+            _op(4, "%d = tile", line=3),
+            _op(5, "%d = ramp", line=3),
+            _op(6, "store %u", 4, role=Role.WRITES, line=3),
+            _op(7, "%d = lost", line=4),
+            _op(8, "%d = never", line=5),
         ]
         return Listing(ops, [str(each.id) for each in ops])
 
@@ -192,8 +193,8 @@ def diverged(side=16):
             held.append(Held(7, (Array.of(np.array(True)),)))
         return Snapshot(step, 1, [Turn(2, "loop", 1, (1,), count)], held, idle=(7, 8) if step else (8,))
 
-    folded = listing(op(9, "%d = const 2"))
-    trace = trace_of([listing(op(1, "%d = load")), folded, folded, listing(op(10, "%d = const 1 + 1"))])
+    folded = listing(_op(9, "%d = const 2"))
+    trace = trace_of([listing(_op(1, "%d = load")), folded, folded, listing(_op(10, "%d = const 1 + 1"))])
     trace.main, trace.sources = "k.py", {"k.py": "n = size[0]\nfor i in range(n):\n    y[i] = f(i)\n    g()\n    h()\n"}
     kernel = trace.kernel()
     effect = Parting(
@@ -202,6 +203,19 @@ def diverged(side=16):
     kernel.divergence = Divergence("store", 1, 1, effect, Parting((), Location("k.py", 1), (1, 9), "3", "2"), "y[1]")
     kernel.guilty, kernel.launch_count = 1, 1
     trace.verdict = kernel.verdict = "miscompiled"
+    return trace
+
+
+def fused(turn):
+    """A store goes from the second loop, at that turn, to the first, at turn 1. It stores 7, then 8."""
+    first, second = (_op(identity, f"for {identity}", role=Role.LOOP, line=identity) for identity in (1, 2))
+    stores = [_op(3, "store", role=Role.WRITES, parent=loop) for loop in (2, 1)]
+    trace = trace_of([Listing([first, second, stores[0]], ["", "", ""]), Listing([first, stores[1]], ["", ""])])
+    turns = [Turn(1, "loop", 1, (1,), 5), Turn(2, "loop", turn, (turn,), 5)]
+    taken = [(7, turn), (8,)]
+    held = [Held(3, takes=tuple(Array.of(np.array(each)) for each in numbers)) for numbers in taken]
+    snapshots = [Snapshot(0, 1, turns, held[:1]), Snapshot(1, 1, turns[:1], held[1:])]
+    trace.kernel().divergence = Divergence("store", 1, 1, Parting((1,), None, (3, 3), "7", "8", snapshots))
     return trace
 
 

@@ -77,3 +77,8 @@ def test_every_view_says_that_a_trace_was_edited_or_skips_a_pass(capsys, monkeyp
         assert "This run leaves out `licm`." in words
     assert parcel.unpack(shown.parcel["trace"]).is_edited
     assert plain.summary(trace).items() >= {"edited": True, "skipped": ["licm"]}.items()
+
+
+def test_a_line_in_another_loop_at_other_indices_is_not_said_to_differ():
+    assert said(samples.fused(0))["-store"][:2] == ("← 7 (0)", False)
+    assert said(samples.fused(1))["-store"][:2] == ("← 7 (1)", True)

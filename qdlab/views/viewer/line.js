@@ -13,8 +13,9 @@ const PARTINGS = {
   fault: "The operation that fails",
 };
 
-function partingMark(place, id) {
-  const role = place.parted.get(id);
+/** `sides` are those that the line stands for. */
+function partingMark(place, id, sides) {
+  const role = place.parted.findLast((each) => each.id === id && sides.includes(each.side))?.name;
   const name = role === "effect" && place.kernel.divergence.kind === "fault" ? "fault" : role;
   return name && h("span.tag.parting", { title: PARTINGS[name] }, name);
 }
@@ -43,7 +44,7 @@ export function drawLine(place, { old, now, before, after }, { side, line, readi
     isMatch && "match",
     reading?.isIdle(side, id) && !(isForBoth && reading.line(BEFORE, id)) && "idle",
   ];
-  const parting = partingMark(place, id);
+  const parting = partingMark(place, id, isForBoth ? [BEFORE, AFTER] : [side]);
   const isTelling = !parting && (kind || kernel.guilty === null) && evidence.includes(id);
   return h(
     `div.line.${classes.filter(Boolean).join(".")}`,

@@ -164,7 +164,7 @@ export class Listing {
   }
 
   #mostTelling() {
-    const telling = [...this.#place.parted.keys(), ...this.#place.evidence].map((id) => this.#indexOfValue(id));
+    const telling = this.#place.telling.map((id) => this.#indexOfValue(id));
     return [...telling, this.#view.firstChange, 0].find((at) => at >= 0);
   }
 
@@ -215,7 +215,7 @@ export class Listing {
   /** Lines that are lit, and those whose values differ, come out of their folds. */
   #fold() {
     const { value, location, whole } = this.#place;
-    const evidence = [...this.#place.evidence, ...this.#place.parted.keys(), ...(this.#watch.reading?.differing ?? [])];
+    const evidence = [...this.#place.telling, ...(this.#watch.reading?.differing ?? [])];
     const { now, rows } = this.#diff;
     const isPlain = value === null && location < 0 && !this.#opened && !evidence.length;
     if (isPlain || whole || !this.#diff.old.length) {

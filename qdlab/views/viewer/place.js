@@ -87,12 +87,17 @@ export class Place {
     this.watchAt(pointAt(this.kernel, at), there);
   }
 
-  /** By identity, the operations at which the values part, if they are this step's: the `cause`, then the `effect`. */
+  /** If the values part at this step, the operations at which they do, as `{ id, side, name }`: the cause first. */
   get parted() {
     const { divergence } = this.kernel;
-    if (divergence?.step !== this.step.number) return new Map();
-    const named = (name) => (divergence[name]?.ops ?? []).filter((id) => id !== null).map((id) => [id, name]);
-    return new Map([...named("cause"), ...named("effect")]);
+    if (divergence?.step !== this.step.number) return [];
+    const named = (name) => (divergence[name]?.ops ?? []).map((id, side) => ({ id, side, name }));
+    return ["cause", "effect"].flatMap(named).filter(({ id }) => id !== null);
+  }
+
+  /** The identities that the verdict is about, the most telling first. */
+  get telling() {
+    return [...this.parted.map(({ id }) => id), ...this.evidence];
   }
 
   /** Names the diff that is shown. A later edition of the trace has the same name for it. */

@@ -2,9 +2,11 @@
 //
 // A line is compared with its counterpart: the same operation on the other side, or else the one whose uses it took
 // over or gave up. Values that cannot be set side by side, such as a scalar and a vector, are not said to differ.
+// Nor are those of a line that went from one loop to another, unless both are at the same indices.
 
 import { unpack } from "./arrays.js";
 import { REPLACED } from "./diff.js";
+import { Role } from "./packing.js";
 
 export const [BEFORE, AFTER] = [0, 1];
 
@@ -33,6 +35,14 @@ export class Snapshot {
 
 function isSame(a, b) {
   return typeof a === typeof b ? Object.is(a, b) : String(a) === String(b);
+}
+
+/** How well an operation stands for its source line. What was hoisted runs even where the line's own store does not. */
+function rankOf(role, held, hasFault) {
+  if (role & Role.CONSTANT) return 0;
+  if (!held) return role & Role.WRITES && !hasFault ? 4 : 1;
+  if (held.takes.length || role & Role.WRITES) return 5;
+  return held.gives.length ? 3 : 2;
 }
 
 export class Reading {
@@ -79,27 +89,47 @@ export class Reading {
   }
 
   /**
-   * A line's `{ gives, takes, differs }`, or null if it did not run. Each value is `{ array, other, at }`, with the
+   * A line's `{ gives, takes, isStore, isAlone, differs }`, or null if it did not run. Each value is `{ array, other, at }`, with the
    * other side's array, and the place of the first element that differs from it or -1.
    */
   line(side, id) {
     const held = this.sides[side]?.held.get(id);
     if (!held) return null;
     const twin = this.counterpart(side, id);
-    const theirs = this.sides[1 - side]?.held.get(twin);
+    const theirs = this.#isOutOfStep(side, id, twin) ? null : this.sides[1 - side]?.held.get(twin);
+    const form = this.body(side).form(this.body(side).lineOf(id));
+    const isStore = Boolean(form?.role & Role.WRITES) && (held.takes.length === 1 || form.kind.includes("store"));
     // What takes another's place gives the same, from other operands.
     const [gives, takes] = [
       this.#compared(side, held.gives, theirs?.gives),
-      this.#compared(side, held.takes, twin === id ? theirs?.takes : null),
+      this.#compared(side, held.takes, twin === id ? theirs?.takes : null, isStore),
     ];
     const isAlone = twin === id && this.isIdle(1 - side, id);
-    return { gives, takes, isAlone, differs: isAlone || [...gives, ...takes].some(({ at }) => at >= 0) };
+    return { gives, takes, isStore, isAlone, differs: isAlone || [...gives, ...takes].some(({ at }) => at >= 0) };
   }
 
-  #compared(side, arrays, others) {
+  #isOutOfStep(side, id, twin) {
+    if (!this.isPaired) return false;
+    const [own, theirs] = [this.#loopsAround(side, id), this.#loopsAround(1 - side, twin)];
+    const indices = (turns, others) =>
+      turns.filter(({ loop }) => !others.some((each) => each.loop === loop)).flatMap((turn) => turn.indices);
+    const [first, second] = [indices(own, theirs), indices(theirs, own)];
+    return first.length > 0 && second.length > 0 && `${first}` !== `${second}`;
+  }
+
+  #loopsAround(side, id) {
+    const body = this.body(side);
+    const around = new Set();
+    for (let at = id; body.lineOf(at) >= 0 && !around.has(at); at = body.ir.parent[body.entries[body.lineOf(at)]])
+      around.add(at);
+    return this.sides[side].turns.filter(({ loop }) => around.has(loop));
+  }
+
+  /** What a store stores comes first, however many indices follow it. */
+  #compared(side, arrays, others, isStore = false) {
     const [own, theirs] = [this.sides[side], this.sides[1 - side]];
     return arrays.map((packed, which) => {
-      const given = others?.length === arrays.length ? others[which] : null;
+      const given = others?.length === arrays.length || (isStore && !which) ? others?.[which] : null;
       const isAlike = given && `${given.shape} ${given.every}` === `${packed.shape} ${packed.every}`;
       const [array, other] = [own.unpack(packed), isAlike ? theirs.unpack(given) : null];
       const isEqual = !other || own.bytesOf(packed) === theirs.bytesOf(given);
@@ -130,15 +160,16 @@ export class Reading {
 
   #bySource() {
     const found = new Map();
-    const offer = (side, id, rank, entry) => {
-      const line = this.body(side).lineOf(id);
-      const location = line < 0 ? -1 : this.body(side).where(line);
-      if (rank >= (found.get(location)?.rank ?? 0)) found.set(location, { ...entry, rank });
+    const offer = (side, id, held) => {
+      const [body, line] = [this.body(side), this.body(side).lineOf(id)];
+      if (line < 0) return;
+      const rank = rankOf(body.form(line).role, held, Boolean(this.sides[side].fault));
+      if (rank >= (found.get(body.where(line))?.rank ?? 0))
+        found.set(body.where(line), held ? { side, id, rank } : { isIdle: true, rank });
     };
     this.sides.forEach((snapshot, side) => {
-      for (const id of snapshot?.idle ?? []) offer(side, id, 0, { isIdle: true });
-      for (const { op: id, gives, takes } of snapshot?.held.values() ?? [])
-        offer(side, id, takes.length ? 3 : gives.length ? 2 : 1, { side, id });
+      for (const id of snapshot?.idle ?? []) offer(side, id, null);
+      for (const held of snapshot?.held.values() ?? []) offer(side, held.op, held);
     });
     return found;
   }

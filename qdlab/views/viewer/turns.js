@@ -6,7 +6,7 @@ import { AFTER, BEFORE, mergedTurns } from "./reading.js";
 import { partingsOf } from "./tracefile.js";
 
 const keyOf = ({ kind, loop }) => `${kind} ${loop}`;
-const isWorthAControl = ({ number, count, counts }) => count > 1 || counts.some((each) => number >= each);
+const isWorthAControl = ({ number, count, counts }) => count > 1 || number > 0 || counts[0] !== counts.at(-1);
 
 /** One loop's control. It outlasts its values, so that it keeps the focus while the reader walks through the turns. */
 class Control {
@@ -78,7 +78,7 @@ export class Turns {
   #watch;
   #launch = h("select", { "aria-label": "Launch of the values", onchange: () => this.#chooseLaunch() });
   #list = h("span.controls");
-  #links = h("span.tools");
+  #links = h("span.choices.partings");
   #note = h("span.dim.lack", { role: "status" });
   #controls = new Map();
   /** Those that the controls show, and those that the reader has chosen since. */
@@ -100,8 +100,8 @@ export class Turns {
     this.element.setAttribute("aria-busy", isPending);
     if (!showsValues) return;
     const faults = (reading?.sides ?? []).map((snapshot, side) => this.#fault(snapshot, side));
-    fill(this.#note, isPending ? "Running…" : sentence([...new Set([lack, ...faults])].filter(Boolean).join(" ")));
-    const drawn = { reading, isLive, point, kernel, isPending, step: this.#place.step };
+    fill(this.#note, isPending ? "Running…" : sentence([...new Set([...faults, lack])].filter(Boolean).join(" ")));
+    const drawn = { reading, isLive, point, kernel, isPending, step: this.#place.step, against: this.#place.against };
     if (Object.keys(drawn).every((key) => drawn[key] === this.#drawn[key])) return;
     // While others are on their way, and after a turn that does not exist, the controls stay as they are.
     const stays =
@@ -127,9 +127,10 @@ export class Turns {
       const isThere = point.parting === at && step.number === kernel.divergence.step && !place.against;
       const made = button(names[at], `Go to the values at the ${names[at].toLowerCase()}`, () => place.goToParting(at));
       made.setAttribute("aria-pressed", isThere);
+      if (isThere && partingsOf(kernel).length === 1) return null;
       return made;
     };
-    fill(this.#links, h("span.choices", null, partingsOf(kernel).map(link)));
+    this.#links.hidden = !fill(this.#links, partingsOf(kernel).map(link)).firstChild;
   }
 
   #drawLaunches() {
@@ -181,9 +182,11 @@ export class Turns {
     const { reading } = this.#watch;
     if (kind === "thread") return "thread";
     if (loop < 0) return `graph loop on ${kernel.loops[-1 - loop]?.condition ?? "the host"}`;
-    const body = [AFTER, BEFORE].map((side) => reading.body(side)).find((each) => each.lineOf(loop) >= 0);
-    const where = body && trace.ir.locations[body.where(body.lineOf(loop))];
-    if (where) return `${kind} at line ${where.line}`;
-    return body ? `${kind} at IR line ${body.lineOf(loop) + 1}` : kind;
+    const having = [BEFORE, AFTER].filter((side) => reading.body(side).lineOf(loop) >= 0);
+    if (!having.length) return kind;
+    const body = reading.body(having[0]);
+    const where = trace.ir.locations[body.where(body.lineOf(loop))];
+    const name = where ? `${kind} at line ${where.line}` : `${kind} at IR line ${body.lineOf(loop) + 1}`;
+    return reading.isPaired && having.length < 2 ? `${name}, ${having[0] === BEFORE ? "before" : "after"}` : name;
   }
 }

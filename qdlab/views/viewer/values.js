@@ -2,7 +2,6 @@
 
 import { spell } from "./arrays.js";
 import { h } from "./dom.js";
-import { Role } from "./packing.js";
 import { AFTER, BEFORE } from "./reading.js";
 
 const MOST_LISTED = 8;
@@ -38,11 +37,14 @@ function listed(values, isAlone) {
 function said(reading, side, id) {
   const line = reading.line(side, id);
   if (!line) return [];
-  const { gives, takes, isAlone } = line;
-  const body = reading.body(side);
-  const isStore = takes.length === 1 && body.form(body.lineOf(id))?.role & Role.WRITES;
-  const taken = isStore ? ["← ", listed(takes, isAlone)] : ["(", listed(takes, isAlone), ")"];
-  return [listed(gives, isAlone), takes.length > 0 && [gives.length > 0 && " ", taken]];
+  const { gives, takes, isStore, isAlone } = line;
+  const [stored, others] = isStore ? [takes.slice(0, 1), takes.slice(1)] : [[], takes];
+  const parts = [
+    gives.length > 0 && listed(gives, isAlone),
+    stored.length > 0 && ["← ", listed(stored, isAlone)],
+    others.length > 0 && ["(", listed(others, isAlone), ")"],
+  ];
+  return parts.filter(Boolean).map((part, at) => [at > 0 && " ", part]);
 }
 
 function cell(content) {
@@ -63,9 +65,8 @@ export function bothSides(reading, side, id) {
   const ids = side === BEFORE ? [id, reading.counterpart(side, id)] : [reading.counterpart(side, id), id];
   const lines = ids.map((each, at) => reading.line(at, each));
   if (!lines.some((line) => line?.differs)) return cell(lines[side] ? said(reading, side, id) : null);
-  const hasValues = (line) => line.gives.length + line.takes.length > 0;
-  const [before, after] = lines.map((line, at) =>
-    !line ? NOT_RUN : hasValues(line) ? said(reading, at, ids[at]) : "run",
-  );
+  if (lines.some((line) => line && !line.gives.length && !line.takes.length))
+    return cell(h("span.dim", null, `ran only ${lines[BEFORE] ? "before" : "after"}`));
+  const [before, after] = lines.map((line, at) => (line ? said(reading, at, ids[at]) : NOT_RUN));
   return cell([before, h("span.dim", null, " ⇒ "), after]);
 }

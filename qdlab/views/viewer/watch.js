@@ -53,7 +53,7 @@ export class Watch {
     const steps = [place.baseOf(step), step];
     const kept = steps.map((each) => this.#kept(each));
     const isWhole = steps.every((each, side) => !each || kept[side]);
-    if (isWhole || !mayRun) return this.#take(kept, isWhole ? "" : this.#whyNone());
+    if (isWhole || !mayRun) return this.#take(kept, this.#why(kept[1]));
     if (this.#answers.has(wanted)) return this.#take(...this.#answers.get(wanted));
     if (this.#drawnDiff !== place.diffAt(step)) this.#take(kept, "");
     this.isPending = true;
@@ -77,10 +77,12 @@ export class Watch {
     return found ? new Snapshot(found, trace.blobs) : null;
   }
 
-  #whyNone() {
+  /** Why there are no values, or with those that were kept, no others. */
+  #why(isKept) {
     const { trace, kernel, step, isLive } = this.#place;
     if (trace.checking) return "The values come with the verdict.";
     if (isLive) return "";
+    if (isKept) return "Other iterations take a running kernel.";
     const instead = `\`qdlab FILE --values ${step.number}\` prints them`;
     if (partingsOf(kernel).length)
       return `Only the values at the divergence were saved. Others are found by running again, which takes ${TAKES}; ${instead}.`;
