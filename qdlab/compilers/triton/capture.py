@@ -142,7 +142,8 @@ class _Capture:
         if ended.main_path:
             self._trace.main = self._sources.include(ended.main_path)
         if ended.returns and self._program.notebook:
-            self._program.notebook.receive(self._program.source or "", ended.returns, complete=not ended.stopped)
+            is_complete = ended.stopped is None or ended.stopped.kind == "no-launch"
+            self._program.notebook.receive(self._program.source or "", ended.returns, complete=is_complete)
         if ended.stopped:
             self._trace.failure = self._failure(ended.stopped)
 

@@ -91,7 +91,8 @@ class Modules(Capture):
         found = _KERNEL.search(steps.steps[0].text)
         name = found[1] if found else "module"
         if self.options.kernel in (None, name):
-            self.trace.kernels.append(Kernel(name, label_for(name, self.trace.kernels), steps.steps, options))
+            label = label_for(name, self.trace.kernels)
+            self.trace.kernels.append(Kernel(name, label, steps.steps, options, aliases=steps.aliases()))
 
     def attempt(self, steps: Steps, work: Callable[[], None]) -> None:
         """If Triton gives up, that is the trace's failure."""

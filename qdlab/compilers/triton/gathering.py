@@ -89,6 +89,7 @@ class Gathering:
             self._passes |= dict.fromkeys(steps.passes)
             options = compiling.specialisation | keeping.shown_options(compiling.recipe)
             kernel = Kernel(compiling.name, label_for(compiling.name, self.trace.kernels), steps.steps, options)
+            kernel.aliases = steps.aliases()
             kernel.compile_seconds = compiled.seconds if compiled else 0.0
             self._uses[compilation] = _Use(kernel, steps)
             self.trace.kernels.append(kernel)

@@ -12,6 +12,7 @@ from qdlab.ir.identity import Draft
 from qdlab.ir.model import Location
 from qdlab.languages import steps
 from qdlab.languages.llvm import reader as llvm_reader
+from qdlab.languages.mlir import storage
 from qdlab.languages.mlir.reader import Reader
 from qdlab.languages.ptx import reader as ptx_reader
 from qdlab.languages.steps import Pass, Places
@@ -64,6 +65,11 @@ class Steps(steps.Steps):
         step = self.add_pieces({old.language: text}, self._read, Pass(old.stage, old.phase, EDIT), old.language)
         wheres = {place: op.where for place, op in zip(places, step.ops, strict=True)}
         self._locate = lambda file, line: wheres.get((file, line))
+
+    def aliases(self) -> dict[str, str]:
+        """`Kernel.aliases`."""
+        modules = [step for step in self.steps if step.language == "mlir"]
+        return storage.aliases(modules, modules[0].text) if modules else {}
 
     def _stage(self, snapshot: Snapshot) -> Stage:
         self._is_lowered |= snapshot.name == LOWERING or snapshot.language != "mlir"

@@ -180,3 +180,12 @@ def test_a_file_past_the_limit_is_refused(tmp_path):
     (tmp_path / "k.ptx").write_text(WHOLE + "\n" * (17 << 20))
     with pytest.raises(qdlab.QdlabError, match="more than 16 MiB"):
         qdlab.explore(tmp_path / "k.ptx")
+
+
+def test_a_parameter_is_chosen_by_its_address_in_32_bits():
+    body = """
+    and.b32 %r1, %i, 1; setp.ne.b32 %p1, %r1, 0;
+    mov.b32 %r2, out; mov.b32 %r3, data; selp.b32 %r4, %r3, %r2, %p1;
+    ld.param.b64 %d1, [%r4]; mad.wide.u32 %d1, %i, 4, %d1; ld.global.b32 %r0, [%d1];
+    """
+    assert both_ways(kernel(body), block=4) == [0, 1, 0, 3]

@@ -35,7 +35,7 @@ class Assembly(NamedTuple):
 
 def _operands(assembly: Assembly) -> list[Register | Immediate]:
     """Its results, and then its inputs. An input that is tied to a result has that one's register."""
-    letters = [each.lstrip("=&") for each in assembly.constraints.split(",") if each and each[0] != "~"]
+    letters = [each.lstrip("=&") for each in assembly.constraints.replace(",", " ").split() if each[0] != "~"]
     if len(letters) != assembly.results + len(assembly.inputs):
         raise CannotRun("its constraints do not match its operands")
     found: list[Register | Immediate] = []

@@ -29,6 +29,7 @@ _SCOPES: Final = ("cta", "gpu", "sys")
 _CACHING: Final = ("weak", "nc", "ca", "cg", "cs", "lu", "cv", "wb", "wt")
 _STRONG: Final = ("volatile", "relaxed", "acquire", "release", "acq_rel")
 _STORABLE: Final = f"{BITS} {INTEGERS} b8 u8 s8 b128 f32 f64"
+_PARAMETER_BITS: Final = 16
 _READS: Final = Manner.ATOMIC | Manner.ACQUIRE
 """A fence after a relaxed read makes it acquire, so every strong read is taken to."""
 
@@ -43,6 +44,11 @@ def _without_hints(op: Op) -> None:
     op.left = [each for each in op.left if each not in _CACHING and not each.startswith(("L1::", "L2::"))]
 
 
+def _addressed_parameters(op: Op) -> list[Variable]:
+    """In 32 bits, the address of one is its place among these, from 1, and below that an offset."""
+    return [each for each in op.frame.locals if each.space == "param"]
+
+
 def _generic(op: Op, space: str, base: Operand, offset: int = 0) -> Lane:
     if isinstance(base, Symbol):
         return op.address_of(base, is_generic=True) + offset
@@ -52,6 +58,11 @@ def _generic(op: Op, space: str, base: Operand, offset: int = 0) -> Lane:
         return op.target.from_shared(op.c, address.word())
     if not is_short:
         return address
+    if space == "param" and (parameters := _addressed_parameters(op)):
+        number, found = address >> _PARAMETER_BITS, op.c.constant(0)
+        for at, each in enumerate(parameters, 1):
+            found = number.equals(at).select(op.frame.locals[each], found)
+        return found + (address & ((1 << _PARAMETER_BITS) - 1)).word()
     if space != "local" or len(op.frame.locals) != 1:
         raise Unsupported("an address of 32 bits outside shared memory")
     (depot,) = op.frame.locals.values()
@@ -73,6 +84,9 @@ def move(op: Op) -> None:
         values = [op.bits(each, kind) for each in op.items(source, int(count[1]))]
     elif isinstance(source, Group):
         values = [packed([op.bits(each, _part(op, kind, source)) for each in source.items])]
+    elif isinstance(source, Symbol) and kind.bits == 32 and source.of in (parameters := _addressed_parameters(op)):
+        number = next(at for at, each in enumerate(parameters, 1) if each is source.of)
+        values = [op.c.constant((number << _PARAMETER_BITS) + source.offset, "i32")]
     else:
         values = [op.bits(source, kind)]
     if isinstance(result, Group) and not count:
