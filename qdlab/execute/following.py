@@ -141,7 +141,7 @@ class Follower:
             return Turn(owner, "thread", 0) if tally.axes else None
         if shape == Shape.LOOP or tally.axes:
             return Turn(owner, "loop", 0)
-        if tally.count_ <= 1:
+        if tally.count_ <= 1 or shape == Shape.CHUNKS:
             return None
         return Turn(owner, "launch" if shape == Shape.CALLS and self._is_launched(scope, tallies) else "call", 0)
 

@@ -18,6 +18,7 @@ from qdlab.compilers.quadrants.execute.derivatives import Derivatives
 from qdlab.compilers.quadrants.execute.duals import Duals, accumulations
 from qdlab.compilers.quadrants.execute.faults import Faults
 from qdlab.compilers.quadrants.execute.memory import cells_of
+from qdlab.compilers.quadrants.execute.outline import KernelOutline
 from qdlab.compilers.quadrants.messages import Launched, Replay
 from qdlab.compilers.quadrants.recording import Recording
 from qdlab.compilers.quadrants.steps import LANGUAGE
@@ -28,7 +29,7 @@ from qdlab.execute.protocol import Executor, Fault, KernelInfo, Outcome, ShortSt
 from qdlab.ir.model import NOWHERE, Op, Role
 from qdlab.languages.quadrants import surprises
 from qdlab.languages.quadrants.layout import Trees
-from qdlab.languages.quadrants.lower import journaling, launching, lowering, probes
+from qdlab.languages.quadrants.lower import launching, lowering, probes
 from qdlab.languages.quadrants.lower.datatypes import NUMBERED
 from qdlab.languages.quadrants.lower.function import Mode, Setting
 from qdlab.languages.quadrants.lower.probes import Surprise
@@ -367,15 +368,9 @@ class KernelExecutor(Executor):
         return name.startswith(contents.RETURNED)
 
     def outline(self, step: Step) -> Outline:
-        """An operation that belongs to no host loop is lowered where the one before it was."""
-        outline, loops = Outline(step, [op.id for op in step.ops]), self._recording.kernel.loops
-        scopes = outline.open_host_loops(loops, [journaling.host_line(level) for level in range(len(loops))])
-        levels, level = lowering.levels(self._recording.steps, self._compiling.outer_level, step), -1
-        homes: dict[int, int] = {}
-        for op in lowering.outermost(step.ops) if loops else ():
-            level = levels.get(op.id, level)
-            homes[op.id] = scopes[level] if level >= 0 else 0
-        return outline.fill(homes)
+        split = self._first_step("make_cpu_multithreaded_range_for")
+        unsplit = self._recording.kernel.steps[split - 1] if step.number >= split else None
+        return KernelOutline(self._recording, step, unsplit)
 
     def levels(self, step: Step) -> Mapping[int, int]:
         if not self._compiling.loops:

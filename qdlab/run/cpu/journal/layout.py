@@ -65,6 +65,7 @@ class Shape(IntEnum):
     REGION = auto()  # it is gone through for each element of something, and need have no index
     CALLS = auto()
     THREADS = auto()
+    CHUNKS = auto()  # its turns share out those of the next scope, and are in focus until one of those has been
 
 
 class Scope(IntEnum):

@@ -146,7 +146,8 @@ def _begin(c: Body, scope: Lane, place: Lane, around: Lane, given: Lane) -> None
     number = given.equals(COUNTED).select(counted, given)
     with c.when(is_loop & head[Head.PENDING_AXES].equals(0)):
         index(c, number)
-    axes, folded = head[Head.PENDING_AXES], c.variable(0)
+    is_chunk = row[Scope.SHAPE].equals(Shape.CHUNKS)
+    axes, folded = is_chunk.select(0, head[Head.PENDING_AXES]), c.variable(0)
     with c.repeat(axes) as axis:
         pending = c.get(c.at(layout.PENDING) + axis * 8)
         c.put(place + (axis + State.INDICES) * 8, pending)
@@ -165,7 +166,11 @@ def _begin(c: Body, scope: Lane, place: Lane, around: Lane, given: Lane) -> None
     is_chosen |= choose.equals(Choose.BY_NUMBER) & wanted.equals(number)
     is_chosen |= choose.equals(Choose.BY_SERIAL) & wanted.equals(state[State.SERIAL])
     is_chosen |= choose.equals(Choose.BY_INDICES) & wanted.equals(folded.get())
-    with c.when(choose.equals(Choose.EVERY) | (is_chosen & row[Scope.IS_TAKEN].equals(0))):
+    is_chosen &= row[Scope.IS_TAKEN].equals(0)
+    with c.when(is_chunk & choose.equals(Choose.BY_PATH)):
+        state[State.IN_FOCUS] = _scope(c, scope + 1)[Scope.IS_TAKEN].equals(0).word()
+        c.ret()
+    with c.when(choose.equals(Choose.EVERY) | is_chosen):
         state[State.IN_FOCUS] = row[Scope.IS_TAKEN] = 1
         c.memmove(row.address + ROW, place, ROW)
 
