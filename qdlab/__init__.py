@@ -3,6 +3,7 @@
     %load_ext qdlab                      the magics: `%%qdkernel`, `%%qdmlir`, `%%qdllvm` and `%%qdptx`
     trace = qdlab.explore("kernel.py")   the same from Python
     qdlab.last(), qdlab.results(trace), qdlab.widget(trace)
+    qdlab.values(trace, step), qdlab.edit(trace, step, text)
     qdlab.kernel(trace, name)            an MLIR or LLVM kernel, as a callable on CuPy arrays
     qdlab.load(path), qdlab.save(trace, path), qdlab.html(trace, path)
     qdlab.compare(), qdlab.bisect(), qdlab.reduce(), qdlab.report()
@@ -15,16 +16,20 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from qdlab.api import explore, html, kernel, last, load, results, save, widget
-    from qdlab.errors import QdlabError
+    from qdlab.api import explore, html, kernel, last, load, results, save
+    from qdlab.debugger import edit, values
+    from qdlab.errors import EditError, QdlabError
+    from qdlab.stepper import widget
     from qdlab.tools import bisect, compare, reduce, report
     from qdlab.trace import Trace
 
 __all__ = [
+    "EditError",
     "QdlabError",
     "Trace",
     "bisect",
     "compare",
+    "edit",
     "explore",
     "html",
     "kernel",
@@ -34,11 +39,16 @@ __all__ = [
     "report",
     "results",
     "save",
+    "values",
     "widget",
 ]
-_HOMES = {"QdlabError": "qdlab.errors", "Trace": "qdlab.trace"} | dict.fromkeys(
-    ("bisect", "compare", "reduce", "report"), "qdlab.tools"
-)
+_HOMES = {
+    **dict.fromkeys(("EditError", "QdlabError"), "qdlab.errors"),
+    **dict.fromkeys(("bisect", "compare", "reduce", "report"), "qdlab.tools"),
+    **dict.fromkeys(("edit", "values"), "qdlab.debugger"),
+    "Trace": "qdlab.trace",
+    "widget": "qdlab.stepper",
+}
 
 
 def __getattr__(name: str) -> Any:

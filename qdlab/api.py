@@ -1,12 +1,15 @@
 """The Python API. The magic and the command line are thin wrappers of it."""
 
 import builtins
+import contextlib
 import os
 import sys
+import weakref
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, Final, NamedTuple
 
 from msgspec import structs
 from numpy.typing import NDArray
@@ -16,8 +19,11 @@ from qdlab.checks import triage, verdict
 from qdlab.compilers import callables, files
 from qdlab.compilers.adapter import Program
 from qdlab.compilers.options import changed
+from qdlab.compilers.reproducer import Reproducer
 from qdlab.errors import QdlabError
 from qdlab.execute.protocol import Checks
+from qdlab.hunt import edits, skipping
+from qdlab.hunt.runs import Onlooker, looked_on
 from qdlab.observer import Observer
 from qdlab.options import Options
 from qdlab.text import printable
@@ -27,7 +33,6 @@ from qdlab.views import plain, sharing
 if TYPE_CHECKING:
     from qdlab.hunt.comparison import Comparison
     from qdlab.run.cuda.calling import DeviceCallable
-    from qdlab.views.widget import TraceWidget
 
 PathLike = str | os.PathLike[str]
 
@@ -40,6 +45,8 @@ class Latest(NamedTuple):
 
 
 _latest: Latest | None = None
+_how_run: Final[dict[int, tuple[Program | None, Options]]] = {}
+"""By the identity of each trace that is still alive."""
 
 
 def explore(source_or_path: PathLike, *, argv: Sequence[str] = (), **options: Any) -> Trace:
@@ -69,8 +76,9 @@ def latest() -> Latest:
     return _latest
 
 
-def is_latest(trace: Trace) -> bool:
-    return _latest is not None and _latest.trace is trace
+def how_run(trace: Trace) -> Latest:
+    """For a trace that was loaded, no program and no options."""
+    return Latest(trace, *_how_run.get(id(trace), (None, Options())))
 
 
 def last() -> Trace:
@@ -101,24 +109,17 @@ def load(path: PathLike) -> Trace:
 
 def save(trace: "Trace | Comparison", path: PathLike, *, no_arrays: bool = False) -> None:
     """Write a `.qdtrace` file."""
-    tracefile.write_whole(path, tracefile.dumps(_shareable(trace, "qdlab.save", no_arrays=no_arrays)))
+    tracefile.write_whole(path, tracefile.dumps(shareable(trace, "qdlab.save", no_arrays=no_arrays)))
 
 
 def html(trace: "Trace | Comparison", path: PathLike, *, no_arrays: bool = False) -> None:
     """Write one self-contained page with the full stepper."""
     from qdlab.views import page
 
-    tracefile.write_whole(path, page.render(_shareable(trace, "qdlab.html", no_arrays=no_arrays)).encode())
+    tracefile.write_whole(path, page.render(shareable(trace, "qdlab.html", no_arrays=no_arrays)).encode())
 
 
-def widget(trace: "Trace | Comparison | None" = None) -> "TraceWidget":
-    """The stepping widget for a trace, or for the latest one. Its `step` trait can be linked and observed."""
-    from qdlab.views.widget import TraceWidget
-
-    return TraceWidget(_shareable(last() if trace is None else trace, "qdlab.widget"))
-
-
-def _shareable(given: object, taker: str, *, no_arrays: bool = False) -> Trace:
+def shareable(given: object, taker: str, *, no_arrays: bool = False) -> Trace:
     trace = getattr(given, "paired", given)
     if not isinstance(trace, Trace):
         kind = type(given).__name__
@@ -157,6 +158,8 @@ def load_program(program: Program) -> Trace:
 def run_or_load(program: Program, options: Options, observer: Observer) -> Trace:
     if program.suffix != files.TRACE:
         return run(program, options, observer)
+    if options.skip:
+        raise QdlabError("--skip needs the program; for that of a trace, use qdlab compare FILE --skip PASS.")
     trace = load_program(program)
     if options.kernel:
         chosen = verdict.only(trace, options.kernel)
@@ -164,7 +167,7 @@ def run_or_load(program: Program, options: Options, observer: Observer) -> Trace
         trace = structs.replace(trace, kernels=chosen.kernels) if trace.is_comparison else chosen
     if options.strict and trace.verdict == "agrees":
         verdict.judge_program(trace, checked=True, strict=True)
-    return _finish(trace, None, options)
+    return finish(_with_edit(trace, options, _edit_text(options)), None, options)
 
 
 def require_runnable(program: Program, options: Options) -> None:
@@ -178,18 +181,58 @@ def require_runnable(program: Program, options: Options) -> None:
             raise QdlabError(f"{target} is the program itself; choose another file to write.")
 
 
-def run(program: Program, options: Options, observer: Observer) -> Trace:
+def run(program: Program, options: Options, observer: Observer, then: Onlooker | None = None) -> Trace:
     require_runnable(program, options)
-    checks = None if options.no_check else Checks(verdict.judge_kernel, triage.triage)
+    text = _edit_text(options)
+    checks = None if options.no_check else looked_on(Checks(verdict.judge_kernel, triage.triage), then)
     with_sass = options.print not in ("last", "ptx") or bool(options.save or options.html)
-    trace = compilers.explore(program, options, observer, checks, with_sass=with_sass)
+    program = compilers.as_text(program, options)
+    trace = compilers.explore(program, options, observer if text is None else Observer(), checks, with_sass=with_sass)
     verdict.judge_program(trace, checked=not options.no_check, strict=options.strict)
-    return _finish(trace, program, options)
+    if trace.verdict == "miscompiled" and text is None and compilers.compiler_for(program).tries_skipping:
+        with contextlib.suppress(KeyboardInterrupt):  # the verdict is in, and is kept
+            skipping.find_workarounds(trace, Reproducer.of(program, options), observer.progress)
+    return finish(_with_edit(trace, options, text), program, options)
 
 
-def _finish(trace: Trace, program: Program | None, options: Options) -> Trace:
+def wants_both(program: Program, options: Options) -> bool:
+    is_compiled = program.suffix not in (files.TRACE, compilers.LOG)
+    return bool(options.skip) and is_compiled and not (options.no_check or options.edit)
+
+
+def run_beside(program: Program, options: Options, observer: Observer) -> "Comparison":
+    """For `--skip`: the run with all passes, and then that without."""
+    require_runnable(program, options)
+    reproducer = Reproducer.of(program, options)
+    return skipping.beside(reproducer, partial(run, program, options, observer), observer.progress)
+
+
+def _edit_text(options: Options) -> str | None:
+    if options.edit is None:
+        return None
+    path = options.edit.partition("=")[2]
+    try:
+        return Program(path, path=os.path.expanduser(path)).text()
+    except OSError as error:
+        raise QdlabError(f"Cannot read {path}: {error.strerror}.") from None
+
+
+def _with_edit(trace: Trace, options: Options, text: str | None) -> Trace:
+    if options.edit is None or text is None or not trace.kernels:
+        return trace
+    return edits.edited(trace, int(options.edit.partition("=")[0]), text, kernel=None, options=options)
+
+
+def quiet(options: Options) -> Options:
+    return options.quiet
+
+
+def finish(trace: Trace, program: Program | None, options: Options) -> Trace:
+    """Make it the latest, and write its files."""
     global _latest
     trace = sharing.without_arrays(trace) if options.no_arrays else trace
     _latest = Latest(trace, program, options)
+    _how_run[id(trace)] = program, options
+    weakref.finalize(trace, _how_run.pop, id(trace), None)
     keep(trace, options)
     return trace

@@ -1,8 +1,10 @@
 """The `qdlab` command."""
 
+import argparse
 import dataclasses
 import importlib.metadata
 import os
+import re
 import sys
 from collections.abc import Sequence
 from typing import Final
@@ -10,6 +12,8 @@ from typing import Final
 from qdlab import compilers
 from qdlab.errors import QdlabError
 from qdlab.flags import Parser
+from qdlab.options import Options
+from qdlab.text import printable
 
 _EXIT_STATUS: Final = {"agrees": 0, "unchecked": 0, "undecided": 3}
 _COMMANDS: Final = ("compare", "bisect", "reduce", "report", "doctor")
@@ -52,16 +56,32 @@ def _parser() -> Parser:
     )
     parser.add_argument("-m", dest="module", metavar="MODULE", help="run a module, as python -m does")
     parser.add_argument("--diff", metavar="STEP", help="show a step's diff and source lines; A:B compares two steps")
+    parser.add_argument("--values", metavar="STEP", help="show what each line held: a number, last or guilty")
+    parser.add_argument("--at", metavar="I,J", help="for --values: the loop indices or the thread, outermost first")
+    parser.add_argument("--launch", type=int, metavar="N", help="for --values: the launch")
     parser.add_argument("--version", action="version", version=f"qdlab {importlib.metadata.version('qdlab')}")
     return parser
+
+
+def _takes_the_output(options: Options, parsed: argparse.Namespace) -> bool:
+    """Whether an option asks for something in place of the steps and the verdict."""
+    asked = [options.json or None, options.print, parsed.diff, parsed.values]
+    if len(asked) - asked.count(None) > 1:
+        raise QdlabError("--json, --print, --diff and --values each take all of the output; give one of them.")
+    if parsed.values is None and (parsed.at is not None or parsed.launch is not None):
+        raise QdlabError("--at and --launch are for --values.")
+    if parsed.values is not None and not re.fullmatch(r"\d{1,9}|last|guilty", parsed.values):
+        raise QdlabError(f"--values takes a step number, last or guilty, not {parsed.values!r}.")
+    if parsed.at is not None and not re.fullmatch(r" *-?\d{1,18}( *, *-?\d{1,18})* *", parsed.at):
+        raise QdlabError(f"--at takes indices, as in 37 or 1,37, not {parsed.at!r}.")
+    return any(each is not None for each in asked)
 
 
 def _run(words: list[str], argv: tuple[str, ...]) -> int:
     options, parsed = _parser().read(words)
     if (parsed.file is None) == (parsed.module is None):
         raise QdlabError("Give one FILE or -m MODULE; see qdlab --help.")
-    if parsed.diff is not None and (options.json or options.print is not None):
-        raise QdlabError("--diff cannot be given with --json or --print.")
+    quiet = _takes_the_output(options, parsed)
     if options.out is not None:
         raise QdlabError("--out names notebook variables; here the results are printed, and --save keeps them.")
     compiler = compilers.BY_SUFFIX.get(os.path.splitext(parsed.file or "")[1].lower() or ".py")
@@ -75,17 +95,23 @@ def _run(words: list[str], argv: tuple[str, ...]) -> int:
     from qdlab.compilers.adapter import Program
     from qdlab.views import plain, terminal
 
-    quiet = options.json or options.print is not None or parsed.diff is not None
     with terminal.Live(echo=not quiet) as live:
         module = parsed.module
         program = files.program_in(parsed.file, argv) if module is None else Program(module, module=module, argv=argv)
-        trace = api.run_or_load(dataclasses.replace(program, reads_stdin=True), options, live)
+        program, both = dataclasses.replace(program, reads_stdin=True), None
+        if api.wants_both(program, options) and not quiet:
+            both = api.run_beside(program, options, live)
+        trace = both.traces[1] if both else api.run_or_load(program, options, live)
     if parsed.diff is not None:
         terminal.show_diff(trace, parsed.diff)
+    elif parsed.values is not None:
+        importlib.import_module("qdlab.values_command").show(trace, parsed)
     elif (requested := plain.requested_text(trace, options)) is not None:
         sys.stdout.write(requested)
     else:
         terminal.show(trace, output=not live.echoed)
+        if both:
+            print(f"\n{printable(repr(both))}")
     sys.stdout.flush()
     if trace.failure and trace.failure.kind == "interrupt":
         return _INTERRUPTED

@@ -28,7 +28,7 @@ class Parser(argparse.ArgumentParser):
         add("--launches", metavar="auto|all", help="`all` checks every launch, however long that takes")
         add("--timeout", type=float, metavar="SECONDS", help="stop the program, and then the check, after this (600)")
         add("--budget", type=float, metavar="MB", help="memory for recorded launches (256)")
-        add("--print", metavar="STEP", help="print one step's IR and nothing else: a number, last or ptx")
+        add("--print", metavar="STEP", help="print one step's IR and nothing else: a number, last, ptx or asm")
         add("--json", action="store_true", help="print one JSON object and nothing else")
         add("--save", metavar="F.qdtrace", help="write the trace")
         add("--html", metavar="F.html", help="write one self-contained page")
@@ -40,9 +40,9 @@ class Parser(argparse.ArgumentParser):
     def read(self, words: Sequence[str]) -> tuple[Options, argparse.Namespace]:
         joined = list(words)
         for at in reversed(range(len(joined) - 1)):
-            if joined[at] in ("--args", "--passes"):  # their values may start with a dash
+            if joined[at] in ("--args", "--passes", "--at"):  # their values may start with a dash
                 joined[at : at + 2] = ["=".join(joined[at : at + 2])]
-        parsed, extra = self.parse_known_args(joined)
+        parsed, extra = self.parse_known_intermixed_args(joined)
         for word in extra:
             if word.startswith("-"):
                 flags = [flag for action in self._actions for flag in action.option_strings if flag.startswith("--")]

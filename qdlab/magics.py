@@ -18,7 +18,11 @@ if TYPE_CHECKING:
     from qdlab.compilers.python.notebook import Notebook
     from qdlab.trace import Trace
 
-_NEEDED_BY_A_CELL: Final = ("qdlab.api", "qdlab.views.cell", *(each.capture for each in compilers.BY_SUFFIX.values()))
+_NEEDED_BY_A_CELL: Final = (
+    "qdlab.stepper",
+    "qdlab.views.cell",
+    *(each.capture for each in compilers.COMPILERS if each.workers),
+)
 _VARIABLE: Final = re.compile(r"\$(\w+)|(?<![\w-])\{(\w+)\}")
 
 
@@ -45,9 +49,10 @@ def register(shell: Any) -> None:
 
 
 def _bundle(trace: "Trace", **_: object) -> Any:
+    from qdlab.stepper import Debugger
     from qdlab.views import cell
 
-    return cell.bundle(trace)
+    return cell.bundle(trace, Debugger())
 
 
 def _import_ahead() -> None:
@@ -143,11 +148,17 @@ def _is_quiet(options: Options) -> bool:
 
 def _explore(program: "Program", options: Options) -> None:
     from qdlab import api
+    from qdlab.stepper import Debugger
     from qdlab.views import cell, plain
 
-    with cell.Live(quiet=_is_quiet(options)) as live:
-        trace = api.run(program, options, live)
-        live.finish(trace)
+    with cell.Live(quiet=_is_quiet(options), debugger=Debugger()) as live:
+        if api.wants_both(program, options) and not _is_quiet(options):
+            both = api.run_beside(program, options, live)
+            trace = both.traces[1]
+            live.finish(both.paired if both.paired.kernels else trace)
+        else:
+            trace = api.run(program, options, live)
+            live.finish(trace)
     failure = trace.failure if trace.failure and trace.failure.kind != "no-launch" else None
     if (trace.kernels or options.json or not failure) and (text := plain.requested_text(trace, options)) is not None:
         print(text, end="")

@@ -4,7 +4,7 @@ import math
 import os
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from typing import Any, Final, Literal, NamedTuple, cast
 
 from qdlab.errors import QdlabError
@@ -82,8 +82,8 @@ class Options:
         for name, amount in amounts.items():
             if not isinstance(amount, int | float) or not 0 < amount < math.inf:
                 raise QdlabError(f"--{name} must be a positive number, not {amount!r}.")
-        if self.print is not None and not (self.print in ("last", "ptx") or str(self.print).isdecimal()):
-            raise QdlabError(f"--print takes a step number, last or ptx, not {self.print!r}.")
+        if self.print is not None and not (self.print in ("last", "ptx", "asm") or str(self.print).isdecimal()):
+            raise QdlabError(f"--print takes a step number, last, ptx or asm, not {self.print!r}.")
         if self.print is not None and self.json:
             raise QdlabError("--print and --json each take all of the output; give one of them.")
 
@@ -100,6 +100,12 @@ class Options:
     def launch(self) -> tuple[tuple[int, int, int], tuple[int, int, int]] | None:
         """The grid and the block, if either was given."""
         return None if self.grid is None and self.block is None else (self.shape("grid"), self.shape("block"))
+
+    @property
+    def quiet(self) -> "Options":
+        """For a further run, which is checked, and writes and prints nothing."""
+        plain = replace(self, print=None, json=False, save=None, html=None, out=None)
+        return replace(plain, no_check=False, no_arrays=False, edit=None)
 
     def get(self, name: str) -> Any:
         return getattr(self, name) if name in COMMON else self.own.get(name)

@@ -1,5 +1,6 @@
 """Explore short Quadrants programs."""
 
+import shutil
 import textwrap
 from unittest import mock
 
@@ -19,6 +20,10 @@ def explore(body, init="", **options):
     """Runs every step, however long the kernel."""
     with mock.patch.object(search, "CHEAP_LINES", 10**6):
         return qdlab.explore(program(body, init), **options)
+
+
+def need_program(name):
+    return shutil.which(name) or pytest.skip(f"needs {name} on the PATH")
 
 
 def need_release(version):

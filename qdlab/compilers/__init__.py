@@ -7,9 +7,8 @@ import importlib
 import os
 import re
 from functools import partial
-from typing import TYPE_CHECKING, Final, NamedTuple
+from typing import TYPE_CHECKING, Any, Final, NamedTuple
 
-from qdlab.compilers.triton.recognition import is_triton
 from qdlab.errors import QdlabError
 from qdlab.options import Flag, Options
 from qdlab.text import invisible_in
@@ -19,6 +18,16 @@ if TYPE_CHECKING:
     from qdlab.execute.protocol import Checks
     from qdlab.observer import Observer
     from qdlab.trace import Kernel, Step, Trace
+
+
+class OwnLogs(NamedTuple):
+    """For a compiler whose logs take its own dialects to execute."""
+
+    mark: bytes
+    """Only its logs have that in their first dump."""
+    first_pass: str
+    module: str
+    """The one that has `can_read_logs` and `explore_logged`."""
 
 
 class Compiler(NamedTuple):
@@ -51,6 +60,7 @@ class Compiler(NamedTuple):
     """The module whose `edit` runs an edited step."""
     tries_skipping: bool = False
     """Whether leaving the guilty pass out is its workaround."""
+    logs: OwnLogs | None = None
 
     def explorer(self) -> "Explore":
         explore = importlib.import_module(self.capture).explore
@@ -63,23 +73,30 @@ class Compiler(NamedTuple):
 
 
 LOG: Final = ".log"
+LOGGED: Final = "(from a log)"
+"""Stands for the version, which a log does not give."""
 FOLD_LEVELS: Final = ("none", "literals", "casts", "all")
-_FOR_ENTRIES: Final = (
-    Flag("entry", "NAME", "the function to run (default: main, else the public one)"),
-    Flag("args", "a,x,y", "its arguments: variables, numbers, lists or .npy files", "any"),
-)
+_ARGS: Final = Flag("args", "a,x,y", "its arguments: variables, numbers, lists or .npy files", "any")
+_GRID: Final = Flag("grid", "X,Y,Z", "the blocks to launch, if the entry is a kernel", "any")
+_FOR_ENTRIES: Final = (Flag("entry", "NAME", "the function to run (default: main, else the public one)"), _ARGS)
 _FOR_MODULES: Final = (
     Flag("passes", "'a,b,c'", "this pipeline in place of the default"),
     *_FOR_ENTRIES,
     Flag("out", "r,s", "the notebook variables that receive its results"),
 )
-_FOR_KERNELS: Final = (
-    Flag("grid", "X,Y,Z", "the blocks to launch, if the entry is a kernel", "any"),
-    Flag("block", "X,Y,Z", "the threads in each of them", "any"),
-)
+_FOR_KERNELS: Final = (_GRID, Flag("block", "X,Y,Z", "the threads in each of them", "any"))
 _FOR_TRITON: Final = (
     Flag("triton", "VERSION|PATH", "use that release, fetched once into a cache, or a local build", "any"),
     Flag("triton_options", "'num_stages=1'", "options that replace those of every launch"),
+)
+_TRITON_IR: Final = Compiler(
+    name="Triton",
+    capture="qdlab.compilers.triton.files",
+    workers=None,
+    flags=(*_FOR_TRITON, _ARGS, _GRID),
+    fence="mlir",
+    releases="qdlab.compilers.triton.releases",
+    editor="qdlab.compilers.triton.editing",
 )
 BY_SUFFIX: Final = {
     ".py": Compiler(
@@ -139,11 +156,13 @@ BY_SUFFIX: Final = {
         flags=(*_FOR_ENTRIES, *_FOR_KERNELS, Flag("shared", "BYTES", "each block's dynamic shared memory", "any")),
         fence="ptx",
     ),
+    ".ttir": _TRITON_IR,
+    ".ttgir": _TRITON_IR,
     LOG: Compiler(
         name="logged",
         capture="qdlab.compilers.logs.capture",
         workers=None,
-        flags=(*_FOR_ENTRIES, *_FOR_KERNELS),
+        flags=(*_FOR_ENTRIES, *_FOR_KERNELS, _FOR_TRITON[0]),
         fence="text",
         editor="qdlab.compilers.logs.editing",
     ),
@@ -163,8 +182,11 @@ _TRITON: Final = Compiler(
     package="triton",
     editor="qdlab.compilers.triton.editing",
     follower="qdlab.compilers.triton.follower",
+    logs=OwnLogs(b"tt.func", "inline", "qdlab.compilers.triton.files"),
 )
-COMPILERS: Final = (*BY_SUFFIX.values(), _TRITON)
+_TRITON_RECOGNITION: Final = "qdlab.compilers.triton.recognition"
+_TRITON_FUNCTION: Final = re.compile(rb'^\s*"?tt\.func\b', re.MULTILINE)
+COMPILERS: Final = tuple(dict.fromkeys([*BY_SUFFIX.values(), _TRITON]))
 _GPU_KERNEL_COMPILER: Final = BY_SUFFIX[".ll"]._replace(front_end="qdlab.compilers.gpu_kernel.program", reducer=None)
 SUFFIXES: Final = tuple(BY_SUFFIX)
 _STARTS_AS_MLIR: Final = re.compile(
@@ -191,8 +213,10 @@ def compiler_for(program: "Program") -> Compiler:
         raise QdlabError(
             f"{program.name} is a Taichi program, and qdlab follows Quadrants, a fork of Taichi. {advice}."
         )
-    if program.suffix == ".py" and is_triton(program, source):
+    if program.suffix == ".py" and importlib.import_module(_TRITON_RECOGNITION).is_triton(program, source):
         return _TRITON
+    if program.suffix == ".mlir" and _TRITON_FUNCTION.search(program.contents()):
+        return _TRITON_IR
     is_ours = program.suffix == ".py" and _GPU_KERNEL.search(source) and not _QUADRANTS.search(source)
     return _GPU_KERNEL_COMPILER if is_ours else BY_SUFFIX[program.suffix]
 
@@ -240,19 +264,28 @@ def explore(
             gc.enable()
 
 
+def _editor_of(trace: "Trace") -> Any:
+    name = BY_SUFFIX[LOG].name if trace.version == LOGGED and trace.compiler != "triton" else trace.compiler
+    editor = next((each.editor for each in COMPILERS if each.name.lower() == name), None)
+    return editor and importlib.import_module(editor)
+
+
+def passes_of(trace: "Trace") -> str | None:
+    """For `--passes`, the pipeline that a module's trace went through, if it says."""
+    has_pipeline = trace.kernels and trace.compiler in ("mlir", "llvm")
+    return _editor_of(trace).passes_of(trace.kernel()) if has_pipeline else None
+
+
 def edited(
     trace: "Trace", kernel: "Kernel", step: "Step", text: str, options: Options, checks: "Checks | None"
 ) -> "Trace":
     """A new trace of that kernel, with the text in the step's place. Raises EditError."""
     from qdlab.compilers.assembly import Assembly
-    from qdlab.compilers.logs import LOGGED
     from qdlab.observer import Observer
 
-    name = BY_SUFFIX[LOG].name if trace.version == LOGGED else trace.compiler
-    editor = next((each.editor for each in COMPILERS if each.name.lower() == name), None)
-    if editor is None:
+    if (editor := _editor_of(trace)) is None:
         raise QdlabError(f"A step of {trace.compiler} cannot be edited.")
-    made = importlib.import_module(editor).edit(trace, kernel, step, text, options, checks)
+    made = editor.edit(trace, kernel, step, text, options, checks)
     with contextlib.closing(Assembly(Observer(), options, with_sass=False)) as assembly:
         assembly.finish(made)
     return made

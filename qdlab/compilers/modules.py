@@ -3,8 +3,9 @@
 import contextlib
 import math
 import time
+from typing import NamedTuple
 
-from qdlab.compilers import placement
+from qdlab.compilers import endings, placement
 from qdlab.compilers.adapter import Program
 from qdlab.compilers.placement import Placement
 from qdlab.errors import QdlabError, own_bug
@@ -17,7 +18,42 @@ from qdlab.observer import Observer
 from qdlab.options import Options
 from qdlab.run.child import Died
 from qdlab.run.cpu import machine
-from qdlab.trace import Failure, Kernel, Trace
+from qdlab.trace import EDIT, Failure, Kernel, Step, Trace
+
+
+class Edited(NamedTuple):
+    """A text that is to take a step's place."""
+
+    trace: Trace
+    kernel: Kernel
+    step: Step
+    text: str
+
+    @property
+    def before(self) -> list[Step]:
+        """The steps that stay."""
+        if self.kernel.edited is not None and self.step.number < self.kernel.edited:
+            raise QdlabError(f"Step {self.step.number} comes before an earlier edit; edit it in the original trace.")
+        return endings.steps_before(self.kernel, self.step, is_first=not self.step.number)
+
+    def program(self, suffix: str) -> Program:
+        """With no step before it, the edit is a new program."""
+        main = self.trace.main
+        return Program(main, self.trace.sources.get(main, "") if self.before else self.text, suffix=suffix)
+
+    def require_program(self, options: Options, option: str) -> None:
+        """A trace names the user's build, and that is no reason to run whatever has its name here."""
+        flag = option.replace("_", "-")
+        if (name := self.kernel.options.get(flag)) and not options.get(option):
+            raise QdlabError(f"The passes ran with {name}; to run the remaining ones, name it with --{flag}.")
+
+    def marked(self, made: Trace) -> Trace:
+        made.sources = self.trace.sources | made.sources
+        made.skipped = self.trace.skipped
+        for kernel in made.kernels:
+            kernel.edited, kernel.options = len(self.before), self.kernel.options
+            kernel.name, kernel.label = self.kernel.name, self.kernel.label
+        return made
 
 
 class Capture:
@@ -71,6 +107,7 @@ class Capture:
     def execute(self, kernel: Kernel, executor: ModuleExecutor) -> None:
         """Settle what to run, and make the real runs where there is a GPU."""
         given, checked = self.options.args, not self.options.no_check
+        executor.exact_passes |= {EDIT}
         executor.prepare(given, checked=checked)
         if executor.is_too_large:
             refusal = Failure("no-launch", f"`{kernel.label}` is refused: {executor.info.obstacle}")

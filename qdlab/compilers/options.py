@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import Any, Final
 
-from qdlab.compilers import COMPILERS, Compiler
+from qdlab.compilers import BY_SUFFIX, COMPILERS, LOG, Compiler
 from qdlab.errors import QdlabError
 from qdlab.options import COMMON, Flag, Options
 
@@ -15,7 +15,7 @@ NAMES: Final = tuple(dict.fromkeys([*FLAGS, *COMMON]))
 
 
 def owners(flag: Flag) -> list[str]:
-    return [compiler.name for compiler in COMPILERS if flag in compiler.flags]
+    return list(dict.fromkeys(compiler.name for compiler in COMPILERS if flag in compiler.flags))
 
 
 def unknown(name: str, known: Iterable[str]) -> QdlabError:
@@ -52,5 +52,6 @@ def require_fit(options: Options, compiler: Compiler) -> None:
     """An option for another compiler is refused, since ignoring it would answer another question."""
     for flag in FLAGS.values():
         if flag not in compiler.flags and options.get(flag.name) is not None:
-            owner = " and ".join(owners(flag))
-            raise QdlabError(f"{flag.spelled} is for {owner} programs, and this is {compiler.name}.")
+            owner = " and ".join(name for name in owners(flag) if name != BY_SUFFIX[LOG].name)
+            kind = "a log" if compiler is BY_SUFFIX[LOG] else compiler.name
+            raise QdlabError(f"{flag.spelled} is for {owner} programs, and this is {kind}.")

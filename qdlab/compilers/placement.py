@@ -18,9 +18,9 @@ def sm_for(options: Options) -> int:
     return options.sm or (max((sm for sm in SMS if sm <= gpu.sm), default=SMS[0]) if gpu else ptx.DEFAULT_SM)
 
 
-def make_ptx(child: Child, text: str, options: Options) -> tuple[str | None, str]:
+def make_ptx(child: Child, text: str, options: Options, *, located: bool = False) -> tuple[str | None, str]:
     """The PTX of LLVM IR, or why there is none. LLVM may abort on it, so that is done in a child process."""
-    return child.call("qdlab.run.cuda.ptx.compile_or_explain", text, sm_for(options))
+    return child.call("qdlab.run.cuda.ptx.compile_or_explain", text, sm_for(options), located)
 
 
 class Placement:

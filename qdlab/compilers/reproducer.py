@@ -24,10 +24,8 @@ class Reproducer:
             source = program.notebook.standalone(program.source or "")
             program = replace(program, source=source, notebook=None)
         program = as_text(program, options)
-        quiet = replace(
-            options, no_check=False, print=None, json=False, save=None, html=None, out=None, no_arrays=False
-        )
-        return cls(replace(program, reads_stdin=False, variables=program.variables and dict(program.variables)), quiet)
+        variables = program.variables and dict(program.variables)
+        return cls(replace(program, reads_stdin=False, variables=variables), options.quiet)
 
     @property
     def compiler(self) -> Compiler:

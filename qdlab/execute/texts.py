@@ -8,6 +8,7 @@ from qdlab.execute.module import ModuleExecutor
 from qdlab.languages.llvm import harness, syntax
 from qdlab.languages.llvm import process as llvm_process
 from qdlab.languages.llvm import runner as llvm_runner
+from qdlab.languages.llvm import source as llvm_source
 from qdlab.languages.llvm import steps as llvm_steps
 from qdlab.languages.mlir import entry as mlir_entry
 from qdlab.languages.mlir import runner as mlir_runner
@@ -25,7 +26,7 @@ def runner_of(first: Step, written: str, function: str, file: str, deadline: flo
     """`written` is the text that the first step was made of."""
     if first.language == mlir_steps.LANGUAGE:
         return mlir_runner.Runner(first, written, function, file, deadline)
-    (entry,) = (name for name in llvm_steps.modules_of(first)[0].defined if syntax.bare(name) == function)
+    entry = next(name for name in llvm_source.pieces(first.text) if syntax.bare(name) == function)
     return llvm_runner.Runner(first, entry, file, deadline, options.launch)
 
 

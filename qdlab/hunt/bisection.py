@@ -45,7 +45,7 @@ class Bisection:
 class _Search:
     def __init__(self, reproducer: Reproducer, progress: Progress) -> None:
         if reproducer.compiler.releases is None:
-            able = " or ".join(each.name for each in COMPILERS if each.releases)
+            able = " or ".join(dict.fromkeys(each.name for each in COMPILERS if each.releases))
             raise QdlabError(f"bisect goes over a compiler's releases, so it takes a {able} program.")
         self._releases = cast(Releases, importlib.import_module(reproducer.compiler.releases))
         self.result = Bisection()

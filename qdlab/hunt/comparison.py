@@ -1,6 +1,7 @@
 """One program under two settings: the steps aligned by pass, and the results side by side."""
 
-from collections.abc import Iterator, Mapping, Sequence
+import re
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -121,8 +122,15 @@ class _Pairer:
         if self._last is None or self._last[0] != (first.parts, second.parts):
             old = self._identities.first(self._draft(first), [op.where for op in first.ops])
             new = self._identities.following(old, self._draft(second), renumbered=True)
+            if _files(first) != _files(second):
+                ops = [op._replace(where=own.where) for op, own in zip(new.ops, second.ops, strict=True)]
+                new = Listing(ops, new.names)
             self._last = (first.parts, second.parts), (old, new, Changes.of(diff.changes([old], [new])))
         return self._last[1]
+
+
+def _files(step: Step) -> set[str]:
+    return {op.where.file for op in step.ops if op.where}
 
 
 def _paired(first: Kernel, second: Kernel, labels: tuple[str, str]) -> tuple[Kernel, tuple[Step, Step] | None]:
@@ -158,23 +166,26 @@ def _paired(first: Kernel, second: Kernel, labels: tuple[str, str]) -> tuple[Ker
     return kernel, parting
 
 
-def compare(
-    reproducer: Reproducer, sides: tuple[Mapping[str, Any], Mapping[str, Any]], progress: Progress
-) -> Comparison:
-    first, second = (", ".join(str(value or "default") for value in side.values()) for side in sides)
-    labels, traces, results = (first, second), list[Trace](), Results(reproducer.options.budget)
+def compare(reproducers: Sequence[Reproducer], labels: tuple[str, str], progress: Progress) -> Comparison:
+    traces, results = list[Trace](), Results(reproducers[0].options.budget)
     try:
-        for label, side in zip(labels, sides, strict=True):
+        for label, reproducer in zip(labels, reproducers, strict=True):
             progress(f"Running with {label}")
-            traces.append(run(reproducer.under(**side), progress, then=results.recorder()))
+            traces.append(run(reproducer, progress, then=results.recorder()))
     except KeyboardInterrupt:
         if not traces:
             raise
-        return Comparison(
-            labels, traces, replace(traces[0], message=f"Interrupted. Only {first} was run."), None, Table(labels, [])
-        )
+        interrupted = replace(traces[0], message=f"Interrupted. Only {labels[0]} was run.")
+        return Comparison(labels, traces, interrupted, None, Table(labels, []))
+    return of(labels, traces, results, progress)
+
+
+def of(labels: tuple[str, str], traces: Sequence[Trace], results: Results, progress: Progress) -> Comparison:
+    first, second = labels
     a, b = traces
     others = {kernel.label: kernel for kernel in b.kernels if kernel.steps}
+    if a.main != b.main and len(a.kernels) == len(others) == 1:  # two files may name their functions differently
+        others = {a.kernels[0].label: b.kernels[0]}
     kernels: list[Kernel] = []
     tallies: list[Tally] = []
     parting = None
@@ -185,7 +196,10 @@ def compare(
         parting = parting or (steps and Parting(kernel.label, steps))
         tallies.append(results.tally(kernel, others[kernel.label]))
         paired.mismatch = tallies[-1].mismatch
-    gave = [Row("output", a.stdout, b.stdout, a.stdout == b.stdout), *(row for each in tallies for row in each.rows)]
+    gave = [
+        Row("output", a.stdout, b.stdout, _unnamed(a, b) == _unnamed(b, a)),
+        *(row for each in tallies for row in each.rows),
+    ]
     rows = [Row("ran on", a.ran_on, b.ran_on, a.ran_on == b.ran_on), *gave]
     paired = Trace(
         compiler=a.compiler,
@@ -203,6 +217,11 @@ def compare(
     paired.outcomes = [excerpt(row) for row in rows]
     paired.message = f"{_about_ir(parting, kernels)} {_about_results(paired.sides, gave, tallies)}"
     return Comparison(labels, traces, paired, parting, table)
+
+
+def _unnamed(trace: Trace, other: Trace) -> str:
+    """A module's output names each buffer, and another module may call it otherwise."""
+    return trace.stdout if trace.main == other.main else re.sub(r"^\S+ = (?=\[)", "", trace.stdout, flags=re.MULTILINE)
 
 
 def _either(first: str, second: str) -> str:

@@ -33,13 +33,15 @@ class Results:
         """A run's launches are taken in until they hold `budget` MB."""
         self._budget, self._spent = int(budget * (1 << 20)), 0
         self._runs: list[dict[str, _Launches]] = []
+        self._inputs: dict[tuple[int, str, int], list[bytes]] = {}
+        """By run, label and launch, those that were made up. Two runs need not make up the same."""
         self._blobs: dict[bytes, Blob] = {}
         """Most arrays repeat, from launch to launch and from run to run, and are held once."""
 
     def recorder(self) -> Onlooker:
         """Takes in the kernels of one more run."""
         self._runs.append(kernels := {})
-        most = self._spent + self._budget
+        most, run = self._spent + self._budget, len(self._runs) - 1
 
         def record(kernel: Kernel, executor: Executor, numbers: Sequence[int]) -> None:
             launches = kernels.setdefault(kernel.label, {})
@@ -49,6 +51,9 @@ class Results:
                         values := _results_of(kernel, executor, launch)
                     ) is not None:
                         launches[launch] = {name: self._held(Array.of(each)) for name, each in values.items()}
+                        if executor.made_up(launch):
+                            inputs = executor.inputs(launch).values()
+                            self._inputs[run, kernel.label, launch] = [each.tobytes() for each in inputs]
 
         return record
 
@@ -58,14 +63,18 @@ class Results:
 
     def tally(self, first: Kernel, second: Kernel) -> Tally:
         """A row for each value that differs in the first launch where any does; else for what launch 1 changed."""
-        ours, theirs = (run.get(first.label, {}) for run in self._runs)
-        common = sorted(ours.keys() & theirs.keys())
+        ours, theirs = self._runs[0].get(first.label, {}), self._runs[1].get(second.label, {})
+        common = [
+            number
+            for number in sorted(ours.keys() & theirs.keys())
+            if self._inputs.get((0, first.label, number)) == self._inputs.get((1, second.label, number))
+        ]
         each_launch = (list(_differences(number, ours[number], theirs[number])) for number in common)
         found = next(filter(None, each_launch), list[Mismatch]())
         rows = [_row(first.label, each) for each in found]
         if not found and common:
             rows = list(_changed(first, common[0], ours[common[0]]))
-        if first.launch_count != second.launch_count:
+        if first.launch_count != second.launch_count and not self._inputs:
             rows.append(Row(f"{first.label}: launches", str(first.launch_count), str(second.launch_count), same=False))
         launched = max(first.launch_count, second.launch_count)
         return Tally(first.label, rows, found[0] if found else None, len(common), launched)
@@ -83,6 +92,8 @@ def _results_of(kernel: Kernel, executor: Executor, launch: int) -> Values | Non
 
 
 def _differences(launch: int, ours: dict[str, Array], theirs: dict[str, Array]) -> Iterator[Mismatch]:
+    if ours.keys() != theirs.keys() and len(ours) == len(theirs):  # two files may name their parameters differently
+        theirs = dict(zip(ours, theirs.values(), strict=True))
     for name, first in ours.items():
         second = theirs.get(name, first)
         if first == second:

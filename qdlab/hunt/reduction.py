@@ -83,7 +83,7 @@ class _Shrinker(Shrinker):
 
 def reduce(reproducer: Reproducer, progress: Progress) -> Reduction:
     if reproducer.compiler.reducer is None:
-        able = " or ".join(each.name for each in COMPILERS if each.reducer)
+        able = " or ".join(dict.fromkeys(each.name for each in COMPILERS if each.reducer))
         raise QdlabError(f"reduce takes a program for {able}.")
     reducer = cast(Reducer, importlib.import_module(reproducer.compiler.reducer))
     progress("Running the program as it is")

@@ -29,6 +29,23 @@ class _Watcher(Observer):
         self.failed = trace.failure is not None
 
 
+def looked_on(checks: Checks, then: Onlooker | None) -> Checks:
+    """`then` gets each launch once it is checked, while it can still be read."""
+    if then is None:
+        return checks
+
+    def judge(kernel: Kernel, executor: Executor) -> None:
+        checks.judge(kernel, executor)
+        then(kernel, executor, executor.info.launches)
+
+    def sift(kernel: Kernel, executor: Executor, launch: int) -> Triaged:
+        found = checks.triage(kernel, executor, launch)
+        then(kernel, executor, [launch])
+        return found
+
+    return Checks(judge, sift)
+
+
 def run(
     reproducer: Reproducer,
     progress: Progress,
@@ -37,26 +54,15 @@ def run(
     must_end: bool = False,
     then: Onlooker | None = None,
 ) -> Trace:
-    """If it `must_end` and does not, it is not checked. Raises KeyboardInterrupt, which is not put in the trace.
-
-    `then` gets each launch once it is checked, while it can still be read.
-    """
+    """If it `must_end` and does not, it is not checked. Raises KeyboardInterrupt, which is not put in the trace."""
     watcher = _Watcher(progress)
 
     def judge(kernel: Kernel, executor: Executor) -> None:
         if not (must_end and watcher.failed):
             verdict.judge_kernel(kernel, executor, quick=quick)
-        if then:
-            then(kernel, executor, executor.info.launches)
-
-    def sift(kernel: Kernel, executor: Executor, launch: int) -> Triaged:
-        found = triage.triage(kernel, executor, launch)
-        if then:
-            then(kernel, executor, [launch])
-        return found
 
     options = reproducer.options
-    trace = compilers.explore(reproducer.program, options, watcher, Checks(judge, sift))
+    trace = compilers.explore(reproducer.program, options, watcher, looked_on(Checks(judge, triage.triage), then))
     if trace.failure and trace.failure.kind == "interrupt":
         raise KeyboardInterrupt
     verdict.judge_program(trace, checked=True, strict=options.strict)

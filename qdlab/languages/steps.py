@@ -11,6 +11,7 @@ from qdlab.ir.model import Form, Listing, Location, Role
 from qdlab.ir.packed_store import PackedStore
 from qdlab.ir.packing import Packer
 from qdlab.languages.ptx import reader as ptx_reader
+from qdlab.run.cuda import line_info
 from qdlab.trace import Changes, Stage, Step
 
 Places = Sequence[Location | None]
@@ -71,14 +72,21 @@ class Steps:
 
     def begin(self, draft: Draft, lines: Mapping[int, int], stage: Stage, phase: str, name: str, language: str) -> Step:
         """A step that shares no operation with the one before. `lines` has the source line of each row."""
-        listing = self._identities.first(draft, self.places(lines, len(draft.forms)))
-        return self._append((listing,), Changes.of(diff.changes((), (listing,))), Pass(stage, phase, name), language)
+        return self._start(draft, self.places(lines, len(draft.forms)), Pass(stage, phase, name), language)
+
+    def _start(self, draft: Draft, places: Places, made_by: Pass, language: str) -> Step:
+        listing = self._identities.first(draft, places)
+        return self._append((listing,), Changes.of(diff.changes((), (listing,))), made_by, language)
 
     def places(self, lines: Mapping[int, int], rows: int) -> list[Location | None]:
         return [Location(self.file, lines[row]) if lines.get(row) else None for row in range(rows)]
 
     def add_ptx(self, text: str, name: str) -> Step:
-        return self.begin(ptx_reader.read(text, "ptx"), {}, "lowering", "ptx", name, "ptx")
+        """The step before ends with the module that it was made of."""
+        lines, ops = (self.steps[-1].lines, self.steps[-1].ops) if self.steps else ([], [])
+        text, places = line_info.traced(text, lines, [op.where for op in ops])
+        draft = ptx_reader.read(text, "ptx")
+        return self._start(draft, places[: len(draft.forms)], Pass("lowering", "ptx", name), "ptx")
 
     def follow(self, listing: Listing, stage: Stage, phase: str, name: str) -> Step:
         before = self.steps[-1]
@@ -106,7 +114,7 @@ class Steps:
         return self._append(tuple(self._listings.values()), changes, made_by, self.steps[-1].language)
 
     def _read_pieces(self, changed: Mapping[str, str], read: Read, gone: list[Listing]) -> Changes:
-        made = {key: self._continued(self._listings.get(key), *read(key, text)) for key, text in changed.items()}
+        made = {key: self.continued(self._listings.get(key), *read(key, text)) for key, text in changed.items()}
         gone += [self._listings[key] for key in changed if key in self._listings]
         self._texts.update(changed)
         self._listings.update(made)
@@ -114,7 +122,7 @@ class Steps:
         self._shelf.add(gone)
         return changes
 
-    def _continued(self, before: Listing | None, draft: Draft, places: Places) -> Listing:
+    def continued(self, before: Listing | None, draft: Draft, places: Places) -> Listing:
         """The compiler's own locations are better than the guesses that come with an identity."""
         if before is None:
             return self._identities.first(draft, places)

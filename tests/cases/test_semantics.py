@@ -1,15 +1,15 @@
-"""The cases that give a command line: the meanings of "undefined", a GPU's kernels, and what `agrees` must cover."""
+"""Cases that give a command line: "undefined", a GPU's kernels, what `agrees` must cover, and LLVM."""
 
 import json
 import re
 
 import pytest
 from known import CASES, listed
-from programs import need_release
+from programs import need_program, need_release
 
 from qdlab import cli
 
-ALL = [(folder, case) for folder in ("semantics", "gpu", "coverage") for case in listed(folder)]
+ALL = [(folder, case) for folder in ("semantics", "gpu", "coverage", "llvm") for case in listed(folder)]
 
 
 @pytest.mark.parametrize(("folder", "case"), ALL, ids=[case["file"] for _, case in ALL])
@@ -17,6 +17,8 @@ def test_the_verdict_and_the_pass(folder, case, capfd, monkeypatch):
     options = case.get("options", [])
     if "--quadrants" in options:
         need_release(options[options.index("--quadrants") + 1])
+    if "--opt" in options:
+        need_program(options[options.index("--opt") + 1])
     monkeypatch.chdir(CASES / folder)
     cli.main([case["file"], *options, "--json"])
     found = json.loads(capfd.readouterr().out)

@@ -5,6 +5,7 @@ import math
 import re
 import time
 from collections.abc import Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Final, Protocol
 
@@ -32,8 +33,8 @@ from qdlab.observer import Observer
 from qdlab.options import Options
 from qdlab.run.child import Child, Died
 from qdlab.run.cuda import ptx_text
-from qdlab.run.launch import Device, Launch, Result, Shape
-from qdlab.trace import EDIT, Failure, Kernel, Step, Trace
+from qdlab.run.launch import Shape
+from qdlab.trace import Failure, Kernel, Step, Trace
 
 _NO_RUN: Final = (Refused, Died, Crashed, TimeoutError, QdlabError)
 _PARSE: Final = process.SERVER + "parse"
@@ -101,7 +102,9 @@ class ModuleCapture(Capture):
             self.say(run_lines.offer(str(offered)))
 
     def _new_optimiser(self) -> Optimiser:
-        return Optimiser(pipeline.chosen(self.options.passes, self.text, self.program.name), self.options, self.say)
+        name = self.program.name
+        file = name if self.program.path else "input.ll"
+        return Optimiser(pipeline.chosen(self.options.passes, self.text, name), file, self.options, self.say)
 
     def compile(self) -> None:
         trace, started, name = self.trace, time.monotonic(), self.optimiser.name
@@ -207,20 +210,19 @@ class ModuleCapture(Capture):
         steps = self.steps
         host, device = (child.call(_PARSE, text, side) for text, side in zip(halves, ("host", "device"), strict=True))
         self._split = steps.add_split(host, device, name)
-        started = time.perf_counter()
-        if self._ptx is None:
-            self.doing = "generating PTX"
-            try:
-                text, reason = placement.make_ptx(child, offload.with_ptx_names(device), self.options)
-            except Died as error:
-                text, reason = None, process.reason(error)
-            if text is None:
-                self.say(f"There is no PTX: {reason}.")
-                return
-            self._ptx = Ptx("the PTX", text, is_foreign=False)
-        steps.add_ptx(self._ptx.text, "ptx" if self._ptx.is_foreign else "nvptx").seconds = (
-            time.perf_counter() - started
-        )
+        if self._ptx:
+            steps.add_ptx(self._ptx.text, "ptx")
+            return
+        self.doing, started = "generating PTX", time.perf_counter()
+        try:
+            text, reason = placement.make_ptx(child, offload.with_ptx_names(device), self.options, located=True)
+        except Died as error:
+            text, reason = None, process.reason(error)
+        if text is None:
+            self.say(f"There is no PTX: {reason}.")
+            return
+        seconds, step = time.perf_counter() - started, steps.add_ptx(text, "nvptx")
+        step.seconds, self._ptx = seconds, Ptx("the PTX", step.text, is_foreign=False)
 
     def _add_kernels(self, seconds: float) -> None:
         """One for each entry. A program that launches one kernel goes by that kernel's name."""
@@ -233,7 +235,7 @@ class ModuleCapture(Capture):
             is_launcher = entry == harness.MAIN and len(module.kernels) == 1
             name = self.options.kernel or syntax.bare(module.kernels[0] if is_launcher else entry)
             settings = {"fold-globals": self._level} if module.kernels else {}
-            settings["passes"] = str(self.optimiser.pipeline)
+            settings["passes"] = str(self.optimiser.given)
             if self.options.get("opt"):
                 settings["opt"] = self.optimiser.name
             steps = [replace(step) for step in self.steps.steps]
@@ -252,8 +254,10 @@ class ModuleCapture(Capture):
         runner = Runner(kernel.steps[0], entry, self.trace.main, self.deadline, self.options.launch)
         with contextlib.closing(ModuleExecutor(kernel.steps, runner, self.exchange)) as executor:
             executor.info.invalid, executor.recompile = self.optimiser.invalid, self._recompile
-            executor.exact_passes = frozenset({passes.FOLD, "offload", EDIT})
-            executor.generated.through, executor.generated.remake = self._through, self._remake
+            executor.exact_passes = frozenset({passes.FOLD, "offload"})
+            executor.generated.remake = self._remake
+            if self._split:
+                executor.generated.through = partial(launch_plan.under_ptx_names, self._split)
             self.execute(kernel, executor)
             self._plan(kernel, entry, _shapes(executor, runner))
             if checks:
@@ -278,22 +282,6 @@ class ModuleCapture(Capture):
 
     def _remake(self, edit: Edit) -> str | None:
         return self._split and self.ptx_of(offload.with_ptx_names(edit(modules_of(self._split)[1].text)))
-
-    def _through(self, inner: Device) -> Device:
-        """A launch, under the names that the PTX has."""
-        assert self._split
-        module = modules_of(self._split)[1]
-        names = offload.ptx_names(module.text)
-
-        def device(launch: Launch) -> Result:
-            buffers = [
-                each._replace(symbol=syntax.bare(names.get(each.symbol, each.symbol))) for each in launch.buffers
-            ]
-            kernel = syntax.bare(names.get(launch.kernel, launch.kernel))
-            shared = launch_plan.dynamic_shared(module, launch.kernel)
-            return inner(launch._replace(kernel=kernel, shared=shared, buffers=buffers))
-
-        return device
 
     def _recompile(self, edit: Edit, step: Step) -> tuple[Step, Step] | None:
         """The same executions need not come again, so within a pipeline its end stands for the step."""

@@ -2,13 +2,16 @@
 
 import numpy as np
 
+from qdlab.compilers.llvm import offload
 from qdlab.errors import CannotRun
-from qdlab.languages.llvm import parameters
+from qdlab.languages.llvm import parameters, syntax
 from qdlab.languages.llvm.layout import is_word
 from qdlab.languages.llvm.module import Module
+from qdlab.languages.llvm.steps import modules_of
 from qdlab.languages.llvm.writer import SHARED_BYTES
 from qdlab.plan import Instruction, Parameter, Plan
-from qdlab.run.launch import Shape
+from qdlab.run.launch import Device, Launch, Result, Shape
+from qdlab.trace import Step
 
 
 def dynamic_shared(module: Module, kernel: str) -> int:
@@ -48,3 +51,16 @@ def plan(device: Module, whole: Module, kernel: str, entry: str, shapes: tuple[S
     ]
     define(Instruction("launch", entry, (*sizes, constant(shared), *range(len(given)))))
     return Plan(tuple(given), tuple(code))
+
+
+def under_ptx_names(split: Step, inner: Device) -> Device:
+    """A launch, under the names that the PTX has."""
+    module = modules_of(split)[1]
+    names = offload.ptx_names(module.text)
+
+    def device(launch: Launch) -> Result:
+        buffers = [each._replace(symbol=syntax.bare(names.get(each.symbol, each.symbol))) for each in launch.buffers]
+        kernel = syntax.bare(names.get(launch.kernel, launch.kernel))
+        return inner(launch._replace(kernel=kernel, shared=dynamic_shared(module, launch.kernel), buffers=buffers))
+
+    return device

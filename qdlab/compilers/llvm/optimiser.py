@@ -32,10 +32,10 @@ class Crashed(Exception):
 
 
 class Optimiser:
-    def __init__(self, pipeline: Pipeline, options: Options, say: Callable[[str], None]) -> None:
-        self._skip, self._say = options.skip, say
+    def __init__(self, pipeline: Pipeline, file: str, options: Options, say: Callable[[str], None]) -> None:
+        self.file, self._skip, self._say = file, options.skip, say
         self.skipped = {name for name in options.skip if name in pipeline.names}
-        self.pipeline = pipeline.without(options.skip)
+        self.given, self.pipeline = pipeline, pipeline.without(options.skip)
         self.program = programs.named(options.get("opt")) if options.get("opt") else self._stand_in()
         self._opt = Opt(self.program.path, self.program.major, pipeline.flags) if self.program else Opt(None)
         self.name = self.program.name if self.program else "LLVM"
@@ -47,6 +47,8 @@ class Optimiser:
         """The latest module, as the program that runs the passes printed it."""
         self.invalid: Fault | None = None
         self._done: list[str] = []
+        self._flags: list[str] = []
+        """Those that chose among the executions of the latest run."""
 
     def _stand_in(self) -> programs.Found | None:
         """An `opt` from the `PATH`, if llvmlite cannot run the pipeline."""
@@ -105,6 +107,7 @@ class Optimiser:
         if required := [each.name for each in stepped.executions if each.name in hidden]:
             raise QdlabError(f"`{required[0]}` cannot be left out of `{run}`: LLVM requires it.")
         self._done.append(run)
+        self._flags = [flag for flag in flags if "=" in flag]
         self._add(child, steps, run, stepped)
 
     def run_rest(self, child: Child, steps: Steps, run: str, whole: Sequence[Step], count: int) -> None:
@@ -114,9 +117,10 @@ class Optimiser:
         offered = self._step_through(child, run, ["-opt-bisect-limit=0"]).not_run
         now = [(name, _phase(run, function)) for name, function in offered]
         then = [(step.name.rpartition("+")[2], step.phase) for step in whole]
-        blocks = (block for block in LCSseq.opcodes(then, now).as_matching_blocks() if block.a < count and block.size)
-        done = max((block.b + min(block.size, count - block.a) for block in blocks), default=0)
-        self.run(child, steps, run, [f"-opt-bisect={done + 1}-{(1 << 31) - 1}"])
+        blocks = LCSseq.opcodes(then, now).as_matching_blocks()
+        later = (block.b + max(count - block.a, 0) for block in blocks if block.size and block.a + block.size > count)
+        if (first := next(later, None)) is not None:
+            self.run(child, steps, run, [f"-opt-bisect={first + 1}-{(1 << 31) - 1}"])
 
     def _step_through(self, child: Child, run: str, flags: Sequence[str]) -> Stepped:
         return child.call(_STEPPING + "step_through", self._opt, self.text, run, flags, self.focus.get(run, ()))
@@ -129,9 +133,11 @@ class Optimiser:
             return QdlabError(f"{self.name} has no pass `{unknown[1]}`{advice}.")
         return QdlabError(f"{self.name} refuses the pipeline: {said.partition('.  Try')[0].rstrip('.')[:300]}.")
 
-    def _command(self, file: str, *flags: str) -> str:
+    def _command(self, *flags: str) -> str:
         pipeline = f"-passes={','.join(self._done)}"
-        return shlex.join([self.program.name if self.program else "opt", file, *self._opt.flags, pipeline, *flags])
+        return shlex.join(
+            [self.program.name if self.program else "opt", self.file, *self._opt.flags, *self._flags, pipeline, *flags]
+        )
 
     def _apply(self, child: Child, steps: Steps, name: str) -> None:
         started = time.perf_counter()
@@ -141,8 +147,9 @@ class Optimiser:
             raise Crashed(name, process.reason(error)) from None
         seconds = time.perf_counter() - started
         self._done.append(name)
+        self._flags = []
         step = steps.add(self.text, Pass("simplify", "simplify", name))
-        step.seconds, step.command = seconds, self._command(steps.file, "-S")
+        step.seconds, step.command = seconds, self._command("-S")
         self._note(objection.partition("\n")[0].rstrip("!"))
 
     def _note(self, objection: str) -> None:
@@ -166,7 +173,7 @@ class Optimiser:
                 waiting.append(each)
             if each.text is not None:
                 step = self._add_printed(child, steps, run, waiting, each.text)
-                if since + 1 < each.number:
+                if len(waiting) > 1 or (not stepped.is_exact and since + 1 < each.number):
                     self.spans[step.number] = run, range(since + 1, each.number + 1)
                 waiting, since = [], each.number
             elif not waiting:
@@ -174,21 +181,21 @@ class Optimiser:
                 step.seconds = each.seconds
             else:
                 continue
-            step.command = self._command(steps.file, "-S") if each is executions[-1] else self._within(steps, each)
+            step.command = self._command("-S") if each is executions[-1] else self._within(each)
         self.text = stepped.text or self.text
         if stepped.text is None and not self.invalid:
             raise Crashed(stepped.crashed_in, stepped.last_words)
 
-    def _within(self, steps: Steps, each: Execution) -> str:
+    def _within(self, each: Execution) -> str:
         if len(self._done) > 1 or not each.number:  # the numbers count from the start of the pipeline
             return ""
         printing = f"-print-after-pass-number={each.number}", "-print-module-scope", "-disable-output"
-        return self._command(steps.file, *printing)
+        return self._command(*printing)
 
     def _add_printed(self, child: Child, steps: Steps, run: str, executions: Sequence[Execution], text: str) -> Step:
         names = "+".join(dict.fromkeys(each.name for each in executions))
         functions = {each.function for each in executions}
-        if len(executions) > 1:
+        if len(executions) > 1 and self._opt.major >= stepping.OURS:
             self._say("The module is large, so some steps hold the work of several passes.")
         if self._opt.major != stepping.OURS and not (self.invalid and executions[-1].text is text):
             text = child.call(process.SERVER + "respelled", text)

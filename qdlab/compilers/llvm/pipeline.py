@@ -1,6 +1,7 @@
 """`opt`'s pipeline syntax, and its command line as a `RUN` line or a bug report has it."""
 
 import re
+import shlex
 from collections.abc import Collection, Sequence
 from typing import Final, NamedTuple
 
@@ -10,7 +11,7 @@ from qdlab.errors import QdlabError
 
 _ABOUT_OUTPUT: Final = re.compile(r"S|o|f|disable-output|disable-verify|verify.*|print.*|debug.*|stats|time-passes.*")
 _REACHES_FILES: Final = re.compile(r"[/%]|load|plugin|output|file|path|dir\b|dump|dot-|view-|remarks")
-"""A file from a stranger must not make `opt` load or write anything."""
+_WRITES_FILES: Final = re.compile("print|dot-|view-|verify|insert-gcov")
 _NAME: Final = re.compile(r"(?:^|(?<=[,(]))([\w-]+)(?:<[^()]*?>)?(?=$|[,)])")
 
 
@@ -22,11 +23,17 @@ class Pipeline(NamedTuple):
 
     def __str__(self) -> str:
         text = ",".join(self.items)
-        return " ".join([f"-passes='{text}'", *self.flags]) if self.flags else text
+        return shlex.join([f"-passes={text}", *self.flags]) if self.flags else text
 
     @property
     def names(self) -> list[str]:
         return _NAME.findall(",".join(self.items))
+
+    def harmless(self) -> "Pipeline":
+        """A file from a stranger must not make `opt` load or write anything."""
+        flags = tuple(flag for flag in self.flags if not _REACHES_FILES.search(flag))
+        items = tuple(item for item in self.items if "/" not in item)
+        return Pipeline(items, flags).without([name for name in self.names if _WRITES_FILES.match(name)])
 
     def without(self, names: Collection[str]) -> "Pipeline":
         text = _NAME.sub(lambda found: "" if found[1] in names else found[0], ",".join(self.items))
@@ -78,10 +85,7 @@ def of_run_line(text: str) -> Pipeline | None:
         found = _of_words(run_lines.flags(text, r"(?:\S*/)?opt(?:-\d+)?"))
     except QdlabError:
         return None
-    printers = [name for name in found.names if re.match("print|dot-|view-|verify", name)]
-    found = found._replace(flags=tuple(flag for flag in found.flags if not _REACHES_FILES.search(flag)))
-    found = found.without(printers)
-    return found if found.items and not any("/" in item for item in found.items) else None
+    return found.harmless() if found.harmless().items else None
 
 
 def chosen(given: str | None, text: str, file: str) -> Pipeline:
@@ -91,6 +95,6 @@ def chosen(given: str | None, text: str, file: str) -> Pipeline:
         if (found := of_run_line(text)) is None:
             raise run_lines.missing(file)
         return found
-    if re.match(r"\s*(?:opt\S* +)?-", given):
+    if re.match(r"\s*(?:opt\S* +(?:\S+ +)?)?'?-", given):
         return _of_words(run_lines.words(given))
     return Pipeline(items_of(given.strip("'\" ")))

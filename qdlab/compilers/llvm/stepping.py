@@ -13,6 +13,7 @@ import tempfile
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import zip_longest
 from pathlib import Path
 from typing import Final, NamedTuple, NoReturn
 
@@ -22,7 +23,7 @@ from qdlab.languages.llvm.process import Refused
 
 OURS: Final = 22
 """The release that llvmlite has, and the first that can print a choice of executions, or run a range of them."""
-_SMALL: Final = 1_000
+_SMALL: Final = 2_000
 """Lines times functions."""
 _MOST_PRINTED: Final = 3_000_000
 """Lines. Past it, several executions share a step."""
@@ -56,6 +57,8 @@ class Stepped(NamedTuple):
     executions: list[Execution]
     text: str | None
     """None if LLVM crashed."""
+    is_exact: bool
+    """Whether a change anywhere in the module was seen. If not, one to its metadata alone may have been missed."""
     crashed_in: str
     last_words: str
     not_run: list[tuple[str, str]]
@@ -129,7 +132,7 @@ def _executions(said: str) -> Iterator[Execution]:
     running: list[Execution] = []
     counts, function = Counter[str](), ""
     timers = {(name, int(count)): float(seconds) for seconds, name, count in _TIMER.findall(said)}
-    for event, following in zip(events, [*events[1:], None], strict=True):
+    for event, following in zip_longest(events, events[1:]):
         if event[1]:
             counts[event[2]] += 1
             running.append(Execution(int(event[1]), dumps.flag_of(event[2]), ", ".join(dumps.functions_of(event[3]))))
@@ -156,35 +159,42 @@ def _chosen(executions: Sequence[Execution], lines: int, focus: Sequence[int]) -
     return sorted({*changing[stride - 1 :: stride], *changing[-1:], *focus})
 
 
+def _printed(opt: Opt, text: str, pipeline: str, flags: Sequence[str], numbers: Sequence[int]) -> dict[int, str]:
+    """Into files, because LLVM makes a system call for each word that it prints to standard error."""
+    with tempfile.TemporaryDirectory() as folder:
+        printing = [f"-print-after-pass-number={','.join(map(str, numbers))}", "-print-module-scope"]
+        _run(opt, text, pipeline, [*flags, *printing, f"-ir-dump-directory={folder}"])
+        files = {
+            int(file.name.partition("-")[0]): file.read_text("utf-8", "replace") for file in Path(folder).iterdir()
+        }
+    return {
+        number: dump[dump.index(dumps.MODULE_START) :] for number, dump in files.items() if dumps.MODULE_START in dump
+    }
+
+
 def step_through(opt: Opt, text: str, pipeline: str, flags: Sequence[str], focus: Sequence[int]) -> Stepped:
     """The executions in `focus` are printed whatever they seem to do. Raises Refused."""
     lines, is_recent = text.count("\n"), opt.major >= OURS
+    is_exact = not is_recent or lines * text.count("\ndefine ") <= _SMALL
     timing = ["-print-pass-numbers", "-time-passes-per-run"] if is_recent else []
-    if not is_recent or lines * text.count("\ndefine ") <= _SMALL:
-        ran = _run(opt, text, pipeline, [*flags, *timing, "-print-after-all", "-print-module-scope"])
-        executions = list(_executions(ran.said))
-    else:
-        ran = _run(opt, text, pipeline, [*flags, *timing, "-print-changed", "-print-loop-func-scope"])
-        executions, texts = list(_executions(ran.said)), dict[int, str | None]()
-        if chosen := _chosen(executions, lines, focus):
-            numbers = ",".join(map(str, chosen))
-            again = _run(opt, text, pipeline, [*flags, f"-print-after-pass-number={numbers}", "-print-module-scope"])
-            number = 0
-            for each in _executions(again.said):  # the dump after a loop was deleted has no number
-                number = each.number or next((later for later in chosen if later > number), 0)
-                texts[number] = each.text
-        for each in executions:
-            each.text = texts.get(each.number)
+    scope = "-print-module-scope" if is_exact else "-print-loop-func-scope"
+    ran = _run(opt, text, pipeline, [*flags, *timing, "-print-changed", scope])
+    executions = list(_executions(ran.said))
+    by_number = {each.number: each for each in executions if each.text is None}
+    if is_recent and (wanted := [number for number in _chosen(executions, lines, focus) if number in by_number]):
+        for number, printed in _printed(opt, text, pipeline, flags, wanted).items():
+            by_number[number].text = printed
     is_unended = ran.text is None and is_recent and executions and not executions[-1].number
     crashed_in = executions.pop().name if is_unended else ""
     complaints = [line for line in ran.said[-20_000:].splitlines() if re.search("ERROR|Assertion|UNREACHABLE", line)]
     not_run = [(name, ", ".join(dumps.functions_of(unit))) for name, unit in _NOT_RUN.findall(ran.said)]
     return Stepped(
-        [each for each in executions if each.number or not is_recent],
-        ran.text,
-        crashed_in,
-        "\n".join(complaints[:1]),
-        not_run,
+        executions=[each for each in executions if each.number or not is_recent],
+        text=ran.text,
+        is_exact=is_exact,
+        crashed_in=crashed_in,
+        last_words="".join(complaints[:1]),
+        not_run=not_run,
     )
 
 

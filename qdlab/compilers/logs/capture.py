@@ -1,19 +1,22 @@
 """Read a log into kernels, one for each function that can be run, and have them judged."""
 
 import contextlib
+import importlib
 import re
 import time
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import pairwise
 from typing import Final, NamedTuple
 
 from msgspec.structs import replace
 
+from qdlab import compilers
 from qdlab.compilers.adapter import Program
-from qdlab.compilers.logs import LOGGED, headings, runs
+from qdlab.compilers.logs import headings, mlir, runs
 from qdlab.compilers.logs.executor import LogExecutor
 from qdlab.compilers.logs.headings import Dump
-from qdlab.compilers.logs.history import UNLOGGED, Moment
-from qdlab.compilers.logs.steps import Logged
+from qdlab.compilers.logs.history import UNLOGGED, History, Moment, joined
+from qdlab.compilers.logs.steps import FIRST, Logged
 from qdlab.compilers.modules import Capture
 from qdlab.compilers.sources import Sources
 from qdlab.errors import CannotRun, QdlabError
@@ -29,6 +32,7 @@ from qdlab.trace import Failure, Kernel, Step, Trace
 _MOST_ENTRIES: Final = 16
 _MOST_PARTS: Final = 30_000_000
 """Changed steps times functions. Each costs a pointer."""
+_SNIFFED: Final = 1 << 20
 _FLAGS: Final = "--mlir-print-ir-after-all, or LLVM's -print-after-all or -print-changed"
 
 
@@ -42,30 +46,47 @@ class _Subject(NamedTuple):
 def explore(program: Program, options: Options, observer: Observer, checks: Checks | None) -> Trace:
     if options.skip:
         raise QdlabError("--skip runs the compiler again, and a log has none.")
-    return _Capture(program, options, observer).run(checks)
+    observer.progress("Reading the log")
+    dumps = headings.read(program)
+    for compiler in compilers.COMPILERS:
+        if compiler.logs and any(compiler.logs.mark in bytes(dump.body[:_SNIFFED]) for dump in dumps[:1]):
+            own = importlib.import_module(compiler.logs.module)
+            if own.can_read_logs(options):
+                return own.explore_logged(program, options, observer, checks, _texts(dumps, compiler.logs.first_pass))
+    return _Capture(program, dumps, options, observer).run(checks)
+
+
+def _texts(dumps: Sequence[Dump], first_pass: str) -> list[list[tuple[str, str]]]:
+    """For each compilation, each pass and the whole module after it."""
+    starts = [at for at, dump in enumerate(dumps) if dump.name == first_pass or not at]
+    found: list[list[tuple[str, str]]] = []
+    for start, end in pairwise([*starts, len(dumps)]):
+        mlir.name_inlining(run := [dump for dump in dumps[start:end] if dump.language == "mlir"])
+        if run and (history := History(run, mlir.Syntax())).begin():
+            found.append([(FIRST, joined(history.module))])
+            found[-1] += [(moment.name, joined(history.module)) for moment in history.moments()]
+    return found
 
 
 class _Capture(Capture):
-    def __init__(self, program: Program, options: Options, observer: Observer) -> None:
+    def __init__(self, program: Program, dumps: Sequence[Dump], options: Options, observer: Observer) -> None:
         super().__init__("log", program, "", options, observer)
-        self._sources = Sources(self.trace, program.path)
+        self._dumps, self._sources = dumps, Sources(self.trace, program.path)
         self._subjects: dict[str, _Subject] = {}
         self._gaps: dict[Logged, list[str]] = {}
         self._functions: list[str] = []
 
     def compile(self) -> None:
         trace, name, self.doing = self.trace, self.program.name, "reading the log"
-        self.observer.progress("Reading the log")
-        dumps = headings.read(self.program)
-        if machine := sum(dump.language == "machine" for dump in dumps):
+        if machine := sum(dump.language == "machine" for dump in self._dumps):
             self.say(f"The {machine:,} dumps of machine code are left out.")
-        is_read = [self._read(run) for run in runs.of(dumps)]
+        is_read = [self._read(run) for run in runs.of(self._dumps)]
         if not any(is_read):
             raise QdlabError(f"{name} has no whole dump of IR; qdlab reads what {_FLAGS} print.")
         if not trace.kernels:
             option = "--entry" if self.options.entry else "--kernel"
             raise entry.unknown(option, self.options.entry or self.options.kernel or "", self._functions)
-        trace.version = LOGGED
+        trace.version = compilers.LOGGED
         if len(trace.sources) == len(self._gaps):
             self.say("Lines are those of the first step, which `--print 0` gives.")
 
@@ -103,7 +124,12 @@ class _Capture(Capture):
         defined = [syntax.bare(name) for name in re.findall(rf"^define [^@]*(@{syntax.NAME})", first.text, re.M)]
         try:
             module = llvm_steps.modules_of(first)[0]
-            return defined, [syntax.bare(name) for name in harness.entries(module, wanted)], ""
+            readable = set(map(syntax.bare, module.defined))
+            lost = [name for name in defined if name not in readable]
+            if wanted in lost:
+                return defined, [wanted], ""
+            entries = [syntax.bare(name) for name in harness.entries(module, wanted)]
+            return defined, entries if wanted or entries == ["main"] else entries + lost, ""
         except CannotRun as reason:
             advice = ". Add -print-module-scope" if logged.is_bare else ""
             is_many = len(defined) > _MOST_ENTRIES and not wanted
@@ -161,13 +187,17 @@ class _Capture(Capture):
             obstacle = process.MISSING
         elif function and kernel.steps[-1].stage == "frontend":
             obstacle = " ".join(["the log shows it only once.", *self._gaps[logged]]).rstrip(".")
-        if function is None or obstacle:
+        try:
+            if function is None or obstacle:
+                raise CannotRun(obstacle)
+            written = kernel.steps[0].text + logged.resources
+            runner = texts.runner_of(kernel.steps[0], written, function, logged.main, self.deadline, self.options)
+        except CannotRun as reason:
             if checks:
-                checks.judge(kernel, Executor(KernelInfo(obstacle=obstacle)))
+                checks.judge(kernel, Executor(KernelInfo(obstacle=str(reason))))
             return
-        written = kernel.steps[0].text + logged.resources
-        runner = texts.runner_of(kernel.steps[0], written, function, logged.main, self.deadline, self.options)
         with contextlib.closing(LogExecutor(kernel.steps, runner, self.exchange, self._gaps[logged])) as executor:
+            executor.hides_promises = logged.hides_promises
             self.execute(kernel, executor)
             if checks:
                 checks.judge(kernel, executor)

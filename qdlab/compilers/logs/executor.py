@@ -1,6 +1,5 @@
 """Run the steps of a log. Its compiler cannot be asked again, so a doubt is settled otherwise, or stands."""
 
-import contextlib
 from collections.abc import Sequence
 
 from qdlab.compilers.logs.history import UNLOGGED
@@ -24,6 +23,8 @@ class LogExecutor(ModuleExecutor):
         """`gaps` are sentences on what the log does not show."""
         super().__init__(steps, runner, exchange)
         self._gaps, self._launch = gaps, 1
+        self.hides_promises = False
+        """Whether the program makes promises that cannot be tested from the log."""
         if self.first.language == llvm_steps.LANGUAGE:
             self.recompile = self._with_our_llvm
 
@@ -36,15 +37,20 @@ class LogExecutor(ModuleExecutor):
         if step and step.name == BARE:
             return Leave(": the dumps of single functions lack something. Add -print-module-scope")
         self._launch = launch
-        return super().leave_to_differ(step, launch)
+        leave = super().leave_to_differ(step, launch)
+        if leave is None and self.hides_promises and step and step.name not in self.exact_passes:
+            return Leave(", which may be because the program breaks a promise such as `!tbaa`. Add -print-module-scope")
+        return leave
 
     def _with_our_llvm(self, edit: Edit, _step: Step) -> tuple[Step, Step] | None:
-        """A program that breaks a promise, as of `!tbaa`, goes wrong under any LLVM. If ours gets it right, it keeps them."""
-        written = llvm_steps.modules_of(self.first)[0].text
-        with contextlib.suppress(process.Refused, Died, TimeoutError, CannotRun):
+        """A program that breaks a promise, as of `!tbaa`, goes wrong under our LLVM too."""
+        written = self.first.text
+        try:
             run = self.runner.run(self._optimised(written)[1], self.sets[self._launch - 1], Variation())
             if run.trap or not are_identical(run.values, self.plain_run(self.first, self._launch).values):
                 return self._optimised(edit(written))
+        except (process.Refused, Died, TimeoutError, CannotRun):
+            self.hides_promises |= "!tbaa" in written or "noalias" in written
         return None
 
     def _optimised(self, text: str) -> tuple[Step, Step]:

@@ -21,7 +21,8 @@ _DEFINED: Final = re.compile(rb'\s*(?:;.*\n)*define [^@\n]*@"?([^"(]+)')
 _LLVM_MODULE: Final = re.compile(
     rb"\s*; ModuleID = ('.*')(?:\s+(?:source_filename|target datalayout).*)*(?:\s+(target .*))?"
 )
-SYMBOL: Final = re.compile(r'sym_name = "([^"]*)"|^\s*[\w.]+(?: [\w"<>]+)* @(?:"([^"]*)"|([\w$.-]+))')
+_MACHINE_CODE: Final = re.compile(rb"\s*# Machine code")
+_SYMBOL: Final = re.compile(r'sym_name = "([^"]*)"|^\s*[\w.]+(?: [\w"<>]+)* @(?:"([^"]*)"|([\w$.-]+))')
 """That an operation defines, from its first line."""
 
 
@@ -44,7 +45,7 @@ class Dump:
 
 
 def symbol_of(line: str) -> str | None:
-    found = SYMBOL.search(line)
+    found = _SYMBOL.search(line)
     return found and (found[1] or found[2] or found[3])
 
 
@@ -91,6 +92,7 @@ def _of_llvm(heading: llvm.Heading, body: memoryview, latest: tuple[str, ...]) -
 def dumps_in(data: bytes) -> Iterator[Dump]:
     data = data.decode("utf-16", "replace").encode() if data.startswith(UTF_16) else data
     view, latest = memoryview(data), tuple[str, ...]()
+    lowered: set[tuple[str, ...]] = set()
     starts = list(dict.fromkeys(data.rfind(b"\n", 0, mark.start()) + 1 for mark in _MARK.finditer(data)))
     for start, end in zip(starts, [*starts[1:], len(data)], strict=False):
         if (stop := data.find(b"\n", start, end)) < 0:
@@ -103,6 +105,10 @@ def dumps_in(data: bytes) -> Iterator[Dump]:
         elif heading := llvm.heading(line):
             dump = _of_llvm(heading, body, latest)
             latest = dump.units or latest
+            lowered = set[tuple[str, ...]]() if dump.when == "start" else lowered
+            if _MACHINE_CODE.match(body) or dump.units in lowered:  # as -print-changed has it
+                lowered.add(dump.units)
+                dump.language = "machine"
             yield dump
 
 

@@ -122,8 +122,8 @@ class History:
             self._waiting.setdefault(unit, []).append(dump.name)
 
     def _look_ahead(self, at: int, dump: Dump) -> Iterator[Moment]:
-        """What a module's pass did comes to light one function at a time, and a mixture of old and new is no program."""
-        if dump.shows == "module" and not dump.units and (functions := self._first_sights(at + 1)[0]):
+        """A module's pass shows its work one function at a time, and a mixture of old and new is no program."""
+        if dump.shows == "module" and dump.name and not dump.units and (functions := self._first_sights(at + 1)[0]):
             module = dict(self._later(at + 1) or self.module)
             for ahead in sorted(self._first_sights(at + 1)[1]):
                 module = with_pieces(module, self._syntax.fitted(self._dumps[ahead], module, lambda: None) or functions)
@@ -170,6 +170,10 @@ class History:
         else:
             self._shown = None
             yield Moment("+".join(dict.fromkeys(names or self._open[-1:] or [UNLOGGED])), units, changed)
+
+
+def joined(module: Pieces) -> str:
+    return "\n".join(module.values()) + "\n"
 
 
 def with_pieces(module: Pieces, pieces: Pieces) -> Pieces:

@@ -13,12 +13,11 @@ from qdlab.compilers.logs.history import Pieces
 from qdlab.languages.llvm import debug_info, dumps, logged, source, syntax
 
 HEADER: Final = ""
-_END: Final = "end"
+_END: Final = {"end": "; End."}
 _NUMBERED: Final = re.compile(r",? ![\w.]+ !\d+| #\d+(?=$|[ ,])", re.MULTILINE)
 _SCOPE_MARK: Final = re.compile(r"\n.*call void @llvm\.experimental\.noalias\.scope\.decl\(.*")
 _ATTRIBUTES: Final = re.compile(r"(; Function Attrs: (.*)\n(?:define|declare) .*?) #\d+(?=$| )", re.MULTILINE)
 _SIGNATURE: Final = re.compile(r"\ndefine .*")
-_GLOBAL: Final = re.compile(rf"^(@{syntax.NAME}) = ", re.MULTILINE)
 _BLOCK: Final = re.compile(rf"\n+(?={syntax.NAME}:)")
 _DEFINITION: Final = re.compile(rf"^(?:  %({syntax.NAME}) = (\w+)|({syntax.NAME}):)", re.MULTILINE)
 _TARGET: Final = re.compile(rf"label (%{syntax.NAME})")
@@ -57,11 +56,11 @@ class Syntax:
             return None
         if not self._is_bare:
             return source.pieces(text)
-        found = source.pieces(bare(text))
-        return {key: text for key, text in found.items() if key == HEADER or key.startswith("@")} | {_END: "; End."}
+        found = source.pieces(text)
+        return {key: bare(text) for key, text in found.items() if key == HEADER or key.startswith("@")} | _END
 
     def frame(self, module: Pieces | None, functions: Pieces) -> Pieces:
-        *most, last = (module or {HEADER: logged.MARK.rstrip(), _END: "; End."}).items()
+        *most, last = (module or {HEADER: logged.MARK.rstrip()} | _END).items()
         return dict(most) | functions | dict([last])
 
     def fitted(self, dump: Dump, module: Pieces, later: Callable[[], Pieces | None]) -> Pieces | None:
@@ -74,7 +73,7 @@ class Syntax:
     def _needed(self, text: str, module: Pieces, later: Callable[[], Pieces | None]) -> Pieces:
         """A pass on a function may add a declaration or a table, which only the next dump of the module shows."""
         if self._globals[0] is not module[HEADER]:
-            self._globals = module[HEADER], set(_GLOBAL.findall(module[HEADER]))
+            self._globals = module[HEADER], logged.globals_in(module[HEADER])
         found, waiting = Pieces(), syntax.symbols(text)
         while waiting:
             name = waiting.pop()
@@ -105,7 +104,7 @@ def _blocks(body: str) -> dict[str, str]:
 
 
 def _with_loop(dump: Dump, module: Pieces) -> Pieces | None:
-    """A loop's dump has its blocks, its preheader and its exits. They fit only if the rest can have stayed as it was."""
+    """A loop's dump has its blocks, its preheader and its exits. They fit only if the rest can be as it was."""
     key = next((key for unit in dump.units for key in (f"@{unit}", f'@"{unit}"') if key in module), None)
     printed = re.match(r"(?:(?:[ ;].*|\S+:(?: +;.*)?|)\n)*", dump.text().lstrip())
     if key is None or printed is None or not printed[0].count("; Exit blocks"):

@@ -7,10 +7,9 @@ from qdlab.compilers.logs.headings import Dump
 
 
 def of(dumps: Sequence[Dump]) -> Iterator[list[Dump]]:
-    for language, group in groupby(dumps, lambda dump: dump.language):
-        if language != "machine":
-            for run in _by_origin(list(group)):
-                yield from _by_repeats(run)
+    for _, group in groupby((dump for dump in dumps if dump.language != "machine"), lambda dump: dump.language):
+        for run in _by_origin(list(group)):
+            yield from _by_repeats(run)
 
 
 def _by_origin(dumps: list[Dump]) -> Iterator[list[Dump]]:

@@ -7,7 +7,7 @@ from typing import Final
 
 from qdlab.compilers.logs import llvm, mlir
 from qdlab.compilers.logs.headings import Dump
-from qdlab.compilers.logs.history import History, Moment, Pieces
+from qdlab.compilers.logs.history import History, Moment, Pieces, joined
 from qdlab.compilers.sources import Sources
 from qdlab.ir.identity import Draft
 from qdlab.ir.model import Location
@@ -21,6 +21,7 @@ from qdlab.trace import Stage, Step
 FIRST: Final = "log"
 BARE: Final = "without-metadata"
 """The step in which qdlab takes away what a function's dump does not explain."""
+_ALIASING: Final = re.compile(rb", !(?:tbaa|noalias|invariant|range|nonnull|noundef|align|deref)")
 _FILE: Final = re.compile(r'"([^"\n]*)":\d+:\d+')
 
 
@@ -28,7 +29,8 @@ class Logged:
     """The steps of one compilation. `main` is the key of the first step's text among the trace's sources."""
 
     def __init__(self, dumps: Sequence[Dump], main: str, sources: Sources) -> None:
-        self.language, self.main, self._sources = dumps[0].language, main, sources
+        self.language, self.main = dumps[0].language, main
+        self._dumps, self._sources = dumps, sources
         self._first = next((dump for dump in dumps if dump.shows in ("module", "functions")), dumps[0])
         self.is_bare = self.language == "llvm" and any(dump.shows in ("functions", "loop") for dump in dumps)
         if self.language == "mlir":
@@ -46,6 +48,12 @@ class Logged:
     def resources(self) -> str:
         return "".join(self._first.text().partition("\n{-#")[1:]) if self.language == "mlir" else ""
 
+    @property
+    def hides_promises(self) -> bool:
+        """Whether the first step lacks metadata that the passes could rely on."""
+        dumps = self._dumps if self.is_bare and self._first.shows != "module" else ()
+        return any(_ALIASING.search(dump.body) for dump in dumps)
+
     def begin(self) -> bool:
         if not self.history.begin():
             return False
@@ -54,9 +62,9 @@ class Logged:
             self._begin_mlir(module)
             return True
         whole = llvm.module_in(self._first) if self._first.shows == "module" else None
-        self._llvm.add_first(whole or _joined(module), None, FIRST)
+        self._llvm.add_first(whole or joined(module), None, FIRST)
         if whole and self.is_bare:
-            self._llvm.add(_joined(module), Pass("frontend", "frontend", BARE))
+            self._llvm.add(joined(module), Pass("frontend", "frontend", BARE))
         return True
 
     def _begin_mlir(self, module: Pieces) -> None:
@@ -93,7 +101,7 @@ class Logged:
         if moment.changed == {}:
             self._own.repeat(made_by)
         elif self.language == "llvm" and not self.is_bare:
-            self._llvm.add(_joined(module), made_by)
+            self._llvm.add(joined(module), made_by)
         elif moment.changed is None:
             self._own.add_pieces(module, self._read, made_by, self.language)
         else:
@@ -112,7 +120,3 @@ class Logged:
             for key in touched:
                 if key in apart and key in module:
                     apart[key].add_pieces({key: module[key]}, self._read, made_by, self.language)
-
-
-def _joined(module: Pieces) -> str:
-    return "\n".join(module.values()) + "\n"

@@ -14,7 +14,21 @@ _BUFFERIZE: Final = (
     "one-shot-bufferize{bufferize-function-boundaries function-boundary-type-conversion=identity-layout-map"
     " allow-return-allocs-from-loops}"
 )
-_NOT_LOWERED: Final = re.compile(r"(linalg|tensor|async|omp|acc|sparse_tensor|shape|emitc)\..*")
+_TORCH: Final = (
+    "inline",
+    (r"torch\.operator", "func.func(convert-torch-onnx-to-torch)"),
+    "func.func(torch-reduce-op-variants,canonicalize,torch-decompose-complex-ops,torch-recompose-complex-ops)",
+    "func.func(canonicalize,torch-restructure-non-constant-axes,torch-fuse-quantized-ops,convert-torch-to-tmtensor)",
+    "func.func(canonicalize,convert-torch-to-linalg,canonicalize,convert-torch-to-scf,convert-torch-to-arith)",
+    "func.func(convert-torch-to-tensor),convert-torch-conversion-to-mlprogram",
+    "func.func(memref-expand,canonicalize,resolve-shaped-type-result-dims,cse),torch-func-backend-type-conversion",
+    "func.func(canonicalize,torch-finalizing-backend-type-conversion)",
+)
+"""The passes of torch-mlir's two pipelines from an exported program to linalg."""
+_STABLEHLO: Final = ("inline", "stablehlo-convert-to-signless", "stablehlo-legalize-to-linalg")
+_NOT_LOWERED: Final = re.compile(
+    r"(linalg|tensor|torch|tm_tensor|stablehlo|async|omp|acc|sparse_tensor|shape|emitc)\..*"
+)
 _TILES: Final = {1: "128", 2: "16,16", 3: "4,8,8"}
 _HOST_ONLY: Final = re.compile(r"(func|llvm)\.call.*|print|cf\.assert|memref\.(alloc|dealloc|get_global|copy)|gpu\..*")
 
@@ -41,9 +55,20 @@ class Plan:
                 yield from (replace(each, stage=stage, phase=phase) for each in pipeline.parse(text))
 
     def __iter__(self) -> Iterator[Pass]:
+        yield from self._leave_frameworks()
         yield from self._simplify()
         yield from self._offload()
         yield from self._lower()
+
+    def _leave_frameworks(self) -> Iterator[Pass]:
+        """PyTorch's and JAX's dialects go down to linalg."""
+        if self._mentions(r"!torch\."):
+            if self._mentions(r"!torch\.tensor\b"):  # which is changed in place, and may have no shape yet
+                yield from self._phase(
+                    "simplify", "torch", "torch-adjust-calling-conventions,torch-lower-to-backend-contract"
+                )
+            yield from self._phase("simplify", "torch", *_TORCH)
+        yield from self._phase("simplify", "stablehlo", *((r"stablehlo\..*", each) for each in _STABLEHLO))
 
     def _simplify(self) -> Iterator[Pass]:
         yield from self._phase("simplify", "simplify", "canonicalize,cse,loop-invariant-code-motion")
@@ -53,6 +78,7 @@ class Plan:
                 "bufferize",
                 (r"tosa\..*", "func.func(tosa-to-linalg-named,tosa-to-linalg,tosa-to-arith,tosa-to-tensor)"),
                 (r"(arith|math)\.(?!constant).*", "convert-elementwise-to-linalg"),
+                (r"tm_tensor\..*", "func.func(tm-tensor-bufferize)"),
                 _BUFFERIZE,
                 "canonicalize,cse,canonicalize" if self._has(r"scf\.forall") else "canonicalize",
             )
@@ -60,6 +86,7 @@ class Plan:
             "simplify",
             "loops",
             (r"bufferization\..*", "convert-bufferization-to-memref"),
+            (r"tm_tensor\..*", "func.func(tm-tensor-to-loops)"),
             (r"scf\.forall", "scf-forall-to-parallel"),
             (r"linalg\..*", "convert-linalg-to-parallel-loops"),
             (r"affine\.parallel", "lower-affine"),

@@ -16,6 +16,10 @@ class Module:
     kernel: Kernel
     passes: list[Pass] = field(default_factory=list[Pass])
     """Those that have run, each of which made a step."""
+    given: str = ""
+    """The text that the first of them was given."""
+    start: int = 0
+    """The step that shows it."""
     invalid: Fault | None = None
     """What the verifier says about the last step."""
     failure: Failure | None = None

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from itertools import groupby
+from itertools import groupby, pairwise
 from typing import Final
 
 from qdlab.compilers import run_lines
@@ -84,7 +84,7 @@ def parse(text: str) -> list[Pass]:
 def _from_flags(words: Sequence[str]) -> str:
     """The other way to give `mlir-opt` passes: `--cse --affine-loop-tile=tile-size=4`."""
     passes: list[str] = []
-    for word, following in zip(words, [*words[1:], ""], strict=True):
+    for word, following in pairwise([*words, ""]):
         name, _, value = word.lstrip("-").partition("=")
         if name in ("pass-pipeline", "p"):
             passes.append(text_of(parse(value or following), rooted=False))

@@ -7,7 +7,7 @@ from typing import Any
 
 from qdlab.compilers.mlir import launch_plan
 from qdlab.compilers.mlir.dataflow import rows
-from qdlab.languages.mlir import kernels, server, source
+from qdlab.languages.mlir import frameworks, kernels, server, source
 from qdlab.languages.mlir.bindings import ir, llvm, passmanager
 from qdlab.languages.mlir.lower.module import find_function
 from qdlab.languages.mlir.lower.reading import attribute
@@ -43,6 +43,7 @@ class Upstream:
 
     def disassemble(self, bytecode: bytes) -> str:
         server.renew()
+        frameworks.load_dialects(frameworks.ALL)
         with server.refusing():
             return str(ir.Module.parse(bytecode))
 

@@ -4,8 +4,10 @@ import re
 from collections.abc import Iterator
 from typing import Final
 
+from qdlab.errors import EditError
 from qdlab.ir.model import Location
-from qdlab.languages.llvm import syntax
+from qdlab.languages.llvm import process, syntax
+from qdlab.run.child import Died
 from qdlab.trace import Failure
 
 _COMMENT: Final = re.compile(r'("[^"]*")|;.*')
@@ -54,6 +56,22 @@ def origins(written: str, printed: str) -> dict[int, int]:
     """For the lines of `printed`, those of `written`; both from 0. Calls of `llvm.dbg` are printed as records."""
     lines = dict(_statements(re.sub(r"^.*call void @llvm\.dbg\..*", "", written, flags=re.MULTILINE)))
     return {at: lines[key] for key, at in _statements(printed) if key in lines}
+
+
+def edit_error(message: str, text: str) -> EditError:
+    found = refusal(message, text, "")
+    return EditError(f"{found.message.rstrip('.')}.", found.where and found.where.line)
+
+
+def of_edit(text: str, deadline: float, name: str = "edit") -> str:
+    """As LLVM prints it. Raises EditError."""
+    try:
+        with process.borrow(deadline) as child:
+            return child.call(process.SERVER + "parse", text, name)
+    except process.Refused as refused:
+        raise edit_error(str(refused), text) from None
+    except (Died, TimeoutError):
+        raise EditError("LLVM could not read it.") from None
 
 
 def refusal(message: str, text: str, file: str) -> Failure:

@@ -20,13 +20,18 @@ _ON_DEVICE: Final = "device "
 """Begins the key of a piece that the host has too."""
 
 
-def modules_of(step: Step) -> list[Module]:
-    """Raises CannotRun for a step of a log that LLVM does not take."""
+def modules_of(step: Step, entry: str | None = None) -> list[Module]:
+    """Raises CannotRun for a step of a log that LLVM does not take, or that lacks what `entry` needs."""
     text = step.text
     if text.startswith(logged.MARK):
-        return [Module.of(logged.upgraded(text))]
+        return [Module.of(logged.upgraded(text, entry))]
+    return [Module.of(half) for half in halves_of(text) if half]
+
+
+def halves_of(text: str) -> tuple[str, str]:
+    """The host's module, and the device's if there is one."""
     host, is_split, device = text.partition(f"\n\n{_DEVICE}")
-    return [Module.of(f"{host}\n"), Module.of(_DEVICE + device)] if is_split else [Module.of(host)]
+    return (f"{host}\n", _DEVICE + device) if is_split else (host, "")
 
 
 def read(file: str, texts: Sequence[tuple[str, str]], deadline: float) -> list[Step]:

@@ -5,19 +5,24 @@ import re
 from typing import Final
 
 from qdlab.errors import QdlabError
+from qdlab.ir.model import Role
 from qdlab.languages.mlir import source
 from qdlab.trace import Step
 
 _DEFINITION: Final = re.compile(r'(?:func|llvm)\.func ((?:\w+ )*)@(?:"([^"]*)"|([\w$.-]+))')
+_GENERIC: Final = re.compile(r'"(?:func|llvm)\.func"\(\) <\{.*\bsym_name = "([^"]*)"')
 
 
 def functions(step: Step) -> dict[str, bool]:
     """The host functions that have a body, and whether each is public."""
     found: dict[str, bool] = {}
     devices = {op.id for op in step.ops if op.form.kind == "gpu.module"}
-    for op in step.ops:
-        if op.form.text.endswith("{") and op.parent not in devices and (head := _DEFINITION.match(op.form.text)):
+    filled = {op.parent for op in step.ops if not op.form.role & Role.DECOR}
+    for op in (op for op in step.ops if op.form.kind.endswith(".func") and op.parent not in devices):
+        if op.form.text.endswith("{") and (head := _DEFINITION.match(op.form.text)):
             found[head[2] or head[3]] = not {"private", "nested", "internal"} & set(head[1].split())
+        elif op.id in filled and (head := _GENERIC.match(op.form.text)):
+            found[head[1]] = not re.search(r'sym_visibility = "(?!public)|<internal>', op.form.text)
     return found
 
 
@@ -36,7 +41,7 @@ def choose(step: Step, text: str, wanted: str | None) -> str | None:
 def uncalled(step: Step) -> list[str]:
     defined = functions(step)
     public = [name for name, is_public in defined.items() if is_public]
-    called = set(re.findall(r"(?:call|constant) @([\w$.-]+)", step.text))
+    called = set(re.findall(r"(?:call|constant|callee =) @([\w$.-]+)", step.text))
     return [name for name in public or defined if name not in called]
 
 

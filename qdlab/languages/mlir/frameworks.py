@@ -6,6 +6,7 @@ from typing import Final
 from qdlab.languages.mlir.bindings import ir
 
 _LIBRARIES: Final = {"torch.": "_torchMlir", "tm_tensor.": "_torchMlir", "stablehlo.": "_stablehlo"}
+ALL: Final = " ".join(_LIBRARIES)
 
 
 def load_dialects(text: str) -> None:

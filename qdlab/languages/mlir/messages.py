@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Final, NamedTuple
 
-from qdlab.errors import Expected
+from qdlab.errors import EditError, Expected
 from qdlab.languages.mlir.types import Type
 from qdlab.run.cpu.sites import Site
 
@@ -37,6 +37,10 @@ class Refused(Expected):
     def __init__(self, diagnostics: list[Diagnostic]) -> None:
         super().__init__(diagnostics)
         self.diagnostics = diagnostics
+
+    def of_edit(self) -> EditError:
+        message, line, _ = self.diagnostics[0]
+        return EditError(f"{' '.join(message.split()).rstrip('.')[:300]}.", line or None)
 
 
 class Mode(NamedTuple):

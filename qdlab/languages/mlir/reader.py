@@ -13,6 +13,7 @@ _NAME: Final = re.compile(r'"(?:[^"\\]|\\.)*"|([%^][\w$.-]+)')
 _KIND: Final = re.compile(r'(?:(%[^="]*) = )?"?([\w$.]+)')
 _LINE: Final = re.compile(r'":(\d+):\d+')
 _PLAIN_LOCATION: Final = re.compile(r'([^"]*?) loc\("[^"]*":(\d+):\d+\)')
+_WITH_BUFFERS: Final = ("func.", "gpu.", "memref.", "tt.", "ttg.convert_layout", "scf.for")
 _ROLES: Final = [
     (r".*\.constant", Role.CONSTANT),
     (r"(scf|affine)\.(for|forall|parallel|while)", Role.LOOP),
@@ -23,7 +24,9 @@ _ROLES: Final = [
     (r"(cf|llvm)\.(br|cond_br|switch)", Role.JUMP),
     (r"(memref|affine|vector)\.(vector_|masked)?load|vector\.transfer_read", Role.READS),
     (r"(memref|affine|vector)\.(vector_|masked)?store|vector\.transfer_write", Role.WRITES),
-    (r"memref\.(generic_)?atomic_rmw", Role.READS | Role.WRITES),
+    (r"memref\.(generic_)?atomic_rmw|tt\.atomic_(rmw|cas)", Role.READS | Role.WRITES),
+    (r"tt\.(load|descriptor_load)|ttg\.async_copy_global_to_local", Role.READS),
+    (r"tt\.(store|descriptor_store)", Role.WRITES),
 ]
 
 
@@ -123,9 +126,7 @@ class Reader:
         if head is None:
             return _Line(pieces, names, "decor", 0 if names else Role.DECOR, 0, opens)
         kind = {"call": "func.call", "vector.print": "print", "dataflow.graph": "graph"}.get(head[2], head[2])
-        buffers = (
-            body if not body[: head.start(2)].endswith('"') and kind.startswith(("func.", "gpu.", "memref.")) else ""
-        )
+        buffers = body if not body[: head.start(2)].endswith('"') and kind.startswith(_WITH_BUFFERS) else ""
         if kind not in self._roles:
             self._roles[kind] = next((role for pattern, role in _ROLES if re.fullmatch(pattern, kind)), 0)
         return _Line(pieces, names, kind, self._roles[kind], (head[1] or "").count("%"), opens, buffers)
@@ -160,7 +161,8 @@ class Reader:
         role, memory, parent = line.role, None, draft.parents[len(draft.forms)]
         if role & (Role.READS | Role.WRITES):
             indexed = (name for name, after in zip(line.names, line.pieces[1:], strict=True) if after.startswith("["))
-            memory = storage.key(next(indexed, ""))
+            pointers = iter(line.names[line.results :]) if line.kind.startswith("tt") else indexed
+            memory = storage.key(next(pointers, ""))
             role *= memory is not None  # the model would look for the buffer in operand 0, where MLIR may not have it
         elif line.kind.endswith(".yield") and parent != NOWHERE and draft.forms[parent].role & Role.LOOP:
             role = Role.CONTINUE

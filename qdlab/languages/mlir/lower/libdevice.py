@@ -26,9 +26,16 @@ _SCALARS: Final = {
 """Where its name is not that of the C library."""
 _IN_LIBC: Final = re.compile(r"(exp10|hypot|[jy][01]|[lt]gamma|remainder|fdim|logb)f?")
 _WORDS: Final = {
-    **{"f": "f32", "d": "f64", "float": "f32", "double": "f64"},
-    **{"int": "s32", "uint": "u32", "ll": "s64", "ull": "u64"},
-    **{"rd": "rm", "ru": "rp"},
+    "f": "f32",
+    "d": "f64",
+    "float": "f32",
+    "double": "f64",
+    "int": "s32",
+    "uint": "u32",
+    "ll": "s64",
+    "ull": "u64",
+    "rd": "rm",
+    "ru": "rp",
 }
 _INSTRUCTIONS: Final = {
     r"([fd])(add|sub|mul|div|rcp|sqrt)_(r[nzdu])": "{1}.{2}.{0}",

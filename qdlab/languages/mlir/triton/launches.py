@@ -25,7 +25,12 @@ SCRATCH_PARAMETERS: Final = 2
 """The lowering appends so many pointers: to global scratch memory, and to the profiler's."""
 ALIGNMENT: Final = 16
 _NAMES: Final = {
-    **{"fp16": "float16", "bf16": "bfloat16", "fp32": "float32", "fp64": "float64", "i1": "bool", "u1": "bool"},
+    "fp16": "float16",
+    "bf16": "bfloat16",
+    "fp32": "float32",
+    "fp64": "float64",
+    "i1": "bool",
+    "u1": "bool",
     **{f"i{bits}": f"int{bits}" for bits in (8, 16, 32, 64)},
     **{f"u{bits}": f"uint{bits}" for bits in (8, 16, 32, 64)},
 }
