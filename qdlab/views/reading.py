@@ -108,6 +108,8 @@ class Reading:
         if -len(self._kernel.loops) <= turn.loop < 0:
             return f"graph loop on `{self._kernel.loops[-1 - turn.loop].condition}`"
         op = self._bodies[BEFORE].by_id.get(turn.loop) or self._bodies[AFTER].by_id.get(turn.loop)
+        if op and op.form.kind == "tt.func" and turn.kind == "loop":
+            return "program"
         return turn.kind + at_line(op and op.where, main)
 
 

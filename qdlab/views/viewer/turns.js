@@ -185,6 +185,7 @@ export class Turns {
     const having = [BEFORE, AFTER].filter((side) => reading.body(side).lineOf(loop) >= 0);
     if (!having.length) return kind;
     const body = reading.body(having[0]);
+    if (kind === "loop" && body.form(body.lineOf(loop)).kind === "tt.func") return "program";
     const where = trace.ir.locations[body.where(body.lineOf(loop))];
     const name = where ? `${kind} at line ${where.line}` : `${kind} at IR line ${body.lineOf(loop) + 1}`;
     return reading.isPaired && having.length < 2 ? `${name}, ${having[0] === BEFORE ? "before" : "after"}` : name;
