@@ -30,7 +30,7 @@ def _caller() -> types.FrameType | None:
 
 
 def _names_gpu(device: object) -> bool:
-    return type(device) is int or str(device).partition(":")[0] == "cuda"
+    return type(device) is int or str(getattr(device, "type", device)).partition(":")[0] == "cuda"
 
 
 class _Tensors:
@@ -93,8 +93,10 @@ class _Tensors:
             is_told = not is_knowing and self._is_on_gpu(given[0])
             return self._questions[function] if is_told else function(*given, **named)
         if function in self._moves:
-            is_plain = is_knowing and function is not self._torch.Tensor.cuda and function is not self._torch.Tensor.to
-            return (function if is_plain else self._moves[function])(*given, **named)
+            # Where torch's own code asks for the CPU, it means the device of another tensor.
+            targets = *given[1:2], named.get("device")
+            asks_for_gpu = function is self._torch.Tensor.cuda or any(map(_names_gpu, targets))
+            return (self._moves[function] if asks_for_gpu or not is_knowing else function)(*given, **named)
         if function is self._torch.Tensor.pin_memory:
             return given[0]
         if function is self._torch._C._nn._parse_to:
