@@ -19,6 +19,7 @@ from qdlab.errors import CannotRun, QdlabError
 from qdlab.execute import recorded
 from qdlab.execute.following import BY_INDICES, Follower
 from qdlab.hunt import edits
+from qdlab.run.cpu import parking
 from qdlab.run.cpu.journal import layout
 from qdlab.trace import Kernel, Launch, Snapshot, Step, Trace, Turn, iteration_of
 
@@ -27,7 +28,10 @@ EVERY: Final = "all"
 _PATIENCE: Final = 2_000_000_000
 _PATIENCE_WITH_A_FAULT: Final = 50_000_000
 """Lines that a run may execute. A step that has a fault may never end."""
-_LONGEST: Final = 600.0
+_LONGEST: Final = 300.0
+"""The least time that a question is given, in seconds."""
+_MOST_STEPS: Final = 8
+"""Whose code one machine is left holding."""
 
 
 class Write(NamedTuple):
@@ -57,6 +61,34 @@ def _launch(kernel: Kernel, number: int | None) -> Launch:
     raise QdlabError(f"The trace has no arrays for launch {number!r} of `{kernel.label}`; it keeps those of {kept}.")
 
 
+class _Session(NamedTuple):
+    kernel: Kernel
+    launch: Launch
+    opened: recorded.Reopened
+    deadline: float
+    followers: dict[int, Follower]
+
+    def serves(self, kernel: Kernel, launch: Launch) -> bool:
+        is_fresh = len(self.followers) < _MOST_STEPS and self.deadline - time.monotonic() > _LONGEST
+        return self.kernel is kernel and self.launch is launch and is_fresh
+
+
+@contextlib.contextmanager
+def _session(trace: Trace, kernel: Kernel, launch: Launch) -> Generator[_Session]:
+    """The next question is most likely about another iteration of the same step, which need not be compiled again."""
+    with contextlib.ExitStack() as resources:
+        session, held = parking.take() or (None, contextlib.ExitStack())
+        resources.push(held)
+        if not (isinstance(session, _Session) and session.serves(kernel, launch)):
+            held.close()
+            deadline = time.monotonic() + 2 * _LONGEST
+            opened = held.enter_context(reopening.reopened(trace, kernel, launch, deadline))
+            session = _Session(kernel, launch, opened, deadline, {})
+        yield session
+        resources.pop_all()
+    parking.park(parking.Parked(session, held))
+
+
 @contextlib.contextmanager
 def _following(
     trace: Trace, kernel: Kernel, step: Step, launch: Launch
@@ -67,9 +99,11 @@ def _following(
         raise QdlabError(f"Step {step.number} of `{kernel.label}` cannot be executed, so it has no values{others}.")
     is_suspect = step.check == "undefined" or (kernel.guilty is not None and not kernel.mismatch)
     try:
-        with reopening.reopened(trace, kernel, launch, time.monotonic() + _LONGEST) as opened:
-            patience = _PATIENCE_WITH_A_FAULT if is_suspect else _PATIENCE
-            yield Follower(opened.executor, step, opened.launch, patience), opened
+        with _session(trace, kernel, launch) as session:
+            opened, patience = session.opened, _PATIENCE_WITH_A_FAULT if is_suspect else _PATIENCE
+            if step.number not in session.followers:
+                session.followers[step.number] = Follower(opened.executor, step, opened.launch, patience)
+            yield session.followers[step.number], opened
     except CannotRun as reason:
         raise QdlabError(f"Step {step.number} of `{kernel.label}` has no values: {reason}.") from None
 
@@ -94,9 +128,9 @@ def _require_reached(taken: Snapshot, turns: Sequence[Turn], path: list[int]) ->
     for indices in (each.indices for each in turns if each.number == BY_INDICES):
         if all(each.indices != indices for each in ran):
             raise QdlabError(f"The loop has no iteration {', '.join(map(str, indices))}.")
-    if path and not iteration_of(ran) and not taken.fault:
-        counts = " or ".join(dict.fromkeys(f"{each.count:,}" for each in taken.turns))
-        known = f"its outermost loops have {counts} turns" if counts else "it has no loop"
+    if len(iteration_of(ran)) < len(path) and not taken.fault:
+        counts = " or ".join(dict.fromkeys(f"{each.count:,}" for each in taken.turns if each not in ran))
+        known = f"its loops there have {counts} turns" if counts else "it has fewer loops than that"
         raise QdlabError(f"Step {taken.step} has no iteration {', '.join(map(str, path))}; {known}.")
 
 

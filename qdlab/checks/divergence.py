@@ -74,7 +74,14 @@ def of_error(executor: Executor, step: Step, launch: int, fault: Fault) -> Diver
         return None
     effect = Parting(_iteration(position), op.where, (None, op.id))
     effect.snapshots = [_kept(follower.snapshot(focused_on(position))[0])]
-    return Divergence("fault", step.number, launch, effect)
+    return _with_fault(Divergence("fault", step.number, launch, effect), fault)
+
+
+def _with_fault(divergence: Divergence, fault: Fault) -> Divergence:
+    """An undefined value stops no run, and looks like any other."""
+    for snapshot in (each for each in divergence.effect.snapshots if each.step == divergence.step):
+        snapshot.fault = snapshot.fault or f"Here it {fault.message}."
+    return divergence
 
 
 class _Stop(NamedTuple):
@@ -108,7 +115,7 @@ class Finder:
 
     def of_fault(self, fault: Fault) -> Divergence | None:
         position = self._followers[1].failing(fault) if fault.kind in ("undefined", "race", "assertion") else None
-        return position and self._divergence("fault", (None, position), (None, None), lambda _: {})
+        return position and _with_fault(self._divergence("fault", (None, position), (None, None), lambda _: {}), fault)
 
     def of_results(self, differences: Sequence[Difference], *, is_executed: bool) -> Divergence | None:
         """Unless it `is_executed`, the guilty step has only its results to show."""

@@ -55,19 +55,24 @@ def contrast(found: Mismatch, first: str, second: str, *, numbered: bool = True)
     return f"{element}{launch}: {found.expected} {first}, {found.actual} {second}."
 
 
-def _when(parting: Parting) -> str:
+def _when(parting: Parting, steps: Sequence[Step]) -> str:
     """As in ` in iteration (1, 0)`, or nothing outside all loops."""
     indices = ", ".join(map(str, parting.iteration))
-    threads = [turn.indices for each in parting.snapshots[:1] for turn in each.turns if turn.kind == "thread"]
-    if len(parting.iteration) == 1:
-        return f" in {'thread' if parting.iteration in threads else 'iteration'} {indices}"
-    return f" in iteration ({indices})" if indices else ""
+    noun = "iteration"
+    for snapshot in parting.snapshots[:1]:
+        kinds = {op.id: op.form.kind for op in steps[snapshot.step].ops}
+        for turn in (each for each in snapshot.turns if each.indices == parting.iteration):
+            noun = "thread" if turn.kind == "thread" else "program" if kinds.get(turn.loop) == "tt.func" else noun
+    if len(parting.iteration) > 1:
+        return f" in {noun} ({indices})"
+    return f" in {noun} {indices}" if indices else ""
 
 
 def failing(kernel: Kernel, fault: Fault) -> str:
     """A race, and a fault of a thread, say when they happen themselves."""
-    when = _when(kernel.divergence.effect) if kernel.divergence else ""
-    return f"That first happens{when}." if when and fault.kind != "race" and " of block " not in fault.message else ""
+    when = _when(kernel.divergence.effect, kernel.steps) if kernel.divergence else ""
+    is_said = fault.kind == "race" or " of block " in fault.message or " of program " in fault.message
+    return f"That first happens{when}." if when and not is_said else ""
 
 
 def parting(kernel: Kernel, before: Step, main: str) -> str:
@@ -83,10 +88,10 @@ def parting(kernel: Kernel, before: Step, main: str) -> str:
         said = f"{subject} {verb} {value}{f' to {found.element}' if found.element else ''} only {side}"
     if cause:
         op = next(op for op in before.ops if op.id == cause.ops[0])
-        when = _when(cause) if cause.iteration != effect.iteration[: len(cause.iteration)] else ""
+        when = _when(cause, kernel.steps) if cause.iteration != effect.iteration[: len(cause.iteration)] else ""
         said += f", since the `{op.form.kind}`{at_line(cause.where, main)} has {cause.before} before"
         said += f" and {cause.after} after{when}"
-    return f"The values part{_when(effect)}{',' if effect.iteration else ''} where {said}."
+    return f"The values part{_when(effect, kernel.steps)}{',' if effect.iteration else ''} where {said}."
 
 
 def oddity(found: Fault) -> str:

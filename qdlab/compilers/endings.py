@@ -59,7 +59,7 @@ def trace_of(trace: Trace, kernel: Kernel, steps: list[Step]) -> Trace:
     )
 
 
-def _require_well_formed(text: str, step: Step) -> None:
+def require_well_formed(text: str, step: Step) -> None:
     try:
         module = parser.parse(text)
         for entry in module.entries:
@@ -75,7 +75,7 @@ def _require_well_formed(text: str, step: Step) -> None:
 def of_ptx(trace: Trace, kernel: Kernel, step: Step, text: str, options: Options, checks: Checks | None) -> Trace:
     """It runs on the virtual GPU."""
     started, options = time.monotonic(), recorded.options_for(kernel, options)
-    _require_well_formed(text, step)
+    require_well_formed(text, step)
     steps = steps_before(kernel, step, is_first=step.number == 0)
     identities = Identities(after=newest_listings(kernel, step))
     listing = identities.following(step.parts[0], reader.read(text, "ptx"), renumbered=True)

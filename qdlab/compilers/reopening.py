@@ -1,7 +1,7 @@
 """An executor for a kernel of a finished trace, whether that was made a moment ago or was loaded.
 
-Nothing is kept between calls: each makes the executor anew from the steps and the recorded launches, and lets its
-machine go at the end. A compiler that can be reopened has a module `reopening`, with a function `reopen`.
+It is made from the steps and the recorded launches alone, so a trace holds no process. A compiler
+that can be reopened has a module `reopening`, with a function `reopen`.
 """
 
 import importlib

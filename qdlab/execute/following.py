@@ -199,8 +199,7 @@ class Follower:
         journal, outcome = self.run(choices=choices, path=path)
         if journal.lost_entries:
             raise CannotRun(f"its lines hold more than {layout.MOST_ENTRIES:,} numbers there")
-        log = Log(journal.entries)
-        events = sorted(filter(None, (log.latest(line, len(log)) for line in log.lines())), key=lambda each: each.at)
+        events = Log(journal.entries).lasts()
         ran = {event.line for event in events}
         fault = _CUT_SHORT if outcome is None else ""
         if outcome and outcome.fault:

@@ -1,6 +1,7 @@
 """The launches of a module's kernel as its trace keeps them, ready to be run again."""
 
 import math
+import weakref
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any, Final, NamedTuple, TypeVar
@@ -12,12 +13,15 @@ from numpy.typing import NDArray
 
 from qdlab.errors import QdlabError
 from qdlab.execute.protocol import Executor
+from qdlab.ir.model import Listing
 from qdlab.options import Options
 from qdlab.run.cpu import layout
 from qdlab.run.values import Inputs, same_view
 from qdlab.trace import Kernel, Launch
 
 T = TypeVar("T")
+MOST_ASIDE: Final = 256 << 20
+_aside: Final = weakref.WeakKeyDictionary[Listing, Launch]()
 _AGAIN: Final = "Explore the program again"
 
 
@@ -83,9 +87,19 @@ def has_arrays(launch: Launch) -> bool:
 
 def whole_launches(kernel: Kernel) -> list[Launch]:
     """Those that can be run again. There is at least one."""
-    if found := list(filter(has_arrays, kernel.launches)):
-        return found
-    raise QdlabError(f"The trace holds no arrays to run `{kernel.label}` on. {_AGAIN}, without --no-arrays.")
+    found = list(filter(has_arrays, kernel.launches))
+    aside = [_aside[part] for step in kernel.steps[:1] for part in step.parts[:1] if part in _aside]
+    if launches := sorted({each.number: each for each in [*aside, *found]}.values(), key=lambda each: each.number):
+        return launches
+    why = "they were left out, or were too large to keep"
+    raise QdlabError(f"The trace holds no arrays to run `{kernel.label}` on: {why}. {_AGAIN}.")
+
+
+def keep_aside(kernel: Kernel, launch: Launch) -> None:
+    """One that is too large for the trace stays in this process with the steps, until others displace it."""
+    _aside[kernel.steps[0].parts[0]] = launch
+    while sum(len(array.blob.data) for each in _aside.values() for array in each.memory) > MOST_ASIDE:
+        del _aside[next(iter(_aside))]
 
 
 def views_of(inputs: Inputs) -> str:

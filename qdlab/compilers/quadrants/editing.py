@@ -155,7 +155,7 @@ def edit(trace: Trace, kernel: Kernel, step: Step, text: str, options: Options, 
     if step.number not in setup.steps:
         choice = f"steps {setup.steps[0]} to {setup.steps[-1]} of its own IR can" if setup.steps else "none can"
         raise QdlabError(f"Step {step.number} cannot be executed, so it cannot be edited; {choice}.")
-    launches = recorded.whole_launches(kernel)
+    launches, shown = recorded.whole_launches(kernel), {each.number for each in kernel.launches}
     steps, lines = _steps(kernel, step, text, setup)
     made = endings.trace_of(trace, kernel, steps)
     kernel = made.kernels[0]
@@ -168,6 +168,6 @@ def edit(trace: Trace, kernel: Kernel, step: Step, text: str, options: Options, 
             executor.left_out.append(Omission("launches", f"The edit was run on {said}"))
         if checks:
             checks.judge(kernel, executor)
-        kernel.launches = [_rerun(launch, executor, steps[-1]) for launch in launches]
+        kernel.launches = [_rerun(launch, executor, steps[-1]) for launch in launches if launch.number in shown]
     made.seconds = {"capture": 0.0, "check": time.monotonic() - started}
     return made

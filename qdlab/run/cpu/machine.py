@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 
 from qdlab.errors import CannotRun, OutOfTime
 from qdlab.run.child import Child, Died, Pool
-from qdlab.run.cpu import layout
+from qdlab.run.cpu import layout, parking
 from qdlab.run.cpu.layout import Stop, Word
 from qdlab.run.cpu.sites import Origin
 from qdlab.run.cpu.variation import Variation
@@ -152,11 +152,17 @@ class Machine(Child):
 
 
 _pool: Final = Pool(Machine)
-warm: Final = _pool.warm
+
+
+def warm(count: int = 1) -> None:
+    """Have so many starting up, without waiting for them."""
+    parking.clear()
+    _pool.warm(count)
 
 
 @contextlib.contextmanager
 def borrow(deadline: float) -> Generator[Machine]:
+    parking.clear()
     with _pool.borrow(deadline) as machine:
         machine.revive()
         yield machine

@@ -51,8 +51,10 @@ _PROBING: Final = Mode(probes=True)
 class KernelExecutor(Executor):
     """It is made while the program runs, so `take_stock` must come before the verdict."""
 
-    def __init__(self, recording: Recording, bench: Bench, *, replaced: str = "") -> None:
-        """`replaced` is the name of the step that an edit stands for."""
+    def __init__(
+        self, recording: Recording, bench: Bench, *, replaced: str = "", earlier: "KernelExecutor | None" = None
+    ) -> None:
+        """`replaced` is the name of the step that an edit stands for. An `earlier` executor lends its code."""
         self.left_out: list[Omission] | None = None
         """For an edit, in place of what the recording lacks."""
         self._replaced = replaced
@@ -61,6 +63,8 @@ class KernelExecutor(Executor):
         self._setting = Setting(self._compiling, Trees(self._compiling.nodes), symbols=bench.symbols)
         self._setting.is_edited = recording.kernel.edited is not None
         self._code = Code(recording, self._setting, bench)
+        if earlier:
+            self._setting, self._code = earlier._setting, earlier._code
         self._return_types: list[str] = []
         self._replays: dict[tuple[int, str, tuple[str, ...]], Values | None] = {}
         steps = recording.kernel.steps

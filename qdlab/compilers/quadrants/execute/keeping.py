@@ -98,7 +98,7 @@ def _launching(launch: Launch, kernel: Kernel, start: int) -> Launching:
 
 def _fill(memory: Bytes, compiling: Compiling, launching: Launching, launch: Launch) -> None:
     segments = [memory[offset : offset + size] for _, _, (offset, size) in launching.segments]
-    if needs_bytes(compiling):
+    if launch.memory or needs_bytes(compiling):
         for segment, kept in zip(segments, launch.memory, strict=True):
             segment[:] = kept.numpy()
         return

@@ -12,6 +12,7 @@ from qdlab.compilers.quadrants.contents import Bytes, Contents, field_of, return
 from qdlab.compilers.quadrants.execute import keeping
 from qdlab.compilers.quadrants.messages import MEMORY, Launched, Launching, Span
 from qdlab.compilers.quadrants.recording import Recording
+from qdlab.execute.recorded import MOST_ASIDE, keep_aside
 from qdlab.languages.quadrants.kernel import Compiling
 from qdlab.languages.quadrants.layout import Trees
 from qdlab.run.cpu.journal.request import Cells, kind_of
@@ -76,7 +77,11 @@ def keep_launches(recording: Recording, recorded: Recorded, room: int) -> int:
     used = 0
     for number in dict.fromkeys([*wrong, *numbers[:1], *numbers[-1:], *numbers[: _MOST_KEPT_LAUNCHES - 1]]):
         record = recording.records[number]
-        if used + 2 * sum(segment.contents.size for segment in record.before.segments) > room:
+        size = sum(segment.contents.size for segment in record.before.segments)
+        if used + 2 * size > room:
+            if not kernel.launches and size <= MOST_ASIDE:
+                memory = tuple(map(Array.of, recorded.before(record.before)))
+                keep_aside(kernel, Launch(number, 0.0, [], setup=keeping.arguments_of(record.before), memory=memory))
             break
         before = recorded.values_before(recording.compiling, record.before)
         after = recorded.values_after(recording.compiling, record.before, record.after) if record.after else before
@@ -91,7 +96,7 @@ def keep_launches(recording: Recording, recorded: Recorded, room: int) -> int:
         kernel.launches.append(Launch(number, seconds, values, printed, keeping.arguments_of(record.before)))
         if keeping.needs_bytes(recording.compiling):
             kernel.launches[-1].memory = tuple(map(Array.of, recorded.before(record.before)))
-            used += sum(segment.contents.size for segment in record.before.segments)
+            used += size
     kernel.launches.sort(key=lambda launch: launch.number)
     return used
 

@@ -1,5 +1,6 @@
 """Read a journal's entries as the executions of lines."""
 
+import math
 from typing import Any, Final, NamedTuple
 
 import numpy as np
@@ -74,16 +75,22 @@ class Log:
             return None
         turns = turns[turns.searchsorted(start) :]
         own = np.r_[places[start : turns[0]], places[turns[-1] : end]] if len(turns) else places[start:end]
-        found = _decoded(self._entries[own].tolist())
-        return Event(
-            line,
-            at=int(places[start]),
-            turned_at=int(places[turns[-1]]) if len(turns) else -1,
-            nth=max(nth - 1, 0),
-            gives=found[Entry.GIVES],
-            takes=found[Entry.TAKES],
-            carries=found[Entry.CARRIES],
-        )
+        turned_at = int(places[turns[-1]]) if len(turns) else -1
+        return _event(line, int(places[start]), turned_at, max(nth - 1, 0), self._entries[own].tolist())
+
+    def lasts(self) -> list[Event]:
+        """The last execution of each line, in their order. It is `latest` for all of them at once."""
+        found: dict[int, tuple[int, int, list[list[int]]]] = {}
+        for at, entry in enumerate(self._entries.tolist()):
+            line, kind = entry[0] >> LINE_SHIFT, entry[0] & 15
+            if kind == Entry.REACHED or line not in found:
+                found[line] = at, -1, []
+            if kind == Entry.TURNED:
+                start, _, own = found[line]
+                found[line] = start, at, [each for each in own if each[0] & 15 == Entry.TAKES]
+            found[line][2].append(entry)
+        events = (_event(line, at, turned_at, 0, own) for line, (at, turned_at, own) in found.items())
+        return sorted(events, key=lambda event: event.at)
 
     def every(self, line: int) -> list[Event]:
         """Each execution of the line."""
@@ -95,6 +102,13 @@ class Log:
         """What it carried into each."""
         places, _, turned = self._line(line)
         return [_decoded(self._entries[each].tolist())[Entry.CARRIES] for each in np.split(places, turned)[1:]]
+
+
+def _event(line: int, at: int, turned_at: int, nth: int, entries: list[list[int]]) -> Event:
+    found = _decoded(entries)
+    return Event(
+        line, at, turned_at, nth, gives=found[Entry.GIVES], takes=found[Entry.TAKES], carries=found[Entry.CARRIES]
+    )
 
 
 def kind_in(key: int) -> str:
@@ -119,5 +133,5 @@ def _decoded(entries: list[list[int]]) -> dict[Entry, list[Value]]:
     found = {entry: list[Value]() for entry in (Entry.GIVES, Entry.TAKES, Entry.CARRIES)}
     for value, (key, words) in scalars.items():
         flat, shape = scalars_of(key, np.array(words, np.int64)), extents.get(value, [])
-        found[Entry(value[0])].append(flat.reshape(shape) if np.prod(shape) == flat.size else flat)
+        found[Entry(value[0])].append(flat.reshape(shape) if math.prod(shape) == flat.size else flat)
     return found
