@@ -97,7 +97,8 @@ def test_an_edit_of_mlir_goes_on_to_ptx_and_keeps_its_lines(tmp_path):
     wrong = edited(trace, 2, "arith.addf", "arith.subf", tmp_path)
     assert (wrong.verdict, wrong.guilty.name) == ("miscompiled", "edit") and "sub" in wrong.kernel().steps[-1].text
     assert edited(trace, names(trace).index("mlir-to-llvmir"), "fadd", "fsub", tmp_path).guilty.name == "edit"
-    assert edited(trace, 0, "arith.addf", "arith.subf", tmp_path).verdict == "agrees"
+    assert names(first := edited(trace, 0, "arith.addf", "arith.subf", tmp_path))[:2] == ["parse", "edit"]
+    assert first.guilty.name == "edit"
 
 
 def test_the_rest_of_a_default_pipeline_runs_on_an_edit(tmp_path):
@@ -108,6 +109,7 @@ def test_the_rest_of_a_default_pipeline_runs_on_an_edit(tmp_path):
     steps = trace.kernel().steps
     undone = edited(trace, at, steps[at].text, steps[at - 1].text, tmp_path)
     assert (undone.verdict, undone.stdout) == ("agrees", "26.0\n") and "slp-vectorizer" in names(undone)[at:]
+    assert names(qdlab.edit(undone, at, undone.kernel().steps[at].text)) == names(undone)
 
 
 @pytest.mark.parametrize("name", ["sroa", "offload"])
@@ -131,7 +133,7 @@ def test_a_saved_trace_does_not_start_the_program_that_it_names(tmp_path):
     with pytest.raises(QdlabError, match="name it with --opt"):
         edited(trace, trace.guilty.number, "samesign", "", tmp_path)
     mended = edited(trace, trace.guilty.number, "samesign", "", tmp_path, opt=opt)
-    assert (mended.verdict, names(mended)[-2:]) == ("agrees", ["edit", "loop-deletion"])
+    assert (mended.verdict, names(mended)[-1]) == ("agrees", "loop-deletion")
 
 
 def test_a_step_of_a_log_is_edited(tmp_path):

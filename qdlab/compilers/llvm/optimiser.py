@@ -5,7 +5,7 @@ import re
 import shlex
 import time
 from collections.abc import Callable, Sequence
-from itertools import groupby
+from itertools import dropwhile, groupby
 from typing import Final
 
 from rapidfuzz.distance import LCSseq
@@ -87,8 +87,8 @@ class Optimiser:
             raise Refused(str(refusal).replace("<stdin>", "<string>")) from None
         return child.call(process.SERVER + "parse", self.text, name)
 
-    def run(self, child: Child, steps: Steps, run: str, flags: Sequence[str] = ()) -> None:
-        """Raises Crashed."""
+    def run(self, child: Child, steps: Steps, run: str, flags: Sequence[str] = (), start: str = "") -> None:
+        """Passes that LLVM cannot hold back get no step before `start`, unless they do something. Raises Crashed."""
         if self.program is None and run in passes.METHODS:
             self._apply(child, steps, run)
             return
@@ -108,7 +108,8 @@ class Optimiser:
             raise QdlabError(f"`{required[0]}` cannot be left out of `{run}`: LLVM requires it.")
         self._done.append(run)
         self._flags = [flag for flag in flags if "=" in flag]
-        self._add(child, steps, run, stepped)
+        executions = dropwhile(lambda each: start and each.name != start and not each.changes, stepped.executions)
+        self._add(child, steps, run, stepped._replace(executions=list(executions)))
 
     def run_rest(self, child: Child, steps: Steps, run: str, whole: Sequence[Step], count: int) -> None:
         """What comes after the first `count` of the steps that `run` once made."""
@@ -120,7 +121,7 @@ class Optimiser:
         blocks = LCSseq.opcodes(then, now).as_matching_blocks()
         later = (block.b + max(count - block.a, 0) for block in blocks if block.size and block.a + block.size > count)
         if (first := next(later, None)) is not None:
-            self.run(child, steps, run, [f"-opt-bisect={first + 1}-{(1 << 31) - 1}"])
+            self.run(child, steps, run, [f"-opt-bisect={first + 1}-{(1 << 31) - 1}"], start=now[first][0])
 
     def _step_through(self, child: Child, run: str, flags: Sequence[str]) -> Stepped:
         return child.call(_STEPPING + "step_through", self._opt, self.text, run, flags, self.focus.get(run, ()))

@@ -79,7 +79,8 @@ class Plan:
                 (r"tosa\..*", "func.func(tosa-to-linalg-named,tosa-to-linalg,tosa-to-arith,tosa-to-tensor)"),
                 (r"(arith|math)\.(?!constant).*", "convert-elementwise-to-linalg"),
                 (r"tm_tensor\..*", "func.func(tm-tensor-bufferize)"),
-                _BUFFERIZE,
+                # The analysis refuses what that pass leaves, so it is done without, as in torch-mlir's own back end.
+                _BUFFERIZE.replace("{", "{copy-before-write ") if self._has(r"tm_tensor\..*") else _BUFFERIZE,
                 "canonicalize,cse,canonicalize" if self._has(r"scf\.forall") else "canonicalize",
             )
         yield from self._phase(
