@@ -70,7 +70,9 @@ def _compile(server: process.Server, steps: Steps, kernel: Kernel, old: Step, te
             recipe, done = dataclasses.replace(recipe, first_phase="ptx"), 0
         else:
             text = naming.relocated(server, text)
-            done = sum(each.stage != "frontend" for each in kernel.steps[: old.number + 1])
+            phase = recipe.first_phase if old.stage == "frontend" else old.phase
+            recipe = dataclasses.replace(recipe, first_phase=phase)
+            done = sum(each.phase == phase for each in kernel.steps[: old.number + 1])
         if f"@{kernel.name}(" not in text:
             raise EditError(f"it must keep the kernel `{kernel.name}`.")
         steps.add_edit(text, old)

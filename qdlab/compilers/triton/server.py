@@ -73,8 +73,9 @@ def generic(text: str) -> str:
 
 
 def build(text: str, recipe: Recipe, done: int = 0) -> Binary:
-    """Take a step down to PTX. So many of the passes are `done` already. With the phase `ptx`, it is LLVM IR."""
+    """Take a step down to PTX. So many passes of its phase are `done`. In the phase `ptx`, it is LLVM IR."""
     library = _module("library")
+    library.native.llvm.init_targets()
     target = library.backends.GPUTarget("cuda", recipe.sm, library.WARP)
     backend = library.compiler.make_backend(target)
     options = backend.parse_options(dict(recipe.options))

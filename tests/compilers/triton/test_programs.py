@@ -1,0 +1,139 @@
+"""A Triton program runs unchanged, and what it compiles and launches gets into the trace."""
+
+import os
+
+import pytest
+from triton_programs import ADD, GUILTY, LAUNCHED, PEAKS, explore, program
+
+import qdlab
+
+
+@pytest.fixture(scope="module")
+def peaks():
+    return explore(PEAKS)
+
+
+def test_a_live_bug_gets_its_pass_and_is_gone_without_it(peaks):
+    assert (peaks.verdict, peaks.guilty.name, peaks.stdout) == ("miscompiled", GUILTY, "-inf\n")
+    assert peaks.ran_on == "cpu (emulating the GPU grid)"
+    assert 10 in [each.line for each in peaks.worst.locations]
+    assert explore(PEAKS, skip=GUILTY).stdout == "3.0\n"
+
+
+def test_every_pass_is_a_step_with_its_stage_and_the_user_s_lines(peaks):
+    steps = {step.name: step for step in peaks.kernel().steps}
+    names = ["frontend", "triton-combine", "tritongpu-coalesce", "convert-triton-gpu-to-llvm", "default<O3>", "nvptx"]
+    assert [steps[name].stage for name in names] == ["frontend", "simplify", "offload", *["lowering"] * 3]
+    for name in names:
+        lines = {op.where.line for op in steps[name].ops if op.where}
+        assert {10, 11} <= lines <= set(range(4, 12)), name
+        assert "loc(" not in steps[name].text
+        assert os.sep + "triton" + os.sep not in steps[name].text
+    assert list(peaks.sources) == ["<source>"]
+
+
+def test_a_layout_keeps_its_name(peaks):
+    lines = {line for step in peaks.kernel().steps for line in step.lines if line.startswith("#blocked")}
+    names, layouts = zip(*(line.split(" = ", 1) for line in lines), strict=True)
+    assert len(set(names)) == len(set(layouts)) == len(lines) > 2
+
+
+def test_specialisations_heuristics_tuples_and_a_kernel_in_another_module(tmp_path, monkeypatch):
+    monkeypatch.setenv("TRITON_CACHE_DIR", str(tmp_path / "cache"))
+    monkeypatch.setenv("TRITON_INTERPRET", "1")
+    (tmp_path / "kernels.py").write_text(
+        program("""
+            @triton.heuristics({"BLOCK": lambda given: triton.next_power_of_2(given["pair"][0].size)})
+            @triton.jit
+            def scale(pair, by, BLOCK: tl.constexpr):
+                i = tl.arange(0, BLOCK)
+                tl.store(pair[1] + i, tl.load(pair[0] + i) * by)
+        """)
+    )
+    (tmp_path / "main.py").write_text(
+        "import numpy as np\nfrom kernels import scale\n"
+        "for x in (np.ones(8, np.float16), np.ones(4, np.int64)):\n"
+        "    for by in (2, 3, 3):\n"
+        "        scale[(1,)]((x, x), by)\n"
+        "    print(x[0])\n"
+    )
+    trace = qdlab.explore(tmp_path / "main.py", arch="cpu")
+    assert (trace.verdict, trace.complete, trace.stdout) == ("agrees", True, "18.0\n18\n"), trace.message
+    assert [(each.label, each.launch_count) for each in trace.kernels] == [("scale", 3), ("scale #2", 3)]
+    assert [each.options["BLOCK"] for each in trace.kernels] == ["8", "4"]
+    assert {op.where.file for op in trace.kernel().steps[0].ops if op.where} == {"kernels.py"}
+    assert any("TRITON_INTERPRET was ignored" in note for note in trace.notes)
+    assert not (tmp_path / "cache").exists()
+
+
+TUNED = """
+@triton.autotune([triton.Config({"BLOCK": size}) for size in (3, 8, 16)], key=[])
+@triton.jit
+def clear(x_ptr, BLOCK: tl.constexpr):
+    tl.static_assert(BLOCK > 4)
+    tl.store(x_ptr + tl.arange(0, BLOCK), 0)
+x = np.ones(8, np.int32)
+clear[(1,)](x)
+print(x.sum())
+"""
+
+
+def test_autotune_takes_the_first_configuration_that_compiles_and_can_check_all():
+    first = explore(TUNED)
+    assert (first.verdict, first.stdout, first.kernel().launch_count) == ("agrees", "0\n", 1)
+    assert any("BLOCK=8" in note and "--configs all" in note for note in first.notes)
+    every = explore(TUNED, configs="all")
+    assert [(each.options["BLOCK"], each.verdict) for each in every.kernels] == [("8", "agrees"), ("16", "user-error")]
+
+
+def test_a_fault_in_a_late_launch_is_found_and_harms_nothing():
+    trace = explore(ADD + "for n in [100] * 5 + [98, 99, 9999]:\n    add[(200,)](x, out, n, BLOCK=64)\nprint(out[9])")
+    assert (trace.verdict, trace.stdout, trace.failure) == ("user-error", "16\n", None)
+    assert trace.message.startswith("In launch 8,")
+
+
+def test_a_launch_over_the_budget_is_not_called_right():
+    trace = explore(LAUNCHED, budget=1e-4)
+    assert (trace.verdict, trace.stdout) == ("undecided", "106\n")
+    assert "--budget" in trace.message
+
+
+@pytest.mark.parametrize(
+    ("body", "verdict", "line", "said"),
+    [
+        (LAUNCHED.replace("BLOCK=64", "BLOCK=60"), "rejected", 6, "power of 2"),
+        (ADD, "undecided", 4, "Add a launch of `add`"),
+        (LAUNCHED + "1 / 0", "undecided", 12, "ZeroDivisionError"),
+    ],
+)
+def test_what_stops_a_program_is_shown_at_its_line(body, verdict, line, said):
+    trace = explore(body)
+    assert (trace.verdict, trace.failure.where.line) == (verdict, line)
+    assert said in trace.message
+
+
+def test_a_kernel_that_spins_is_stopped():
+    body = """
+        @triton.jit
+        def wait(flag_ptr):
+            while tl.load(flag_ptr, volatile=True) == 0:
+                pass
+        wait[(1,)](np.zeros(1, np.int32))
+    """
+    trace = explore(body, timeout=5, no_check=True)
+    assert (trace.failure.kind, trace.failure.where.line) == ("timeout", 8)
+
+
+@pytest.mark.parametrize(
+    ("options", "said"),
+    [
+        ({"skip": "triton-combin"}, "did you mean triton-combine"),
+        ({"kernel": "sub"}, "no kernel called 'sub'; it has add"),
+        ({"triton": "3.4.0"}, "from 3.5 on"),
+        ({"triton": "no/such/build"}, "--triton takes a release"),
+        ({"triton_options": "ptx_options='-x'"}, "--triton-options takes num_warps"),
+    ],
+)
+def test_a_wrong_option_gets_one_sentence(options, said):
+    with pytest.raises(qdlab.QdlabError, match=said):
+        explore(LAUNCHED, no_check=True, **options)
