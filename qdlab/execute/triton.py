@@ -11,9 +11,10 @@ import re
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Final
+from typing import Any, Final
 
 import numpy as np
+from numpy.typing import NDArray
 
 from qdlab.errors import CannotRun, OutOfTime, TooLarge
 from qdlab.execute import faults, screening
@@ -36,6 +37,7 @@ _LARGEST: Final = 300_000_000
 _GUESSED_GRID: Final = (2, 1, 1)
 _REORDERED: Final = 0.05
 """A share of an array's largest value. Rounding in another order moves no element by that much."""
+_OPEN_ORDER: Final = "the results depend on an order that Triton leaves open, of atomics, a reduction or a reshape"
 _ADVICE: Final = {
     r"out of bounds": "Check the access's `mask`, and its offsets.",
     r"no `other`": "Give the load an `other`, or leave those lanes out with `tl.where`.",
@@ -48,16 +50,17 @@ def _is(site: Site, cause: str) -> bool:
     return site.text.startswith(cause.partition("{at}")[0])
 
 
-def _moves(a: Values, b: Values) -> bool:
-    for name, values in a.items():
-        if values.dtype.kind != "f":
-            is_close = np.array_equal(values, b[name])
-        else:
-            largest = float(np.abs(values[np.isfinite(values)]).max(initial=0))
-            is_close = np.allclose(values, b[name], rtol=0, atol=_REORDERED * largest, equal_nan=True)
-        if not is_close:
-            return True
-    return False
+def _moved(a: Values, b: Values) -> set[str]:
+    """The names of the arrays that differ by more than any rounding would make them."""
+
+    def is_close(one: NDArray[Any], other: NDArray[Any]) -> bool:
+        if one is other or one.dtype.kind != "f":
+            return one is other or np.array_equal(one, other)
+        largest = float(np.abs(one[np.isfinite(one)]).max(initial=0))
+        with np.errstate(all="ignore"):
+            return np.allclose(one, other, rtol=0, atol=_REORDERED * largest, equal_nan=True)
+
+    return {name for name in a.keys() & b.keys() if not is_close(a[name], b[name])}
 
 
 class TritonExecutor(ModuleExecutor):
@@ -80,6 +83,7 @@ class TritonExecutor(ModuleExecutor):
         """Whether the real run was on the virtual GPU."""
         self._launched = {each.number: Launched(each) for each in launches}
         self._last_on_tiles = next((step for step in reversed(steps) if step.changes and is_on_tiles(step)), steps[0])
+        self._only_on_tiles: dict[int, str] = {}
         self._remarks: dict[str, None] = {}
 
     def prepare_launches(self) -> None:
@@ -119,11 +123,39 @@ class TritonExecutor(ModuleExecutor):
         return self.plain_run(self.first, launch).work
 
     def _standing_for(self, step: Step, launch: int) -> Step:
-        if step.number <= self._last_on_tiles.number or is_on_tiles(step) or self.is_emulated:
-            return step
-        return self._last_on_tiles if self._work(launch) > _LARGEST else step
+        is_on_threads = step.number > self._last_on_tiles.number and not is_on_tiles(step)
+        return self._last_on_tiles if is_on_threads and self._why_only_on_tiles(launch) else step
+
+    def _why_only_on_tiles(self, launch: int) -> str:
+        """Empty if the steps for threads are compared too."""
+        if launch in self._launched and launch not in self._only_on_tiles:
+            self._only_on_tiles[launch] = ""
+            if not self.is_emulated and self._work(launch) > _LARGEST:
+                self._only_on_tiles[launch] = "a launch is too large for that"
+            elif not self.plain_run(self.first, launch).trap and self._takes_another_order(self.host, launch):
+                self._only_on_tiles[launch] = _OPEN_ORDER
+        return self._only_on_tiles.get(launch, "")
+
+    def _takes_another_order(self, step: Step, launch: int) -> bool:
+        """Whether its results differ, and only in arrays that the first step's lanes change too, in another order."""
+        try:
+            moved = _moved(self.plain_run(self.first, launch).values, self.plain_run(step, launch).values)
+        except OutOfTime:
+            raise
+        except CannotRun:
+            return False
+        return bool(moved) and moved <= self._moved_by_order(launch)
+
+    def _moved_by_order(self, launch: int) -> set[str]:
+        plain, self.runner.keeps_programs_in_order = self.plain_run(self.first, launch), True
+        try:
+            others = [self._varied_run(self.first, launch, Variation(order=order)) for order in (1, 2)]
+        finally:
+            self.runner.keeps_programs_in_order = False
+        return {name for other in others for name in _moved(plain.values, other.values)}
 
     def plain_run(self, step: Step, launch: int) -> Run:
+        step = self._standing_for(step, launch)
         can_stand = step is self.host and step.language == "ptx" and self.is_emulated
         if not can_stand or (step.parts, launch) in self._plain or (real := self.real(launch)) is None:
             return super().plain_run(step, launch)
@@ -165,6 +197,8 @@ class TritonExecutor(ModuleExecutor):
         outcome = super().run(step, launch, variation)
         if step is not self.first or not variation.is_plain or outcome.fault:
             return outcome
+        if self._why_only_on_tiles(launch) == _OPEN_ORDER:
+            outcome = replace(outcome, unrepeatable=_OPEN_ORDER)
         run = self.plain_run(step, launch)
         strict = [number for number, site in run.undefined.items() if not site.text.startswith(causes.CUSTOMARY)]
         if len(strict) < len(run.undefined):
@@ -221,10 +255,9 @@ class TritonExecutor(ModuleExecutor):
         return None
 
     def omissions(self) -> Sequence[Omission]:
-        if any(self._standing_for(self.host, launch) is not self.host for launch in self.info.launches):
-            said = f"The steps after `{self._last_on_tiles.name}` were not executed: a launch is too large for that."
-            return [*super().omissions(), Omission("steps", said)]
-        return super().omissions()
+        reasons = dict.fromkeys(filter(None, self._only_on_tiles.values()))
+        said = (f"The steps after `{self._last_on_tiles.name}` were not compared: {each}." for each in reasons)
+        return [*super().omissions(), *(Omission("steps", each) for each in said)]
 
     def remarks(self) -> Sequence[str]:
         printed = ["What it prints was not compared."] if "tt.print" in self.first.text else []
@@ -239,10 +272,10 @@ class TritonExecutor(ModuleExecutor):
             return Leave(f", but the program as written {promise.message}", promise)
         if "tt.ptr_to_int" in self.first.text:
             return Leave(", which may depend on addresses")
-        plain = self.plain_run(self.first, launch)
-        others = (self._varied_run(self.first, launch, Variation(order=order)) for order in (1, 2))
-        if any(other.trap or _moves(plain.values, other.values) for other in others):
-            return Leave(", but they depend on an order that Triton leaves open: of a reduction, atomics or a reshape")
+        after = self.plain_run(step or self.host, launch)
+        if not after.trap and (by_order := self._moved_by_order(launch)):
+            if _moved(self.plain_run(self.first, launch).values, after.values) <= by_order:
+                return Leave(f", but {_OPEN_ORDER}")
         if step is not None and is_on_tiles(step):
             return None
         if (step is None or step.language != "mlir") and (division := self._noted(launch, causes.DIVIDES_BY_ZERO)):

@@ -30,7 +30,7 @@ def assemble(
     inputs = [Given(lane.known, at in pointers) for at, lane in enumerate(given)]
     name, mode = f"assembly{next(_assemblies)}", Mode(t.mode.jitter)
     try:
-        written = Assembly(template, constraints, count, inputs)
+        written = Assembly(template, constraints.replace(" ", ""), count, inputs)
         text = inline.define(written, name, t.sites.listed[t.site()], t.sites, mode, t.declarations)
     except CannotRun as reason:
         raise Unsupported(f"inline assembly, since {reason},") from None

@@ -55,7 +55,7 @@ class Runner(runner.Runner):
         super().__init__(steps[0], text, function, main, deadline)
         self.has_fast_math, self.zero_sign_is_open = False, _OPEN_ZERO.search(text) is not None
         self.uses_addresses = _ADDRESSES.search(text) is not None
-        self.watches_tensors = False
+        self.watches_tensors = self.keeps_programs_in_order = False
         self.grid: Shape = (1, 1, 1)
         self.keeps_promises = False
         """These two are for inputs that are not `Launched`. With the second, their integers are changed to fit."""
@@ -150,6 +150,7 @@ class Runner(runner.Runner):
             given = [int.from_bytes(each.placed(pointers)[:8], "little", signed=True) for each in launch.parameters]
             memory.words[:] = 0
             memory.words[words.GRID :][:3] = launch.grid
+            memory.words[words.IS_IN_ORDER] = self.keeps_programs_in_order
             memory.words[words.ARGUMENTS :][: len(given)] = given
 
         if "@qd.multiply" in lowered.module:

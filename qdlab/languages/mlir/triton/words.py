@@ -10,6 +10,8 @@ LANE: Final = 4
 """Of the latest access or check, in row-major order."""
 EFFORT: Final = 5
 """How many lanes have been computed."""
+IS_IN_ORDER: Final = 6
+"""Whether the programs run forwards, in whatever order their lanes do."""
 ARGUMENTS: Final = 8
 ORIGINS: Final = 1 << 12
 """By site: 0, or of its first undefined value, the program above `LANE_BITS` and then the lane plus one."""

@@ -23,7 +23,6 @@ from qdlab.run.cpu.builder import Lane, Lanes
 from qdlab.run.cpu.layout import Manner
 
 MEANINGS: Final = Table()
-_SEMANTICS: Final = {1: 0, 2: Manner.ACQUIRE, 3: Manner.RELEASE, 4: Manner.ACQUIRE | Manner.RELEASE}
 _UPDATES: Final = dict(enumerate(("and", "or", "xor", "add", "add", "maxsi", "minsi", "maxui", "minui", "exchange"), 1))
 _REDUCTIONS: Final = {1: "add", 2: "min", 3: "max", 6: "and", 7: "or", 8: "xor"}
 _PADS_WITH_NAN: Final = 2
@@ -115,11 +114,17 @@ def _write(t: Translator, places: Places, values: Tile, manner: int = Manner.PLA
         t.store([values[lane]], places.element, pointer, manner=_aligned(places, manner))
 
 
+def _is_used(op: Operation) -> bool:
+    return any(True for result in op.results for _ in result.uses)
+
+
 def _ordering(op: Operation) -> int:
-    if (semantics := attribute(op, "sem")) is not None:
-        return Manner.ATOMIC | _SEMANTICS[semantics.value]
+    """Locks are commonly written with a weaker `sem` than they need, and work. So whatever looks at an atomic acquires."""
     is_volatile = attribute(op, "isVolatile")
-    return Manner.ATOMIC | Manner.ACQUIRE if is_volatile is not None and is_volatile.value else Manner.PLAIN
+    if not op.name.startswith("tt.atomic") and not (is_volatile is not None and is_volatile.value):
+        return Manner.PLAIN
+    waits = _is_used(op) or op.name == "tt.atomic_poll"
+    return Manner.ATOMIC | Manner.RELEASE | (Manner.ACQUIRE if waits else Manner.PLAIN)
 
 
 def _padding(t: Translator, element: Type, is_nan: Lane) -> Lane:
@@ -170,7 +175,7 @@ def atomic(t: Translator, op: Operation) -> Results:
     name = _UPDATES[number_of(op, "atomic_rmw_op")]
     if values.kind[0] != "i" and name not in ("add", "exchange"):
         name = f"{name[:3]}numf"
-    return [_update(t, places, name, values, _ordering(op), is_used=any(True for _ in op.result.uses)).lanes]
+    return [_update(t, places, name, values, _ordering(op), is_used=_is_used(op)).lanes]
 
 
 @MEANINGS("tt.atomic_cas")

@@ -40,7 +40,7 @@ _ON_THREADS: Final = _joined(elementwise.LIKE_A_GPU, threads.MEANINGS)
 _MOST_ROOM: Final = 200 << 20
 """The machine's stack has a little more."""
 _RESPELLINGS: Final = {
-    r"(tensor<(?:\d+x)*(?:\w+|(?:!tt\.ptr<)+\w+(?:, \w+)?>+?))>(?!>)": r"\1, #ttg.any>",  # a layout marks a tile
+    r"(tensor<(?:\d+x)*(?:\w+|!tt\.ptr<(?:!tt\.ptr<[^<>]*>)?[^<>]*>))>": r"\1, #ttg.any>",  # a layout marks a tile
     r"#nvvm<redux_kind ": "#nvvm<reduction_kind ",  # Triton 3.5
     r'"nvvm\.barrier0"': '"ttg.barrier"',
     r'"nvgpu\.': '"nvg.',  # upstream has another dialect of that name
@@ -108,8 +108,10 @@ def _call(t: Translator, function: Operation, given: int | None) -> None:
 
 
 def _run_programs(t: Translator, function: Operation, given: int | None) -> None:
+    turn, is_in_order = t.code.variable(0), t.code.load("i1", word(t, words.IS_IN_ORDER))
     with t.loop(grid_size(t, 0) * grid_size(t, 1) * grid_size(t, 2), parallel=True) as number:
-        t.code.store(number, word(t, words.PROGRAM))
+        t.code.store(is_in_order.select(turn.get(), number), word(t, words.PROGRAM))
+        turn.set(turn.get() + 1)
         for axis in range(3) if t.journal else ():
             is_used = t.true if axis == 0 else grid_size(t, axis) * grid_size(t, 2) > 1
             with t.code.when(is_used):
