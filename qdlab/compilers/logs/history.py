@@ -136,6 +136,8 @@ class History:
         if dump.shows == "module":
             is_same = self._shown is not None and bytes(self._shown) == bytes(dump.body)
             module = self.module if is_same else self._module_at(at)
+            if module and at == len(self._dumps) - 1 and _is_beginning(module, self.module):
+                module = None
             self.is_cut_short |= module is None
             if module is not None:
                 self._outdated.clear()
@@ -181,6 +183,11 @@ def with_pieces(module: Pieces, pieces: Pieces) -> Pieces:
     *most, last = module
     merged = {key: module[key] for key in most} | {key: text for key, text in pieces.items() if key != last}
     return merged | {last: pieces.get(last, module[last])}
+
+
+def _is_beginning(module: Pieces, other: Pieces) -> bool:
+    """LLVM's modules have no closing line."""
+    return len(module) < len(other) and joined(other).startswith(joined(module))
 
 
 def _next_modules(dumps: Sequence[Dump]) -> list[int | None]:

@@ -152,7 +152,7 @@ def test_every_pass_of_the_default_pipelines_has_opts_name(opt):
 
 
 def test_debug_information_gives_the_lines_of_the_source(tmp_path):
-    trace = qdlab.explore(file := compiled(tmp_path, SUMS, "-g"), passes="default<O2>")
+    trace = qdlab.explore(file := compiled(tmp_path, SUMS, "-g"), passes="default<O2>", args=[[1] * 100])
     assert trace.sources["sums.c"] == SUMS and "line 6 of sums.c" in trace.message
     last = trace.kernel().steps[-1]
     assert {op.where for op in last.ops if op.form.kind == "mul"} == {("sums.c", 1)}

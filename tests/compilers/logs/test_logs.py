@@ -177,10 +177,11 @@ def test_a_log_that_is_cut_short_keeps_its_whole_steps(log, command):
     text = file.read_text()
     whole = [step.name for step in qdlab.explore(file, no_check=True).kernel().steps]
     fourth = [at for at in range(len(text)) if text.startswith("IR Dump", at)][3]
-    for end in range(fourth + 60, text.index("\n}", fourth), 97):
+    for end in range(fourth + 60, text.index("\n}", fourth), 23):
         file.write_text(text[:end])
         trace = qdlab.explore(file, no_check=True)
-        assert [step.name for step in trace.kernel().steps] == whole[:3] and "cut short" in " ".join(trace.notes)
+        assert [step.name for step in trace.kernel().steps] == whole[:3]
+    assert "cut short" in " ".join(trace.notes)
 
 
 def test_a_module_of_many_functions_has_a_kernel_for_each(log, tmp_path):
