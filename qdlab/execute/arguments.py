@@ -139,9 +139,17 @@ def _misshapen(values: NDArray[Any], parameter: Parameter) -> str | None:
 def described(parameters: Sequence[Parameter], inputs: Inputs) -> str:
     said: list[str] = []
     for at, (each, values) in enumerate(zip(parameters, inputs, strict=True)):
-        same = next((other for other, its in zip(parameters, inputs[:at], strict=False) if its is values), None)
-        said.append(f"{each.name} = {same.name}" if same and values.ndim else _in_words(each.name, values))
+        said.append(_as_part(each.name, at, parameters, inputs) or _in_words(each.name, values))
     return ", ".join(said if len(said) <= _MOST_SPELLED else [*said[:_MOST_SPELLED], "…"])
+
+
+def _as_part(name: str, at: int, parameters: Sequence[Parameter], inputs: Inputs) -> str | None:
+    """For a made-up array that is another, or the end of another."""
+    own = inputs[at]
+    for place, (other, whole) in enumerate(zip(parameters, inputs, strict=True)):
+        if own.ndim and (whole.size, at) > (own.size, place) and np.may_share_memory(own, whole):
+            return f"{name} = {other.name}" + (f"[{whole.size - own.size}:]" if whole.size > own.size else "")
+    return None
 
 
 def _in_words(name: str, values: NDArray[Any]) -> str:

@@ -25,8 +25,9 @@ _LARGEST_FAIR_INDEX: Final = 1 << 20
 _MOST_SETS: Final = 400
 _SETS_FOR_AN_ARRAY: Final = 12
 _FEW_ELEMENTS: Final = 8
-_ALIASED: Final = 0.25
-"""The share of sets in which one array is given twice, where it may be."""
+_SHIFTS: Final = (0, 0, 0, 1, 2, 3, 4, 7, 16, 64)
+_ALIASED: Final = 0.3
+"""The share of sets in which one array, or its end, is given for another too, where that may be."""
 
 _Number = int | float
 
@@ -102,10 +103,12 @@ class Edges:
         }
         self._aliases = [
             (first, second)
-            for first, second in itertools.combinations(self._pools, 2)
+            for first, second in itertools.permutations(self._pools, 2)
             if parameters[first].may_alias and parameters[second].may_alias
-            if parameters[first].dtype == parameters[second].dtype
+            if parameters[first].dtype == parameters[second].dtype or parameters[second].takes_any_dtype
+            if parameters[first].shape == parameters[second].shape
         ]
+        self._are_bare = [each.shape is None for each in parameters]
         sizes = {at: bases[0][at].size for at in self._pools}
         choices = math.prod(len(pool) ** sizes[at] for at, pool in self._pools.items() if sizes[at] <= _FEW_ELEMENTS)
         are_many = sum(0 < size <= _FEW_ELEMENTS for size in sizes.values()) > 1
@@ -137,11 +140,12 @@ class Edges:
         places = list(self._pools)
         chosen = random.permutation(places)[: random.integers(1, len(places) + 1)] if random.random() < 0.5 else places
         for at in map(int, chosen):
-            inputs[at] = self._filled(inputs[at], self._pools[at])
+            if inputs[at].dtype == self._pools[at].dtype:
+                inputs[at] = self._filled(inputs[at], self._pools[at])
         if self._aliases and random.random() < _ALIASED:
             inputs = inputs if random.random() < 0.5 else list(self.bases[random.integers(len(self.bases))])
             first, second = self._aliases[random.integers(len(self._aliases))]
-            inputs[second] = inputs[first]
+            inputs[second] = inputs[first][random.choice(_SHIFTS) :] if self._are_bare[second] else inputs[first]
         return inputs
 
     def _filled(self, base: NDArray[Any], pool: NDArray[Any]) -> NDArray[Any]:

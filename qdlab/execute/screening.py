@@ -23,6 +23,7 @@ _LEAST_PATIENCE: Final = 300_000
 _ENOUGH_WORK: Final = 5_000_000
 """In loop iterations: for the first set; for any other, at most and at least; and for all that are kept."""
 _ENOUGH_BYTES: Final = 256 << 20
+_SOME_WORK: Final = 3
 _MOST_RESCUES: Final = 120
 _ENOUGH_RESCUED: Final = 4
 
@@ -121,6 +122,8 @@ def screen(runner: Runner, step: Step) -> Screened:
     is_spared = trap and not runner.run(step, inventing.tiny(parameters), Variation(most_work=_PATIENCE)).trap
     has_guessed_sizes = any(each.guessed_length for each in parameters)
     is_guess = trap and trap.cause in ("memory", "precondition") and has_guessed_sizes
+    if trap and "null pointer" in trap.text and not any(each.holds_pointers for each in parameters):
+        is_guess = False
     doubtful = is_spared or is_guess or _depends_on_inputs([(inputs, run.trap) for inputs, run in failed])
     return Screened(failed[:1], doubtful=bool(doubtful))
 
@@ -135,7 +138,7 @@ def _rescued(runner: Runner, step: Step, failed: Trial) -> list[Trial]:
     candidates = itertools.chain(inventing.usual(runner.parameters), itertools.islice(varied, 2 * varied.enough))
     for inputs in itertools.islice(candidates, _MOST_RESCUES):
         trial = Trial(inputs, runner.run(step, inputs, Variation(most_work=_LEAST_PATIENCE // 10)))
-        if is_defined(runner, step, trial) and not _is_idle(runner, trial):
+        if is_defined(runner, step, trial) and not (trial.run.work <= _SOME_WORK and _is_idle(runner, trial)):
             found.append(trial)
         if len(found) == _ENOUGH_RESCUED:
             break

@@ -36,7 +36,10 @@ class _Shrinker:
     def takes_in(self, at: int, places: slice, value: Any) -> bool:
         changed = self.best[at].copy()
         changed.reshape(-1)[places] = value
-        return self.takes([changed if each is self.best[at] else each for each in self.best])
+        old = self.best[at]
+        if any(each.size > old.size and np.may_share_memory(each, old) for each in self.best):
+            return False
+        return self.takes([_in_place_of(each, old, changed) for each in self.best])
 
     def blank(self, at: int) -> None:
         """Zeros for as much of an array as can be, or ones for all of it."""
@@ -52,6 +55,13 @@ class _Shrinker:
         places = np.flatnonzero((self.best[at] != 0) | np.signbit(self.best[at]))
         for place in map(int, places if len(places) <= _MOST_SIMPLIFIED else ()):
             any(self.takes_in(at, slice(place, place + 1), each) for each in _simpler(self.best[at].flat[place].item()))
+
+
+def _in_place_of(given: NDArray[Any], old: NDArray[Any], new: NDArray[Any]) -> NDArray[Any]:
+    """An array that is another, or the end of another, stays so."""
+    if given is old:
+        return new
+    return new[len(old) - len(given) :] if old.ndim and np.may_share_memory(given, old) else given
 
 
 def _are_alike(a: NDArray[Any], b: NDArray[Any]) -> bool:

@@ -3,7 +3,7 @@
     python tests/benchmarks/llvm_upstream.py LLVM/llvm/test/Transforms [--each 200] [--seed 0] [--keep FOLDER]
 
 It draws as many functions from each of six folders, cuts each out with `llvm-extract`, and makes its arguments up.
-One that this `opt` cannot read, or whose RUN line it refuses, is counted apart, and another is drawn. With --keep, the
+One that this `opt` cannot read, or take through its RUN line, is counted apart, and another is drawn. With --keep, the
 modules and their verdicts stay in that folder, and a second run repeats only those that did not agree.
 """
 
@@ -45,7 +45,7 @@ def judge(path, name, run_lines, module, given):
         trace = qdlab.explore(module, entry=name, passes="run", opt=given.opt, timeout=120)
     except QdlabError as error:
         return "unreadable", str(error)
-    return trace.verdict, trace.message
+    return "unreadable" if trace.verdict == "rejected" else trace.verdict, trace.message
 
 
 def main():

@@ -1,5 +1,6 @@
 """How an entry takes its arguments and gives its results. Each buffer is one object, in the order of the parameters."""
 
+import itertools
 import re
 from collections.abc import Iterator
 from dataclasses import replace
@@ -63,19 +64,25 @@ class Calling:
         """With its axes as they lie in memory. Doing it twice undoes it."""
         return given
 
+    def _holders(self, inputs: Inputs) -> dict[int, tuple[int, int]]:
+        """For each array that is another, or a part of another: the place of that, and the offset there in bytes."""
+        buffers = [at for at, each in enumerate(self.parameters) if each.is_buffer]
+        found: dict[int, tuple[int, int]] = {}
+        for holder, at in itertools.combinations(sorted(buffers, key=lambda at: -inputs[at].size), 2):
+            offset = parameters.offset_within(inputs[at], inputs[holder])
+            if offset is not None and not {holder, at} & found.keys():
+                found[at] = holder, offset
+        return found
+
     def put(self, memory: Memory, inputs: Inputs) -> list[int]:
-        """Gives a word for each parameter. An array that is given twice is one buffer."""
-        words: list[int] = []
-        for each, given in zip(self.parameters, inputs, strict=True):
+        """Gives a word for each parameter."""
+        words, holders = list[int](), self._holders(inputs)
+        for at, (each, given) in enumerate(zip(self.parameters, inputs, strict=True)):
             encoded = values.encode(given, each.kind) if given.dtype == each.dtype else given
-            data = self._turned(each, encoded).tobytes()
-            if each.is_buffer:
-                aliases = (word for word, other in zip(words, inputs, strict=False) if values.same_view(given, other))
-                alias = next(aliases, None)
-                own = memory.put(b"" if alias else data, each.name)
-                words.append(alias or own)
-            else:
-                words.append(int.from_bytes(data, "little", signed=True))
+            data = b"" if at in holders else self._turned(each, encoded).tobytes()
+            words.append(memory.put(data, each.name) if each.is_buffer else int.from_bytes(data, "little", signed=True))
+        for at, (holder, offset) in holders.items():
+            words[at] = words[holder] + offset
         memory.words[ENTRY_RESULTS:][: len(self._leaves) + 1] = 0
         memory.words[RESULT_SHADOWS:][: len(self._leaves)] = 0
         return words
@@ -92,7 +99,7 @@ class Calling:
         found: Pieces = {}
         for each, given, word in zip(self.parameters, inputs, words, strict=True):
             if each.is_buffer:
-                piece = self._of_buffer(memory, layout.locate(word)[0], each, given)
+                piece = self._of_buffer(memory, word, each, given)
                 found[each.name] = replace(piece, may_be_undefined=each.name in self._results)
         for at, (word, marks) in enumerate(self._returned(memory)):
             piece = results.of_words(word, marks, self._leaves[at].type, ())
@@ -104,7 +111,7 @@ class Calling:
             mark = 1 | POISONED if memory.words[RESULT_SHADOWS + at] else 1
             yield memory.words[ENTRY_RESULTS + at :][:1].copy(), np.full(8, mark, np.uint8)
 
-    def _of_buffer(self, memory: Memory, number: int, parameter: Parameter, given: NDArray[Any]) -> Piece:
+    def _of_buffer(self, memory: Memory, pointer: int, parameter: Parameter, given: NDArray[Any]) -> Piece:
         is_brain_float = parameter.kind == "bf16" and given.dtype == parameter.dtype
         dtype, shape = given.dtype, self._turned(parameter, given).shape
 
@@ -113,9 +120,11 @@ class Calling:
             return self._turned(parameter, found.reshape(shape))
 
         width = 2 if is_brain_float else dtype.itemsize
-        data, marks = memory.data(number).copy(), memory.marks(number).copy()
+        number, offset = layout.locate(pointer)
+        within = slice(offset, offset + width * given.size)
+        data, marks = memory.data(number)[within].copy(), memory.marks(number)[within].copy()
         may_hold_pointers = parameter.holds_pointers or parameter.takes_any_dtype
-        return Piece(data, marks, width, decode, may_hold_pointers, pointer=layout.pointer_to(number))
+        return Piece(data, marks, width, decode, may_hold_pointers, pointer=pointer)
 
 
 class Numba(Calling):

@@ -12,6 +12,7 @@ from qdlab.languages.llvm import (
     known,
     library,
     poison,
+    predication,
     syntax,
     vectors,
 )
@@ -22,6 +23,8 @@ from qdlab.languages.llvm.writer import Writer, like
 from qdlab.run.cpu import control, objects, races, shadows, threads
 from qdlab.run.cpu.layout import WARP
 
+_TOPICS: Final = (predication,)
+"""Importing it enters its meanings."""
 _NVVM: Final = r"@llvm\.nvvm\."
 _EMPTY_ASSEMBLY: Final = re.compile(r'void asm (?:\w+ )*"", "(?![^"]*=)')
 
@@ -30,7 +33,7 @@ def call(w: Writer, each: Instruction) -> None:
     if entry := known.meaning_of(each):
         meaning, found = entry
         meaning(w, each, found)
-    elif variant := library.vector_forms(w.module.text).get(each.callee):
+    elif variant := _vector_form(w, each):
         _lane_by_lane(w, each, variant)
     elif each.callee in library.LIBDEVICE:
         w.extra[library.LIBDEVICE[each.callee]] = None
@@ -39,6 +42,8 @@ def call(w: Writer, each: Instruction) -> None:
         if not name.startswith("@llvm."):
             w.extra[f"declare {each.type} {name}({', '.join(one.type for one in each.operands)})"] = None
         _pure(w, each, name)
+    elif w.is_exact and library.X86.fullmatch(each.callee) and each.result and "ptr" not in each.text:
+        _on_this_cpu(w, each)
     elif spelling := assembly.instruction_for(each.callee):
         assembly.intrinsic(w, each, spelling)
     elif w.is_exact and _EMPTY_ASSEMBLY.search(each.text):  # it only holds the optimiser back
@@ -57,6 +62,27 @@ def _pure(w: Writer, each: Instruction, name: str) -> None:
         arithmetic.finish(w, each, text, each.type)
     else:
         w.out.append(text)
+
+
+def _on_this_cpu(w: Writer, each: Instruction) -> None:
+    """Which lanes of the result a lane affects is not known, so poison goes in as any value."""
+    given = [poison.frozen(w, one, poison.of(w, one)) for one in each.operands]
+    if (found := poison.anywhere(w, *(poison.of(w, one) for one in each.operands))).value != poison.CLEAN:
+        is_tainted = Operand("i1", w.emit(f"and {found}, {w.call(shadows.taints)}"))
+        poison.add(w, each.result, poison.fitted(w, is_tainted, poison.type_of(w, each.type)))
+    w.extra[f"declare {each.type} {each.callee}({', '.join(one.type for one in given)})"] = None
+    w.define(each, f"call {each.type} {each.callee}({', '.join(map(str, given))})")
+
+
+def _vector_form(w: Writer, each: Instruction) -> library.VectorForm | None:
+    """The attribute that names it goes with the last scalar call."""
+    outside = w.image.outside
+    if not outside or each.callee.startswith("@llvm."):
+        return None
+    stated = library.vector_forms(outside.written.text) | library.vector_forms(w.module.text)
+    if each.callee in stated or each.callee in outside.written.functions:
+        return stated.get(each.callee)
+    return library.vector_form(each, outside.reached)
 
 
 def _lane_by_lane(w: Writer, each: Instruction, variant: library.VectorForm) -> None:

@@ -2,6 +2,7 @@
 
 import functools
 import re
+from collections.abc import Iterable
 from typing import Final, NamedTuple
 
 from qdlab.languages.llvm.syntax import Instruction
@@ -24,6 +25,8 @@ BITWISE: Final = re.compile(r"@(?:llvm\.|__nv_)?(?:fabs|copysign)")
 """The math functions that only change a sign, even of a NaN."""
 EXACT: Final = re.compile(r"$|@(?:llvm\.|__nv_)?(?:floor|ceil|trunc|round|rint|nearbyint|f?m(?:in|ax)|fmod|vector)")
 """What every implementation computes alike: an instruction, which has no callee, and these functions."""
+X86: Final = re.compile(r"@llvm\.x86\.(?:s?sse[\d]*|avx\d*|bmi|fma|pclmulqdq|aesni)\..*")
+"""The vector and bit instructions. This CPU runs those that it has."""
 ALLOCATORS: Final = frozenset({"@malloc", "@calloc", "@realloc"})
 PRINTERS: Final = frozenset({"@printf", "@vprintf", "@puts", "@putchar"})
 COPY: Final = re.compile(r"@(?:llvm\.)?mem(?:cpy|move)(?:\..*)?")
@@ -70,7 +73,7 @@ def native_name(call: Instruction) -> str | None:
 
 def math_name(callee: str) -> str | None:
     """The C library's name for a pure function of floats, whether it is called by that name or as an intrinsic."""
-    found = _MATH.fullmatch(callee.replace("llvm.fmuladd", "llvm.fma"))
+    found = _MATH.fullmatch(re.sub(r"^@__(\w+)_finite$", r"@\1", callee).replace("llvm.fmuladd", "llvm.fma"))
     return found and found[1] + ("f" if found[2] in ("f", ".f32") else "")
 
 
@@ -86,3 +89,14 @@ def vector_forms(module: str) -> dict[str, VectorForm]:
     listed = ",".join(re.findall(r'"vector-function-abi-variant"="([^"]*)"', module))
     found = re.findall(r"_ZGV(?:_LLVM_|[a-z])[MN](?:\d+|x)([^_]*)_([^(,]+)\(([^)]+)\)", listed)
     return {f"@{vector}": VectorForm(f"@{scalar}", letters) for letters, scalar, vector in found}
+
+
+def vector_form(call: Instruction, scalars: Iterable[str]) -> VectorForm | None:
+    """For a function of a vector math library. Its name has that of one of the scalar functions that it may replace."""
+    if not call.type.startswith("<") or not call.operands:
+        return None
+    kind, letters = call.type.rpartition(" ")[2][:-1], "v" * sum(one.type == call.type for one in call.operands)
+    names = filter(None, map(math_name, scalars))
+    stems = sorted({name if name == "erf" else name.removesuffix("f") for name in names}, key=len, reverse=True)
+    stem = next((stem for stem in stems if stem in call.callee), None)
+    return VectorForm(f"@{stem}{'f' if kind == 'float' else ''}", letters) if stem and letters else None

@@ -7,6 +7,7 @@ from dataclasses import replace
 from typing import Any, Final
 
 import numpy as np
+from numpy.typing import NDArray
 
 from qdlab.languages.llvm import attributes, syntax
 from qdlab.languages.llvm.layout import is_word, lanes, machine_kind
@@ -31,6 +32,17 @@ def dtype_of(kind: str) -> np.dtype[Any]:
     if not is_word(element) or element == "i1":
         return np.dtype("u1")
     return np.dtype("u2") if element == "bfloat" else values.dtype_of(machine_kind(element))
+
+
+def offset_within(part: NDArray[Any], whole: NDArray[Any]) -> int | None:
+    """In bytes, if the one is the other or a run of its elements."""
+    if not np.may_share_memory(part, whole):
+        return None
+    if values.same_view(part, whole):
+        return 0
+    offset = part.ctypes.data - whole.ctypes.data
+    is_run = part.flags.c_contiguous and whole.flags.c_contiguous and part.dtype == whole.dtype
+    return offset if is_run and 0 <= offset <= whole.nbytes - part.nbytes else None
 
 
 def command_line() -> Inputs:

@@ -124,6 +124,8 @@ class Baseline:
     """What the first step's run on some inputs settles for all the others."""
 
     decisions: bytes
+    last_event: int = 0
+    """For a run that does not end: the call of a declared function after which every run is stopped."""
     first: Pieces = field(default_factory=Pieces)
     _kept: dict[str, Bytes] = field(default_factory=dict[str, Bytes])
     """1 for each byte that counts, unless all do."""
@@ -222,7 +224,7 @@ def _undefined(first: Piece, varied: Sequence[Piece | None]) -> NDArray[np.bool_
     found = np.zeros(len(first.data), np.bool_)
     for each in varied:
         if each and len(each.data) == len(found):
-            found |= ((each.data != first.data) & (first.marks != 0)) | (each.marks & POISONED != 0)
+            found |= ((each.data != first.data) | (each.marks != 1)) & (first.marks != 0)
     elements = found[: len(found) // first.width * first.width].reshape(-1, first.width)
     elements |= elements.any(1, keepdims=True)
     return found

@@ -6,6 +6,8 @@ import zlib
 from collections.abc import Callable, Sequence
 from typing import Final, NamedTuple
 
+import numpy as np
+
 from qdlab.ir.model import Listing
 from qdlab.languages import runner
 from qdlab.languages.llvm import (
@@ -30,7 +32,7 @@ from qdlab.languages.llvm.writer import ENTRY_ARGUMENTS, Image, Mode
 from qdlab.languages.runner import GUESSED_LAUNCH, CalledOtherwise, Code, Run
 from qdlab.run import values
 from qdlab.run.cpu import layout
-from qdlab.run.cpu.layout import Field, Kind, Word
+from qdlab.run.cpu.layout import Field, Kind, Stop, Word
 from qdlab.run.cpu.memory import Memory
 from qdlab.run.cpu.shadows import Setting
 from qdlab.run.cpu.sites import Site, Trap
@@ -45,6 +47,8 @@ _ONE: Final = (1, 1, 1)
 _SCATTERED: Final = 64
 """So many objects get uneven numbers, in the run that shows whether addresses matter."""
 _MOST_NAMED: Final = 3
+_LONG_RUN, _FIRST_EVENTS = 100_000, 200
+"""Of a run that has not ended after so much work, so many calls of declared functions are compared."""
 
 
 class _Manner(NamedTuple):
@@ -56,6 +60,7 @@ class _Manner(NamedTuple):
     """Whether whatever may be any value counts as poison."""
     otherwise: bool = False
     """Whether addresses, and the answers that a library may choose, are others."""
+    last_event: int = 0
 
 
 class _Ran(NamedTuple):
@@ -130,11 +135,14 @@ class Runner(runner.Runner):
         return self._judged(step, inputs, variation, _Manner(device, observes))
 
     def _judged(self, step: Step, inputs: Inputs, variation: Variation, manner: _Manner) -> Run:
-        run, pieces, *_ = ran = self._ran(step, inputs, variation, manner)
+        ran = self._ran(step, inputs, variation, manner)
+        if id(inputs) not in self._baselines and self._goes_on_calling(ran):
+            ran = self._ran(step, inputs, variation, manner := manner._replace(last_event=_FIRST_EVENTS))
+        run, pieces, *_ = ran
         if run.trap:
             return run
         if id(inputs) not in self._baselines:
-            self._settle(step, inputs, ran)
+            self._settle(step, inputs, ran, manner.last_event)
         baseline = self._baselines[id(inputs)][1]
         if not self._outside:  # a launch that a pass has dropped leaves what it found
             pieces = {name: pieces.get(name, first) for name, first in baseline.first.items()}
@@ -145,9 +153,14 @@ class Runner(runner.Runner):
             variation.journal.cells |= baseline.cells(pieces)
         return run
 
-    def _settle(self, step: Step, inputs: Inputs, ran: _Ran) -> None:
+    def _goes_on_calling(self, ran: _Ran) -> bool:
+        stop = ran.memory.machine[Word.STOP]
+        is_long = stop == Stop.TOO_MUCH_OUTPUT or (stop == Stop.ENDLESS and ran.run.work >= _LONG_RUN)
+        return is_long and ran.memory.words[Setting.EVENTS] >= _FIRST_EVENTS
+
+    def _settle(self, step: Step, inputs: Inputs, ran: _Ran, last_event: int) -> None:
         """The first run on some inputs is the first step's."""
-        baseline, causes = Baseline(results.decisions(ran.run.printed)), ran.run.undefined.values()
+        baseline, causes = Baseline(results.decisions(ran.run.printed), last_event), ran.run.undefined.values()
         roots = [name for name, piece in ran.pieces.items() if not piece.is_event]
         baseline.take(ran.pieces, ran.memory, ran.image, roots if self._outside else ())
         self._baselines[id(inputs)] = inputs, baseline
@@ -185,6 +198,8 @@ class Runner(runner.Runner):
         launches, words = started[-1]
         launches.note_stale()
         run.launches, run.shapes, run.stale = launches.count, launches.shapes, launches.stale
+        if 0 < memory.words[Setting.LAST_EVENT] == memory.words[Setting.EVENTS]:
+            return _Ran(run, results.of_events(run.printed, image.channels), memory, image)
         if not run.trap and (failure := self._calling.failure(memory)):
             run.trap = Trap("assertion", failure)
         if run.trap:
@@ -205,6 +220,7 @@ class Runner(runner.Runner):
             decisions = memory.put(baseline.decisions if baseline else b"")
             self._world.build(memory, seed)
             settings[Setting.DECISIONS] = decisions if baseline else 0
+            settings[Setting.LAST_EVENT] = baseline.last_event if baseline else manner.last_event
             settings[Setting.SEED], settings[Setting.POOL] = seed, layout.pointer_to(self._world.pool(0, seed))
         for setting, value in settings.items():
             memory.words[setting] = value
@@ -256,7 +272,7 @@ class Runner(runner.Runner):
     def _leave_on_host(self, step: Step, inputs: Inputs, run: Run) -> str | None:
         buffers = [(each, given) for each, given in zip(self.parameters, inputs, strict=True) if each.is_buffer]
         for each, given in buffers:
-            if not each.may_alias and sum(values.same_view(given, other) for _, other in buffers) > 1:
+            if not each.may_alias and sum(np.may_share_memory(given, other) for _, other in buffers) > 1:
                 return f", but `{each.name}` is `noalias`, and its array is given twice"
         if self._differs(inputs, run, _Manner(otherwise=True)):
             return ", which depend on addresses, or on an answer that a library or the optimiser may choose"
@@ -307,13 +323,15 @@ class Runner(runner.Runner):
         return [f"`{each.name}`" for each in skipped], sizes[0] / max(sizes[1], 1)
 
     def blind_to(self, steps: Sequence[Step]) -> str | None:
-        names, share = self._skipped()
+        skipped, share = self._skipped()
         advice = "Give clang `-Xclang -disable-O0-optnone`"
-        return f"the passes skip {', '.join(names[:3])}, for `optnone`. {advice}" if share > 0.5 else None
+        return f"the passes skip {', '.join(skipped[:_MOST_NAMED])}, for `optnone`. {advice}" if share > 0.5 else None
 
     def partly_blind(self) -> str | None:
-        names, _ = self._skipped()
-        return f"The passes skip {', '.join(names[:3])}, for `optnone`." if names else None
+        if any(baseline.last_event for _, baseline in self._baselines.values()):
+            return f"Where it did not end, only its first {_FIRST_EVENTS} calls of declared functions were compared."
+        skipped, _ = self._skipped()
+        return f"The passes skip {', '.join(skipped[:_MOST_NAMED])}, for `optnone`." if skipped else None
 
 
 def _signature(function: Function) -> list[str]:

@@ -46,13 +46,13 @@ def lanes_of(w: Writer, vector: Operand) -> list[Operand]:
     return found
 
 
-def _constant(element: str, numbers: Sequence[int]) -> Operand:
+def constant(element: str, numbers: Sequence[int]) -> Operand:
     return Operand(f"<{len(numbers)} x {element}>", f"<{', '.join(f'{element} {number}' for number in numbers)}>")
 
 
 def _shuffled(w: Writer, first: Operand, second: Operand, picks: Sequence[int]) -> Operand:
     """The result's shadow is the same shuffle of the operands'."""
-    mask = _constant("i32", picks)
+    mask = constant("i32", picks)
     left, right = poison.of(w, first), poison.of(w, second)
     shadow = CLEAN if left.value == right.value == CLEAN else w.emit(f"shufflevector {left}, {right}, {mask}")
     result = Operand(like(mask.type, lanes(first.type)[1]), w.emit(f"shufflevector {first}, {second}, {mask}"))
@@ -159,7 +159,7 @@ def active_lanes(w: Writer, each: Instruction, _: Found) -> None:
     (base, end), count = each.operands, lanes(each.type)[0]
     poison.inherit(w, each, each.type)
     left = w.convert(Operand(base.type, w.emit(f"call {base.type} @llvm.usub.sat({end}, {base})")), "i64")
-    w.define(each, f"icmp ult {_constant('i64', range(count))}, {w.splat(like(each.type, 'i64'), left)}")
+    w.define(each, f"icmp ult {constant('i64', range(count))}, {w.splat(like(each.type, 'i64'), left)}")
 
 
 def _bits_of_mask(w: Writer, mask: Operand) -> Operand:
@@ -202,7 +202,7 @@ def _addresses(w: Writer, pointer: Operand, mask: Operand, size: int, *, is_pack
     """Each lane's. Packed lanes lie one after another, with no room for those that are off."""
     if is_vector(pointer.type):
         return pointer
-    offsets = _constant("i64", range(0, lanes(mask.type)[0] * size, size))
+    offsets = constant("i64", range(0, lanes(mask.type)[0] * size, size))
     if is_packed:
         ends = [Operand("i64", "0")]
         for is_on in w.members(mask):

@@ -9,7 +9,8 @@ from typing import Final
 
 from qdlab.run.cpu import layout, numbers, objects, printing, shadows
 from qdlab.run.cpu.builder import Int, Lane
-from qdlab.run.cpu.layout import HIDDEN, Field, Kind, Manner
+from qdlab.run.cpu.control import stop_if
+from qdlab.run.cpu.layout import HIDDEN, Field, Kind, Manner, Stop
 from qdlab.run.cpu.objects import WRITTEN, Row
 from qdlab.run.cpu.routine import Body, routine
 from qdlab.run.cpu.shadows import Setting, change, setting
@@ -79,7 +80,8 @@ def fill_in(c: Body, site: Lane, pointer: Lane) -> None:
     with c.repeat((size + 7) >> 3) as at:
         place, rest = pointer + at * 8, (size - at * 8).smin(8)
         missing = _decide(c, site, ~_word_at(c, place, rest)[1] & WRITTEN & objects.low_bytes(c, rest))
-        with c.repeat(missing.equals(0).select(0, rest)) as byte, c.when((missing >> (byte * 8) & 1).equals(1)):
+        count = missing.equals(0).select(0, rest.smin(shadows.room_at(c, place)))
+        with c.repeat(count) as byte, c.when((missing >> (byte * 8) & 1).equals(1)):
             objects.store(c, site, place + byte, 1, Manner.PLAIN, 0)
 
 
@@ -88,6 +90,7 @@ def draw_for(c: Body, callee: Lane, has_state: Lane, changes_state: Lane) -> Lan
     """The bits from which a result is made up."""
     count = setting(c, Setting.EVENTS)
     change(c, Setting.EVENTS, count + changes_state.word())
+    stop_if(c, changes_state & (count + 1).equals(setting(c, Setting.LAST_EVENT)), Stop.FINISHED, 0)
     return numbers.mix(c, numbers.mix(c, setting(c, Setting.SEED) ^ callee) + has_state.select(count, 0))
 
 

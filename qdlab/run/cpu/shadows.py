@@ -26,6 +26,7 @@ class Setting(IntEnum):
     OTHERWISE = auto()  # whether to answer differently where a library or the optimiser may choose
     SEED = auto()  # of what declared functions give
     EVENTS = auto()  # how many calls of them there have been
+    LAST_EVENT = auto()  # the one at which the run ends, or 0
     DECISIONS = auto()  # a pointer to those that the run must follow, or 0
     DECIDED = auto()  # how many it has followed
     POOL = auto()  # a pointer to the memory that made-up pointers lead to
