@@ -24,7 +24,7 @@ _DEPTH: Final = 2
 
 
 def count_of(callee: str) -> str:
-    return f"the calls of {names.quoted(callee)}"
+    return f"the number of calls of {names.quoted(callee)}"
 
 
 def call(w: Writer, each: Instruction) -> None:
@@ -54,7 +54,7 @@ def _made_up_call(w: Writer, each: Instruction, effects: Effects) -> None:
     site, identity = w.site(each.line), zlib.crc32(each.callee.encode())
     w.image.declared[each.callee] = effects
     if effects.is_event:
-        w.call(events.record_word, site, w.channel(count_of(each.callee), "i1"), 1, 0)
+        w.call(events.record_word, site, w.channel(count_of(each.callee), "void"), 1, 0)
         w.call(events.record_word, site, w.channel("the order of calls", "i32"), identity, 0)
         _record(w, each, effects, site)
     written = [at for at, one in enumerate(each.operands) if one.type == "ptr" and _may_write(effects, at)]

@@ -41,6 +41,8 @@ class Piece:
     """Whether a correct program may leave anything there that it does not care about."""
     is_returned: bool = False
     is_event: bool = False
+    is_count: bool = False
+    """Whether it is 0 in a run that lacks it."""
     pointer: int = 0
     """To its bytes, if they lay in memory."""
 
@@ -102,7 +104,9 @@ def of_events(records: Records, channels: Mapping[Channel, int]) -> Pieces:
             for shift in (events.POISON_SHIFT, events.UNWRITTEN_SHIFT)
         )
         words, marks = own[:, 1].copy(), (is_poison * POISONED + 1 - is_unwritten).astype(np.uint8)
-        if kind:
+        if kind == "void":
+            piece = replace(of_words(np.array([len(own)], np.int64), marks[:8], "i64", ()), is_count=True)
+        elif kind:
             piece = of_words(words, marks, lanes(kind)[1], (-1, lanes(kind)[0]) if is_vector(kind) else (-1,))
         else:
             piece = of_bytes(words.view(np.uint8), marks, "i32")
@@ -179,7 +183,7 @@ class Baseline:
                 self._kept[name] = self._kept.get(name, 1) * (~undefined[name]).astype(np.uint8)
 
     def values(self, pieces: Pieces) -> Values:
-        found: Values = {}
+        found: Values = {name: np.array(0, np.int64) for name, first in self.first.items() if first.is_count}
         for name, piece in pieces.items():
             first, data = self.first.get(name, piece), piece.data
             if len(data) == len(first.data):

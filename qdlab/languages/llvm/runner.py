@@ -81,7 +81,7 @@ class Runner(runner.Runner):
     ) -> None:
         """`entry` is a global's name. `launch` is its grid and block, if it is a kernel and the user gave them."""
         super().__init__(written, names.readable(entry), main, deadline)
-        self.module = module = steps.modules_of(written)[0]
+        self.module = module = steps.modules_of(written, entry)[0]
         self.entry, self._function = entry, module.defined[entry]
         self._start_up = harness.start_up(module, entry)
         self._reached = module.closure([entry, *self._start_up])
@@ -118,7 +118,7 @@ class Runner(runner.Runner):
 
     def _image(self, step: Step, mode: Mode) -> Image:
         if (key := (step.parts, mode)) not in self._images:
-            modules = steps.modules_of(step)
+            modules = steps.modules_of(step, self.entry)
             now = next((module.defined[self.entry] for module in modules if self.entry in module.defined), None)
             if now is None or _signature(now) != _signature(self._function):
                 raise CalledOtherwise(f"`{self.entry}` is gone, or has another signature")
@@ -281,7 +281,7 @@ class Runner(runner.Runner):
             return ", but may call the vector form of a function that is only declared"
         after = self.run(step, inputs, Variation(most_work=patience(run.work))).values
         for name in (name for name, effects in made_up.items() if effects.is_library):
-            if len(run.values.get(count := declared.count_of(name), ())) != len(after.get(count, ())):
+            if run.values.get(count := declared.count_of(name), 0) != after.get(count, 0):
                 return f", but may know what the library's `{name}` does, which qdlab does not"
         return None
 

@@ -52,7 +52,7 @@ class Channel(NamedTuple):
 
     name: str
     type: str = ""
-    """A scalar or a vector. Empty for the contents of memory."""
+    """A scalar or a vector. Empty for the contents of memory, and `void` where only the calls are counted."""
 
 
 @dataclass

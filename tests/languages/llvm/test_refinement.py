@@ -10,6 +10,7 @@ DECLARED = """
 declare void @use(i32)
 declare void @use_lanes(<2 x i32>)
 declare void @look(ptr)
+declare ptr @malloc(i64)
 declare i32 @next()
 declare i32 @pure(i32) memory(none) nounwind willreturn speculatable
 declare void @panic() noreturn
@@ -145,7 +146,14 @@ EDITS = {
         [LARGEST],
         "miscompiled",
     ),
-    "undef is no poison": ("i32 @f(i32 %x)", "%z = and i32 0, 0; ret i32 %z", "and i32 0", "and i32 undef", [1], "agrees"),
+    "undef is no poison": (
+        "i32 @f(i32 %x)",
+        "%z = and i32 0, 0; ret i32 %z",
+        "and i32 0",
+        "and i32 undef",
+        [1],
+        "agrees",
+    ),
     "a lane of poison may be refined": (
         "<2 x i32> @f(<2 x i32> %a)",
         LANES + "call void @use_lanes(<2 x i32> %s); ret <2 x i32> %s",
@@ -178,7 +186,14 @@ EDITS = {
         [[4]],
         "miscompiled",
     ),
-    "a call is dropped": ("void @f(i32 %x)", "call void @use(i32 %x); ret void", "call void @use(i32 %x)", "", [1], "miscompiled"),
+    "a call is dropped": (
+        "void @f(i32 %x)",
+        "call void @use(i32 %x); ret void",
+        "call void @use(i32 %x)",
+        "",
+        [1],
+        "miscompiled",
+    ),
     "calls trade places": (
         "void @f(i32 %x)",
         "call void @use(i32 %x); call void @look(ptr null); ret void",
@@ -228,7 +243,14 @@ EDITS = {
         [5],
         "miscompiled",
     ),
-    "a global is a result": ("void @f(i32 %x)", "store i32 %x, ptr @counter; ret void", "i32 %x, ptr", "i32 1, ptr", None, "miscompiled"),
+    "a global is a result": (
+        "void @f(i32 %x)",
+        "store i32 %x, ptr @counter; ret void",
+        "i32 %x, ptr",
+        "i32 1, ptr",
+        None,
+        "miscompiled",
+    ),
     "another module's global is read elsewhere": (
         "i32 @f(i32 %x)",
         "%p = getelementptr i32, ptr @table, i64 1; %r = load i32, ptr %p; ret i32 %r",
@@ -247,7 +269,7 @@ EDITS = {
     ),
     "so is the heap behind it": (
         "ptr @f(i32 %x)",
-        "%p = call ptr @malloc(i64 8); store i32 %x, ptr %p; ret ptr %p; }; declare ptr @malloc(i64); define void @g() {; ret void",
+        "%p = call ptr @malloc(i64 8); store i32 %x, ptr %p; ret ptr %p",
         "store i32 %x",
         "store i32 0",
         [3],
@@ -310,7 +332,6 @@ def test_an_edit(name):
     *case, verdict = EDITS[name]
     kernel = judged(*case)
     assert kernel.verdict == verdict, kernel.message
-    print(kernel.message)
 
 
 def test_a_fault_that_a_made_up_result_causes_is_not_the_programs():
