@@ -37,7 +37,8 @@ class Running(NamedTuple):
 
 def is_library(file: str, package: str) -> bool:
     """Whether a frame is the compiler's or ours. `package` is the compiler's folder."""
-    return file.startswith((package + os.sep, f"{Path(__file__).parents[2]}{os.sep}", runpy.__file__, "<frozen "))
+    ours = f"{Path(__file__).parents[2]}{os.sep}"
+    return file.startswith((package + os.sep, ours, runpy.__file__, "<frozen ", "<string>"))
 
 
 def users_line(stack: Sequence[Position], package: str) -> Position | None:

@@ -15,6 +15,7 @@ ELSEWHERE: Final = "triton-elsewhere"
 FILE: Final = "step"
 """What locations call a text that qdlab has had Triton parse."""
 FRONT_END: Final = "frontend"
+TRANSLATION: Final = "mlir-to-llvmir"
 LLVM_OPTIMISER: Final = "default<O3>"
 
 

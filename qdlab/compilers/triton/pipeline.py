@@ -14,7 +14,7 @@ from contextvars import ContextVar
 from typing import Any, Final
 
 from qdlab.compilers.triton.library import native, nvidia
-from qdlab.compilers.triton.messages import FRONT_END, LLVM_OPTIMISER, Snapshot
+from qdlab.compilers.triton.messages import FRONT_END, LLVM_OPTIMISER, TRANSLATION, Snapshot
 
 _FLAG: Final = re.compile(r"(?:[\w.]+\()*([\w-]+)")
 """In a pipeline such as `any(llvm.func(cse{...}))`."""
@@ -32,12 +32,15 @@ class _Following:
         self._tell(Snapshot(name, phase, language, None if text == self._text else text, seconds, **more))
         self._text = text
 
+    def announce(self, name: str) -> None:
+        self._tell(Snapshot(name))
+
     def begins(self, name: str) -> bool:
         """False for a pass that is to be left out."""
         if self._done:
             self._done -= name not in self._skip
             return False
-        self._tell(Snapshot(name))
+        self.announce(name)
         return name not in self._skip
 
     def run_pass(self, manager: Any, module: Any, *arguments: Any) -> None:
@@ -61,7 +64,7 @@ class _Following:
         if self._text is None and not isinstance(source, str):
             self.take(FRONT_END, "mlir", source.str())
         if phase in ("ptx", "cubin"):
-            self.begins("nvptx" if phase == "ptx" else "ptxas")
+            self.announce("nvptx" if phase == "ptx" else "ptxas")
         start = time.perf_counter()
         made = stage(source, metadata)
         if phase == "ptx":
@@ -70,7 +73,7 @@ class _Following:
 
     def optimise(self, optimise: Callable[[], None], module: Any) -> None:
         self.phase = "llvm"
-        self.take("mlir-to-llvmir", "llvm", str(module))
+        self.take(TRANSLATION, "llvm", str(module))
         if self.begins(LLVM_OPTIMISER):
             start = time.perf_counter()
             optimise()
@@ -122,7 +125,8 @@ def _defer_all(module: types.ModuleType) -> None:
 
 @functools.cache
 def _install() -> None:
-    add_stages, optimize_module = nvidia.CUDABackend.add_stages, native.llvm.optimize_module
+    add_stages = nvidia.CUDABackend.add_stages
+    to_module, optimize_module = native.llvm.to_module, native.llvm.optimize_module
 
     def pass_manager(context: Any) -> Any:
         following = _following.get()
@@ -132,6 +136,11 @@ def _install() -> None:
         add_stages(backend, stages, *arguments)
         if following := _following.get():
             stages |= {phase: functools.partial(following.run_stage, phase, run) for phase, run in stages.items()}
+
+    def translate(*arguments: Any) -> Any:
+        if following := _following.get():
+            following.announce(TRANSLATION)
+        return to_module(*arguments)
 
     def optimize(module: Any, *arguments: Any, **keywords: Any) -> None:
         run = functools.partial(optimize_module, module, *arguments, **keywords)
@@ -143,7 +152,7 @@ def _install() -> None:
     _defer_all(native.passes)
     _defer_all(native.nvidia.passes)
     native.ir.pass_manager = pass_manager
-    native.llvm.optimize_module = optimize
+    native.llvm.to_module, native.llvm.optimize_module = translate, optimize
     nvidia.CUDABackend.add_stages = add_followed_stages
 
 

@@ -6,7 +6,7 @@ from typing import Final
 
 from qdlab.compilers.triton import debug_information
 from qdlab.compilers.triton.aliases import Aliases, Place
-from qdlab.compilers.triton.messages import FRONT_END, Snapshot
+from qdlab.compilers.triton.messages import FRONT_END, TRANSLATION, Snapshot
 from qdlab.errors import QdlabError
 from qdlab.ir.identity import Draft
 from qdlab.ir.model import Location
@@ -24,7 +24,7 @@ LOWERING: Final = "convert-triton-gpu-to-llvm"
 
 def require_known(skip: Sequence[str], passes: Sequence[str]) -> None:
     """A name that no pass has would leave the user believing that one was left out."""
-    optional = [name for name in dict.fromkeys(passes) if name not in ("nvptx", "ptxas")]
+    optional = [name for name in dict.fromkeys(passes) if name not in (TRANSLATION, "nvptx", "ptxas")]
     for name in skip:
         if name not in optional:
             near = difflib.get_close_matches(name, optional, n=1)

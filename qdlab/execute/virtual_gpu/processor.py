@@ -118,6 +118,11 @@ class Processor:
                 run(self._block.address, None)
         return Stop(state[Word.STOP]), int(state[Word.SITE])
 
+    def failed_assertion(self) -> str:
+        """The message of the one that stopped the latest run, as in `: x > 0`, or nothing."""
+        address = int(self._state[Word.FIRST_DETAIL])
+        return f": {ctypes.string_at(address).decode(errors='replace')}" if address else ""
+
     def _take_printed(self) -> str:
         text = output.text(self._printed[: 2 * self._state[Word.PRINTED]].reshape(-1, 2))
         self._state[Word.PRINTED] = 0
@@ -146,4 +151,6 @@ class Kernel:
         words = traps.placed(text, "", " elsewhere").replace("{thread}", "a thread").replace("{1}", "more")
         if cause == "limit":
             raise Lack(words)
-        raise DriverError(Status.ASSERT if cause == "assertion" else Status.LAUNCH_FAILED, f"the kernel {words}")
+        if cause == "assertion":
+            raise DriverError(Status.ASSERT, f"the kernel {words}{self._processor.failed_assertion()}")
+        raise DriverError(Status.LAUNCH_FAILED, f"the kernel {words}")

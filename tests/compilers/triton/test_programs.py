@@ -137,3 +137,23 @@ def test_a_kernel_that_spins_is_stopped():
 def test_a_wrong_option_gets_one_sentence(options, said):
     with pytest.raises(qdlab.QdlabError, match=said):
         explore(LAUNCHED, no_check=True, **options)
+
+
+def test_a_kernel_prints_in_order_and_a_failed_assertion_is_raised():
+    trace = explore("""
+        @triton.jit(debug=True)
+        def show(x_ptr):
+            tl.device_assert(tl.load(x_ptr) > 0, "not positive")
+            tl.device_print("x", tl.load(x_ptr + tl.arange(0, 32)))
+        print("before")
+        show[(1,)](np.full(32, 5, np.int32), num_warps=1)
+        try:
+            show[(1,)](np.zeros(32, np.int32), num_warps=1)
+        except RuntimeError as error:
+            print(error)
+    """)
+    first, *printed, last = trace.stdout.splitlines()
+    assert (first, printed) == ("before", [f"pid (0, 0, 0) idx ({lane:2}) x: 5" for lane in range(32)])
+    assert "not positive" in last
+    assert trace.verdict in ("agrees", "undecided")
+    assert "not positive" in trace.message

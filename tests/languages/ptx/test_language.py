@@ -189,3 +189,12 @@ def test_a_parameter_is_chosen_by_its_address_in_32_bits():
     ld.param.b64 %d1, [%r4]; mad.wide.u32 %d1, %i, 4, %d1; ld.global.b32 %r0, [%d1];
     """
     assert both_ways(kernel(body), block=4) == [0, 1, 0, 3]
+
+
+def test_a_local_address_of_32_bits_is_extended_and_made_generic():
+    body = """
+    .local .align 4 .b8 depot[8];
+    mov.b32 %r1, depot; st.local.b32 [%r1+4], %i;
+    cvt.u64.u32 %d1, %r1; cvta.local.u64 %d1, %d1; ld.b32 %r0, [%d1+4];
+    """
+    assert both_ways(kernel(body), block=3) == [0, 1, 2]

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from qdlab.compilers.python import script, whereabouts
 from qdlab.compilers.triton.library import FOLDER, VERSION, knobs
-from qdlab.compilers.triton.messages import Request
+from qdlab.compilers.triton.messages import ELSEWHERE, Request
 from qdlab.compilers.triton.worker import reporting
 from qdlab.compilers.triton.worker.hooks import Hooks
 
@@ -34,7 +34,9 @@ def main(channel: Connection, folder: str) -> None:
             stopped.kind = "compile-error"
     ended = None
     if os.getpid() == pid:  # and not a child that the program forked
-        ended = program.finish(stopped or reporting.idleness(hooks), lambda error: reporting.describe(error, {}))
+        if stopped is None and not Path(folder, ELSEWHERE).exists():
+            stopped = reporting.idleness(hooks)
+        ended = program.finish(stopped, lambda error: reporting.describe(error, {}))
     script.flush_output()
     if ended:
         hooks.settle()

@@ -127,7 +127,9 @@ def call(op: Op) -> None:
 def _call_driver(op: Op, name: str, results: list[tuple[Lane, int]], arguments: list[tuple[Lane, int]]) -> None:
     c, target, site = op.c, op.target, op.site()
     if name == "__assertfail":
-        op.stop("assertion", "fails an assertion{at}")
+        has_message = not target.is_checked and arguments and arguments[0][1] == 8
+        message = op.frame.read_buffer(arguments[0][0], 0, "i64") if has_message else 0
+        op.require(c.constant(0, "i1"), "assertion", "fails an assertion{at}", message)
         return
     functions: dict[tuple[str, int], Callable[..., Lane | None]] = {
         ("vprintf", 2): target.printf,

@@ -49,6 +49,13 @@ def _addressed_parameters(op: Op) -> list[Variable]:
     return [each for each in op.frame.locals if each.space == "param"]
 
 
+def _in_a_parameter(op: Op, address: Lane) -> Lane:
+    number, found = address >> _PARAMETER_BITS, op.c.constant(0)
+    for at, each in enumerate(_addressed_parameters(op), 1):
+        found = number.equals(at).select(op.frame.locals[each], found)
+    return found + (address & ((1 << _PARAMETER_BITS) - 1)).word()
+
+
 def _generic(op: Op, space: str, base: Operand, offset: int = 0) -> Lane:
     if isinstance(base, Symbol):
         return op.address_of(base, is_generic=True) + offset
@@ -58,15 +65,27 @@ def _generic(op: Op, space: str, base: Operand, offset: int = 0) -> Lane:
         return op.target.from_shared(op.c, address.word())
     if not is_short:
         return address
-    if space == "param" and (parameters := _addressed_parameters(op)):
-        number, found = address >> _PARAMETER_BITS, op.c.constant(0)
-        for at, each in enumerate(parameters, 1):
-            found = number.equals(at).select(op.frame.locals[each], found)
-        return found + (address & ((1 << _PARAMETER_BITS) - 1)).word()
-    if space != "local" or len(op.frame.locals) != 1:
+    if space == "param" and _addressed_parameters(op):
+        return _in_a_parameter(op, address)
+    if space != "local" or (whole := _in_the_depot(op, address)) is None:
         raise Unsupported("an address of 32 bits outside shared memory")
-    (depot,) = op.frame.locals.values()
-    return depot + (address - depot.resized("i32")).resized("i64")
+    return whole
+
+
+def _in_the_depot(op: Op, address: Lane) -> Lane | None:
+    """From its low 32 bits. LLVM keeps all of a function's local memory in one array."""
+    depots = [place for each, place in op.frame.locals.items() if each.space == "local"]
+    if len(depots) != 1:
+        return None
+    return depots[0] + (address - depots[0].resized("i32")).resized("i64")
+
+
+def _widened(op: Op, space: str, address: Lane) -> Lane:
+    """An address of 32 bits is extended with zeros before it is converted."""
+    whole = _in_the_depot(op, address.resized("i32")) if space == "local" else None
+    if whole is None and space == "param" and _addressed_parameters(op):
+        whole = _in_a_parameter(op, address.resized("i32"))
+    return address if whole is None else address.ult(1 << 32).select(whole, address)
 
 
 def pointer(op: Op, space: str, operand: Operand) -> Lane:
@@ -111,7 +130,7 @@ def convert_address(op: Op) -> None:
         (address,) = op.sources(U64)
         op.give(op.target.to_shared(op.c, address) if space == "shared" else address)
     else:
-        op.give(_generic(op, space, op.operands[1]))
+        op.give(_widened(op, space, _generic(op, space, op.operands[1])))
 
 
 @means("isspacep")
