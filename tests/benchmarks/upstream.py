@@ -77,8 +77,7 @@ class Suite:
 
     def judge(self, tests):
         found = self.outcomes([*self.plugin, *self.spread], tests)
-        failed = [test for test, each in found.items() if each["end"] in ("failure", "error")]
-        failed = [test for test in failed if found[test].get("qdlab.verdict") not in ACCUSATIONS]
+        failed = failures(found)
         plain = self.outcomes(self.spread, failed) if failed and self.arch == "cpu" else {}
         for test in failed:
             found[test]["is_broken"] = test not in plain or plain[test]["end"] == "passed"
@@ -86,15 +85,23 @@ class Suite:
 
     def cost(self, tests):
         """Each run is one pytest, with no xdist, from its start to its end."""
-        seconds = {}
+        seconds, runs = {}, {}
         for name, words in (("without", []), ("with", self.plugin)):
             start = time.perf_counter()
-            found = self.outcomes(words, tests)
+            found = runs[name] = self.outcomes(words, tests)
             seconds[name] = time.perf_counter() - start
             ends = collections.Counter(each["end"] for each in found.values())
             print(f"{name} the plugin: {seconds[name]:.1f} s, {dict(ends)}", flush=True)
         print(f"ratio: {seconds['with'] / seconds['without']:.2f} (at most 2.5)")
+        for test in failures(found):
+            found[test]["is_broken"] = runs["without"][test]["end"] == "passed"
         return found
+
+
+def failures(found):
+    """The tests that fail with no fault."""
+    failed = [test for test, each in found.items() if each["end"] in ("failure", "error")]
+    return [test for test in failed if found[test].get("qdlab.verdict") not in ACCUSATIONS]
 
 
 def junit_name(test):

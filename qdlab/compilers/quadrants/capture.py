@@ -167,7 +167,8 @@ class Capture:
             self._close_output()
         finally:
             self._assembler.close()
-            self._bench.clear()
+            if not (self._request.is_guest and self.is_whole):
+                self._bench.clear()
         self._trace.seconds["capture"] = time.monotonic() - self._started - self._trace.seconds["check"]
         return self._trace
 
@@ -445,6 +446,10 @@ class Capture:
         if self._ledger:
             with self._checking():
                 self._judge(self._ledger, pending, longest)
+                if final and self._request.is_guest:
+                    self._ledger.rest()
+                else:
+                    self._ledger.forget()
 
     def _judge(self, ledger: Ledger, pending: list[Recording], longest: float) -> None:
         assert self._checks is not None
@@ -464,7 +469,6 @@ class Capture:
             self._checks.judge(recording.kernel, executor)
             self._kept_bytes -= keep_launches(recording, self._bench.recorded, self._kept_bytes)
             self._bench.tidy()
-        ledger.forget()
 
     def _heed_other_processes(self) -> None:
         launched = dict.fromkeys((self._worker.reported(messages.ELSEWHERE) or "").split())

@@ -27,6 +27,8 @@ class Ledger:
         self._most_suspects = budget if insists else _MOST_SUSPECTS
         self._open: list[Recording] = []
         self._executors: dict[int, KernelExecutor] = {}
+        self._resting: dict[int, KernelExecutor] = {}
+        """Those of earlier stretches, whose code the machine may still hold."""
         self._foreseen: set[int] = set()
         self._opened = 0.0
         self._waiting: dict[int, list[Record]] = {}
@@ -42,7 +44,7 @@ class Ledger:
 
     def executor(self, recording: Recording) -> KernelExecutor:
         if (kernel := recording.compiling.kernel) not in self._executors:
-            self._executors[kernel] = KernelExecutor(recording, self._bench)
+            self._executors[kernel] = KernelExecutor(recording, self._bench, earlier=self._resting.pop(kernel, None))
         elif kernel in self._foreseen:
             self._foreseen.remove(kernel)
             self._executors[kernel].catch_up()
@@ -150,11 +152,18 @@ class Ledger:
         for recording in self._open:
             self.executor(recording).take_stock(len(self._open))
 
-    def forget(self) -> None:
-        """After the verdicts."""
+    def rest(self) -> None:
+        """After the verdicts, if the same kernels may be launched again."""
         for recording in self._open:
             recording.records.clear()
+        self._resting |= self._executors
         self._open, self._executors, self._waiting, self.spent = [], {}, {}, 0.0
+        self._bench.tenant, self._bench.cuts = None, []
+
+    def forget(self) -> None:
+        """After the verdicts."""
+        self.rest()
+        self._resting = {}
         self._bench.clear()
 
 

@@ -103,7 +103,7 @@ class Recording:
             compile_seconds=self.kernel.compile_seconds,
         )
         self.passed = self.suspects = self.too_large = 0
-        self.traits, self.is_out_of_time = frozenset(), False
+        self.records, self.traits, self.is_out_of_time = {}, frozenset(), False
 
     def _name_fields(self) -> None:
         self.kernel.aliases |= {f"S{place}": field.name for field in self.compiling.fields for place in field.places}

@@ -36,12 +36,10 @@ def follow(link: Link, options: Options, checks: Checks) -> Iterator[Trace]:
         return
     parent, sources = _Parent(link, arrived.package), Sources({}, link.home)
     destination = Destination(options)
-    resting: dict[int, Recording] = {}
-    started = None
+    stretch = None
     while parent.has_more():
-        stretch = _Stretch(parent, arrived.request, options, Observer(), checks, destination, sources)
-        trace = stretch.take_over(resting, started)
-        resting, started = stretch.resting, stretch.started
+        before, stretch = stretch, _Stretch(parent, arrived.request, options, Observer(), checks, destination, sources)
+        trace = stretch.take_over(before)
         if stretch.is_whole:
             for file in _OF_ONE_STRETCH:
                 (link.folder / file).unlink(missing_ok=True)
@@ -89,13 +87,18 @@ class _Parent:
 
 
 class _Stretch(Capture):
-    def take_over(self, resting: dict[int, Recording], started: messages.Started | None) -> Trace:
+    def take_over(self, before: "_Stretch | None") -> Trace:
         """Follow it from where the one before ended."""
-        self.resting, self.started = resting, started
+        self._resting: dict[int, Recording] = before._resting if before else {}
+        self._runtime: messages.Started | None = before._runtime if before else None
         self._busy_with: object = None
         self._since = 0.0
-        if started:
-            super()._handle(started)
+        if before and not before._trace.failure:  # after a bug of qdlab's own, its books may be half kept
+            self._bench, self._ledger = before._bench, before._ledger
+        elif before:
+            before._bench.clear()
+        if self._runtime:
+            super()._handle(self._runtime)
         trace = self.run()
         self._heed_lack(has_failed=False)
         if not self.is_whole:
@@ -122,11 +125,13 @@ class _Stretch(Capture):
     def _handle(self, message: object) -> None:
         match message:
             case messages.Started():
-                self.resting, self.started = {}, message
+                self._resting, self._runtime = {}, message
+                if self._ledger and not self._pending:
+                    self._ledger.forget()
                 if not self._trace.kernels:
                     self._trace.notes.clear()
             case messages.Revisited():
-                recording = self.resting[message.kernel]
+                recording = self._resting[message.kernel]
                 recording.revisit(label_for(recording.kernel.name, self._trace.kernels))
                 self._open(recording)
             case _:
@@ -134,7 +139,7 @@ class _Stretch(Capture):
         super()._handle(message)
 
     def _open(self, recording: Recording) -> None:
-        self.resting[recording.compiling.kernel] = recording
+        self._resting[recording.compiling.kernel] = recording
         super()._open(recording)
 
     def _is_overdue(self) -> bool:
