@@ -87,6 +87,10 @@ class Watch:
         except BaseException:
             self._end_checker()
             raise
+        ours = follower.rpartition(".")[0], __package__ or __name__
+        for name, module in list(sys.modules.items()):
+            if name.startswith(ours):  # a test's traceback goes through the hooks
+                vars(module)["__tracebackhide__"] = True
 
     def begin(self, stretch: Stretch) -> None:
         if stretch.last_word:

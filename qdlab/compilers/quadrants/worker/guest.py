@@ -60,4 +60,6 @@ class Guest:
 
     def detach(self) -> None:
         wrapping.stop()
+        if impl.get_runtime()._prog is not None:  # as it ends, it would make its cache in our folder again
+            self._hooks.caches.forget_code()
         environment.put(self._displaced)
