@@ -12,11 +12,11 @@ import pytest
 from qdlab import compilers
 from qdlab.compilers.following import Follower
 from qdlab.compilers.options import changed
+from qdlab.compilers.python.importing import AfterImport
 from qdlab.errors import QdlabError
 from qdlab.options import Options
 from qdlab.pytest_plugin import OPTIONS, results
 from qdlab.pytest_plugin.crashes import Crashes, last_word_of
-from qdlab.pytest_plugin.importing import AfterImport
 from qdlab.pytest_plugin.orders import Stretch
 from qdlab.pytest_plugin.results import Expectation, Result
 from qdlab.pytest_plugin.summary import Summary
@@ -61,7 +61,7 @@ class _Session:
                 self._finders.append(AfterImport(compiler.package, partial(self._watch, compiler.follower)))
                 self._finders[-1].install()
 
-    def _watch(self, follower: str) -> None:
+    def _watch(self, follower: str, _package: object) -> None:
         if os.getpid() == self._pid:
             home = str(self._config.rootpath)
             self._watches[follower] = Watch(follower, self._options, home, self.traces, self._stderr)

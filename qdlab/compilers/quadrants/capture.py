@@ -13,6 +13,7 @@ from typing import Any, Final, Literal, Protocol
 from qdlab.compilers.adapter import Program
 from qdlab.compilers.following import Channel
 from qdlab.compilers.python import whereabouts
+from qdlab.compilers.python.labels import label_for
 from qdlab.compilers.python.messages import Invocation
 from qdlab.compilers.python.notebook import Notebook
 from qdlab.compilers.python.sources import Sources
@@ -24,7 +25,7 @@ from qdlab.compilers.quadrants.execute.memory import Recorded, keep_launches
 from qdlab.compilers.quadrants.ledger import Ledger
 from qdlab.compilers.quadrants.native import Assembler
 from qdlab.compilers.quadrants.operators import Operators
-from qdlab.compilers.quadrants.recording import Record, Recording, label_for
+from qdlab.compilers.quadrants.recording import Record, Recording
 from qdlab.compilers.quadrants.request import request_for
 from qdlab.compilers.quadrants.skipping import Skipping
 from qdlab.errors import QdlabError, own_bug

@@ -1,7 +1,7 @@
 """One captured kernel: its steps as they arrive, and its recorded launches."""
 
 import shutil
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 from dataclasses import dataclass
 
 from msgspec.structs import replace
@@ -35,11 +35,6 @@ class Record:
     @property
     def is_unseen(self) -> bool:
         return self.after is not None and not (self.is_passed or self.is_telling)
-
-
-def label_for(name: str, earlier: Sequence[Kernel]) -> str:
-    namesakes = sum(kernel.name == name for kernel in earlier)
-    return f"{name} #{namesakes + 1}" if namesakes else name
 
 
 class Recording:

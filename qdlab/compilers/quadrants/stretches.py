@@ -13,11 +13,12 @@ from typing import Final
 
 from qdlab.compilers.following import Link
 from qdlab.compilers.python import whereabouts
+from qdlab.compilers.python.labels import label_for
 from qdlab.compilers.python.sources import Sources
 from qdlab.compilers.quadrants import messages
 from qdlab.compilers.quadrants.capture import Capture
 from qdlab.compilers.quadrants.destination import Destination
-from qdlab.compilers.quadrants.recording import Recording, label_for
+from qdlab.compilers.quadrants.recording import Recording
 from qdlab.execute.protocol import Checks
 from qdlab.observer import Observer
 from qdlab.options import Options

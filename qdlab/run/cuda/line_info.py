@@ -52,9 +52,13 @@ def of_ptx(text: str, is_users: Callable[[str], bool]) -> list[tuple[str, Place 
     files = {number: path for number, path in _FILE.findall(text) if is_users(path)}
     lines: list[tuple[str, Place | None]] = []
     place: Place | None = None
+    is_inline = False
     for line in _SECTIONS.sub("", text).rstrip().split("\n"):
+        if line.endswith(" inline asm"):
+            is_inline = line.endswith("begin inline asm")
         if found := _LINE.match(line):
-            candidates = ((found[1], found[2]), (found[3], found[4]))
+            # LLVM counts the lines of inline assembly as further lines of the source.
+            candidates = () if is_inline else ((found[1], found[2]), (found[3], found[4]))
             place = next(((files[file], int(row)) for file, row in candidates if file in files and int(row)), place)
         elif not _ONLY_FOR_DEBUGGERS.match(line):
             place = None if line.startswith("}") else place

@@ -9,9 +9,10 @@ from collections.abc import Callable, Generator, Sequence
 from pathlib import Path
 from typing import Any, Final
 
+from qdlab.compilers.python.script import flush_output
 from qdlab.compilers.quadrants.messages import LOG
 from qdlab.compilers.quadrants.worker import environment
-from qdlab.compilers.quadrants.worker.library import configured, core, flush, log_level
+from qdlab.compilers.quadrants.worker.library import configured, core, log_level
 
 _PROFILE: Final = "profile"
 _MOST_UNREAD_BYTES: Final = 256 << 20
@@ -161,7 +162,7 @@ def _dumping(folder: Path, switches: dict[str, str]) -> Generator[None]:
 
 @contextlib.contextmanager
 def _redirected(file: Path, descriptors: tuple[int, ...], switches: dict[str, str]) -> Generator[None]:
-    flush()
+    flush_output()
     streams = {descriptor: os.dup(descriptor) for descriptor in descriptors}
     with open(file, "ab") as log:
         for descriptor in streams:
@@ -170,7 +171,7 @@ def _redirected(file: Path, descriptors: tuple[int, ...], switches: dict[str, st
     try:
         yield
     finally:
-        flush()
+        flush_output()
         for descriptor, original in streams.items():
             os.dup2(original, descriptor)
             os.close(original)

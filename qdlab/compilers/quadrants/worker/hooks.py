@@ -11,6 +11,7 @@ from typing import Any, Final
 
 from qdlab.compilers.following import Channel
 from qdlab.compilers.python import whereabouts
+from qdlab.compilers.python.script import flush_output
 from qdlab.compilers.quadrants.messages import (
     ELSEWHERE,
     LACKING,
@@ -31,7 +32,7 @@ from qdlab.compilers.quadrants.worker import caches, device, dumping
 from qdlab.compilers.quadrants.worker.building import Build, Builds
 from qdlab.compilers.quadrants.worker.field_memory import FieldMemory
 from qdlab.compilers.quadrants.worker.fields import Layouts, field_names, note_chunk_sizes
-from qdlab.compilers.quadrants.worker.library import RELEASE, configured, core, flush, impl, kernels, parameters_of, qd
+from qdlab.compilers.quadrants.worker.library import RELEASE, configured, core, impl, kernels, parameters_of, qd
 from qdlab.compilers.quadrants.worker.python.kernel import Interpreter
 from qdlab.compilers.quadrants.worker.recorder import Arguments, Recorder
 from qdlab.compilers.quadrants.worker.replay import Replayable, replay, time_on_gpu
@@ -292,7 +293,7 @@ class Hooks:
         if arguments is None or compiling.unrecordable:
             captured.is_wanted = False
             run()
-            return flush() if call.kernel.has_print else None
+            return flush_output() if call.kernel.has_print else None
         if is_first:
             fields = FieldMemory(compiling.nodes, self._layouts.addresses(compiling.nodes))
             captured.replayable.fields, captured.replayable.arguments = fields, arguments
@@ -336,7 +337,7 @@ class Hooks:
 
     def _ask_for_verdicts(self, *, final: bool, may_replay: bool) -> bool:
         """Whether a launch was replayed for them."""
-        flush()
+        flush_output()
         pending, self._pending = self._pending, []
         if os.getpid() != self._pid or not (pending or final):
             return False

@@ -7,7 +7,6 @@ import inspect
 import operator
 import os
 import signal
-import sys
 from collections.abc import Generator
 from contextlib import AbstractContextManager, contextmanager
 from typing import Any, Final
@@ -82,11 +81,3 @@ def end_at_once_on_crashes() -> None:
     """Quadrants' own handlers call `exit`. From a kernel's thread, with torch loaded, that waits for ever."""
     for number in (signal.SIGSEGV, signal.SIGABRT, signal.SIGBUS, signal.SIGFPE, signal.SIGILL):
         _libc.signal(number, None)
-
-
-def flush() -> None:
-    """Python and C buffer their output apart, and a kernel's `print` is C's."""
-    for stream in (sys.__stdout__, sys.__stderr__):
-        if stream is not None and not stream.closed:
-            stream.flush()
-    _libc.fflush(None)

@@ -5,6 +5,7 @@ import os
 from multiprocessing.connection import Connection
 
 from qdlab.compilers.python import names, script
+from qdlab.compilers.python.script import flush_output
 from qdlab.compilers.quadrants.messages import Request, Started, Stopped
 from qdlab.compilers.quadrants.worker import (
     cupy_arrays,
@@ -17,7 +18,7 @@ from qdlab.compilers.quadrants.worker import (
     wrapping,
 )
 from qdlab.compilers.quadrants.worker.hooks import Hooks
-from qdlab.compilers.quadrants.worker.library import FOLDER, VERSION, flush, impl, qd
+from qdlab.compilers.quadrants.worker.library import FOLDER, VERSION, impl, qd
 
 __all__ = ["FOLDER", "VERSION", "main"]
 
@@ -66,9 +67,9 @@ class _Run:
                 virtual.note_failure(error)
             stopped = reporting.describe(error, self._script.withheld)
         if os.getpid() != self._pid:  # the program forked, and this is its child
-            return flush()
+            return flush_output()
         ended = self._script.finish(stopped, lambda error: reporting.describe(error, {}))
-        flush()
+        flush_output()
         self._channel.send(ended)
         if ended.stopped is None and not self._hooks.captured and (stopped := self._launch_definitions()):
             self._channel.send(stopped)

@@ -9,10 +9,11 @@ from functools import partial
 from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
+from qdlab.compilers.python.script import flush_output
 from qdlab.compilers.quadrants.messages import ArrayArgument, Launched, Launching, Segment, Span
 from qdlab.compilers.quadrants.worker.device import Region, bytes_at, synchronize
 from qdlab.compilers.quadrants.worker.field_memory import FieldMemory
-from qdlab.compilers.quadrants.worker.library import core, flush, impl, kernels, qd
+from qdlab.compilers.quadrants.worker.library import core, impl, kernels, qd
 from qdlab.compilers.quadrants.worker.store import Store
 from qdlab.compilers.quadrants.worker.wrapping import wrap
 
@@ -147,11 +148,11 @@ class Recorder:
     def launch(self, run: Callable[[], None], reach: Reach, put: Callable[[memoryview], Span]) -> Launched:
         """Run a launch, and store its memory. The caller adds what it returned."""
         synchronize()
-        flush()
+        flush_output()
         printed, start = os.path.getsize(self._stdout), time.perf_counter()
         run()
         synchronize()
         seconds = time.perf_counter() - start
-        flush()
+        flush_output()
         contents = list(map(put, reach.contents()))
         return Launched(contents, [], seconds, Span(printed, os.path.getsize(self._stdout) - printed))

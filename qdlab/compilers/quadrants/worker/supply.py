@@ -8,9 +8,9 @@ from typing import Any, Final, NamedTuple
 import numpy as np
 
 from qdlab.compilers.following import Channel
+from qdlab.compilers.python.script import flush_output
 from qdlab.compilers.quadrants.contents import Contents
 from qdlab.compilers.quadrants.messages import LEAST_COST, Full, Held, Launched, Launching, Request, Span
-from qdlab.compilers.quadrants.worker.library import flush
 from qdlab.compilers.quadrants.worker.python.kernel import Interpreter
 from qdlab.compilers.quadrants.worker.recorder import Arguments, Reach, Recorder
 from qdlab.compilers.quadrants.worker.replay import Replayable
@@ -81,7 +81,7 @@ class Supply:
             finish = self._copied(captured, head, reach, run, started)
         if finish is None:
             run()
-            flush()
+            flush_output()
         return finish
 
     def _sent(

@@ -10,7 +10,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, Final
 
 from qdlab.compilers.python import script
-from qdlab.compilers.python.importing import after_import
+from qdlab.compilers.python.importing import AfterImport
 from qdlab.compilers.triton import virtual
 from qdlab.compilers.triton.library import WARP, backends, nvidia_driver, testing, triton
 from qdlab.compilers.triton.worker import torch_cuda
@@ -129,4 +129,4 @@ def attach(sm: int, launcher: type, note: Callable[[str], None]) -> None:
     drivers._default = _Driver(sm, launcher)
     drivers.set_active(drivers.default)
     testing.do_bench = testing.do_bench_cudagraph = do_bench
-    after_import("torch", lambda torch: torch_cuda.install(torch, sm, note))
+    AfterImport("torch", lambda torch: torch_cuda.install(torch, sm, note)).install()
