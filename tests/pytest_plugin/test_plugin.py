@@ -144,23 +144,21 @@ def test_the_summary_counts_verdicts_and_names_what_was_not_complete(run):
     assert not list(run.scratch.glob("qdlab-*")) and not run.stderr
 
 
-def test_under_xdist_a_crash_and_a_hang_get_verdicts_and_the_run_goes_on(tmp_path):
-    words = ("--qdlab", "--qdlab-timeout=4", "--qdlab-dir=faults", "-n1", "fatal.py")
-    run = Run(tmp_path, *words)
-    crash, hang, afterwards = run["test_crash"], run["test_hang"], run["test_afterwards"]
+def test_under_xdist_a_crash_gets_its_verdict_and_the_run_goes_on(tmp_path):
+    run = Run(tmp_path, "--qdlab", "--qdlab-dir=faults", "-n1", "-knot hang", "fatal.py")
+    crash, afterwards = run["test_crash"], run["test_afterwards"]
     assert "qdlab: user-error: The kernel writes `a[2147483647]`" in crash.text and "crashed in `poke`" in crash.text
-    assert (crash.end, crash.verdict, hang.end) == ("error", "user-error", "error")
-    assert "stopped at the limit of 4 s" in hang.text and "`spin`" in hang.text
-    assert (afterwards.end, afterwards.verdict) == ("passed", "agrees")
-    assert run.counts["agrees"] == (1, 1) and len(list((tmp_path / "faults").glob("*.html"))) == 2
+    assert (crash.end, crash.verdict, afterwards.end, afterwards.verdict) == ("error", "user-error", "passed", "agrees")
+    assert run.counts == {"user-error": (1, 1), "agrees": (1, 1)}
+    (file,) = (tmp_path / "faults").glob("*.qdtrace")
+    assert qdlab.load(file).verdict == "user-error"
 
 
-def test_with_no_xdist_a_crash_still_leaves_its_verdict(tmp_path):
-    run = Run(tmp_path, "--qdlab", "fatal.py::test_crash")
-    assert run.status == -signal.SIGSEGV
-    assert "pytest ended in fatal.py::test_crash\nqdlab: user-error" in run.stderr
-    (file,) = (tmp_path / "qdlab-traces").glob("*.qdtrace")
-    assert qdlab.load(file).verdict == "user-error" and not list(run.scratch.glob("qdlab-*"))
+def test_with_no_xdist_a_hang_ends_the_run_and_leaves_its_trace(tmp_path):
+    run = Run(tmp_path, "--qdlab", "--qdlab-timeout=4", "fatal.py::test_hang")
+    assert run.status == -signal.SIGKILL and "pytest ended in fatal.py::test_hang\nqdlab: " in run.stderr
+    assert "stopped at the limit of 4 s (--timeout) in `spin` (line 29 of fatal.py)" in run.stderr
+    assert len(list((tmp_path / "qdlab-traces").glob("*.html"))) == 1 and not list(run.scratch.glob("qdlab-*"))
 
 
 def test_strict_fails_what_is_not_complete_and_options_reach_the_compiler(tmp_path):
@@ -169,6 +167,7 @@ def test_strict_fails_what_is_not_complete_and_options_reach_the_compiler(tmp_pa
     run = Run(tmp_path, "--qdlab", "--qdlab-strict", "--qdlab-init=fast_math=False", *tests)
     assert (run["test_rounding"].end, run["test_rounding"].verdict) == ("passed", "agrees")
     assert (run["test_another_process"].end, run["test_another_process"].verdict) == ("failure", "undecided")
+    assert not list(run.scratch.glob("qdlab-*"))
 
 
 def test_a_wrong_option_is_a_usage_error(tmp_path):
