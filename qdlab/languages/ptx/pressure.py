@@ -1,14 +1,13 @@
 """How many registers are live at each line of PTX, and which lines use local memory.
 
-A register is live where some path leads to a read of it before a certain write. A set of registers is an integer
-with a bit for each 32-bit word, so its size is a count of bits. These are PTX's own registers, before `ptxas` has
-scheduled or allocated anything.
+A register is live where some path leads to a read of it before a certain write. The count is of 32-bit words, and
+of PTX's own registers, before `ptxas` has scheduled or allocated anything.
 """
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from itertools import groupby, pairwise
-from typing import Final, Literal
+from typing import Final, Literal, NamedTuple
 
 from qdlab.ir.model import NOWHERE, Op, Role
 
@@ -42,72 +41,78 @@ def live(lines: Sequence[str], ops: Sequence[Op]) -> tuple[int, ...]:
     return tuple(counts)
 
 
-class _Registers(dict[str, int]):
-    """The bits of each name, given as it is first met. A name that is no register has none."""
-
-    def __init__(self) -> None:
-        self._words: dict[str, int] = {}
-        self._taken = 0
+class _Words(dict[str, int]):
+    """The size of each register. A predicate, or a name that is no register, has none."""
 
     def declare(self, found: re.Match[str]) -> None:
         bits = int(found[1] or 1) * int(found[3] or 0) * (2 if found[4] else 1)
-        for name in _NAME.findall(found[5]):
-            self._words[name] = -(-bits // 32)
+        self.update(dict.fromkeys(_NAME.findall(found[5]), -(-bits // 32)))
 
     def __missing__(self, name: str) -> int:
-        words = self._words.get(name) or self._words.get(name.rstrip("0123456789"), 0)
-        self[name] = (1 << words) - 1 << self._taken
-        self._taken += words
-        return self[name]
+        return self.get(name.rstrip("0123456789"), 0)
 
-    def named(self, text: str) -> int:
-        found = 0
-        for name in _NAME.findall(text):
-            found |= self[name]
-        return found
+    def named(self, text: str) -> set[str]:
+        return {name for name in _NAME.findall(text) if self[name]}
+
+    def of(self, names: Iterable[str]) -> int:
+        return sum(map(self.__getitem__, names))
 
 
-def _effects(line: str, registers: _Registers) -> tuple[int, int, int]:
-    """What the line reads before it writes it, what it surely writes, and all that it may write."""
-    reads = kills = writes = 0
+class _Effects(NamedTuple):
+    reads: tuple[str, ...]
+    """Before the line itself has written them."""
+    kills: tuple[str, ...]
+    """Those that it surely writes."""
+    writes: tuple[str, ...]
+
+
+def _effects(line: str, words: _Words) -> _Effects:
+    reads, kills, writes = set[str](), set[str](), set[str]()
     for statement in line.partition("//")[0].split(";"):
         statement = statement.lstrip(" \t{}")
         if found := _DECLARATION.match(statement):
-            registers.declare(found)
-        elif (found := _STATEMENT.match(statement)) and not _WRITES_NOTHING.match(found[2]):
-            first, rest = registers.named(found[3]), registers.named(found[4])
-            is_address = found[3].startswith("[")
-            reads |= (rest | first if is_address or found[2].startswith("wgmma") else rest) & ~kills
-            writes |= 0 if is_address else first
-            kills |= 0 if is_address or found[1] else first
+            words.declare(found)
+        elif (found := _STATEMENT.match(statement)) and _has_result(found[2], found[3]):
+            result = words.named(found[3])
+            reads |= words.named(statement if found[2].startswith("wgmma") else found[4]) - kills
+            writes |= result
+            if not found[1]:
+                kills |= result
         elif not statement.startswith("."):
-            reads |= registers.named(statement) & ~kills
-    return reads, kills, writes
+            reads |= words.named(statement) - kills
+    return _Effects(tuple(reads), tuple(kills), tuple(writes))
+
+
+def _has_result(instruction: str, first_operand: str) -> bool:
+    return not (first_operand.startswith("[") or _WRITES_NOTHING.match(instruction))
 
 
 def _in_function(lines: Sequence[str], ops: Sequence[Op]) -> list[int]:
-    registers = _Registers()
-    effects = [_effects(line, registers) for line in lines]
-    cuts = {at for at, op in enumerate(ops) if op.form.role & Role.LABEL}
-    cuts |= {at + 1 for at, op in enumerate(ops) if op.form.role & Role.JUMP}
-    blocks = list(pairwise(sorted({0, len(ops), *cuts})))
+    words = _Words()
+    effects = [_effects(line, words) for line in lines]
     row_of = {op.id: at for at, op in enumerate(ops) if op.form.role & Role.LABEL}
-    at_start: dict[int, int] = {}
+    cuts = {0, len(ops), *row_of.values(), *(at + 1 for at, op in enumerate(ops) if op.form.role & Role.JUMP)}
+    blocks = list(pairwise(sorted(cuts)))
+    at_start: dict[int, tuple[str, ...]] = {}
     counts = [-1] * len(ops)
     has_grown = True
     while has_grown:
         has_grown = False
         for start, end in reversed(blocks):
             last = ops[end - 1]
-            falls_through = not last.form.role & Role.JUMP or last.form.role & Role.BRANCH
-            alive = at_start.get(end, 0) if falls_through else 0
-            for label in last.operands:
-                alive |= at_start.get(row_of[label], 0)
+            successors = [row_of[label] for label in last.operands]
+            if not last.form.role & Role.JUMP or last.form.role & Role.BRANCH:
+                successors.append(end)
+            alive = {name for block in successors for name in at_start.get(block, ())}
+            size = words.of(alive)
             for at in reversed(range(start, end)):
                 reads, kills, writes = effects[at]
-                alive = alive & ~kills | reads
+                size -= words.of(alive.intersection(kills))
+                alive.difference_update(kills)
+                size += words.of(name for name in reads if name not in alive)
+                alive.update(reads)
                 if writes or not ops[at].form.role & (Role.DECOR | Role.LABEL):
-                    counts[at] = (alive | writes).bit_count()
-            has_grown |= alive != at_start.get(start, 0)
-            at_start[start] = alive
+                    counts[at] = size + words.of(name for name in writes if name not in alive)
+            has_grown |= len(alive) > len(at_start.get(start, ()))
+            at_start[start] = tuple(alive)
     return counts
