@@ -2,15 +2,14 @@
 
     python tests/benchmarks/triton_core.py CHECKOUT RESULTS --triton 3.9.0 [--tests 1200]
 
-CHECKOUT has Triton's `python/test` at that release. The sample takes from every test function in turn. Each batch's
-result is kept in the folder RESULTS, beside the faults' traces, so an interrupted run goes on where it stopped.
+CHECKOUT has Triton's `python/test` at that release. The sample takes from every test function in turn. The
+results are kept in the folder RESULTS, beside the faults' traces, so an interrupted run goes on where it stopped.
 The suite needs torch and pytest-xdist.
 """
 
 import argparse
 import json
 import os
-import zlib
 from pathlib import Path
 
 import upstream
@@ -28,9 +27,15 @@ class Suite(upstream.Suite):
         self.checkout = options.checkout
         path = os.pathsep.join(filter(None, [releases.folder_for(options.triton, print), os.getenv("PYTHONPATH")]))
         self.environment = os.environ | {"PYTHONPATH": path, "COLUMNS": "400"}
-        self.plugin = ["--qdlab", f"--qdlab-triton={options.triton}", "--qdlab-timeout=120"]
+        self.plugin = ["--qdlab", f"--qdlab-triton={options.triton}", "--qdlab-timeout=600", "--disable-warnings"]
         self.plugin.append(f"--qdlab-dir={options.results.resolve() / 'traces'}")
         self.spread = [f"--numprocesses={options.jobs}", f"--max-worker-restart={BATCH}"]
+
+    def run(self, words):
+        done = super().run(words)
+        if done.returncode not in (0, 1):
+            print(done.stdout[-1500:], done.stderr[-1500:], flush=True)
+        return done
 
     def collect(self):
         listed = self.run([*self.plugin, "--collect-only", FILE]).stdout.splitlines()
@@ -44,6 +49,10 @@ class Suite(upstream.Suite):
         return found
 
 
+def is_open(result):
+    return result["is_broken"] or result.get("qdlab.verdict") not in (None, "agrees")
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("checkout", type=Path)
@@ -52,20 +61,22 @@ def main():
     parser.add_argument("--tests", type=int, default=1200)
     parser.add_argument("--jobs", type=int, default=1, help="workers of pytest-xdist")
     parser.add_argument("--report", action="store_true", help="report what has been run, and run no more")
+    parser.add_argument("--again", action="store_true", help="run again those that failed or did not agree")
     options = parser.parse_args()
     options.results.mkdir(parents=True, exist_ok=True)
     suite, index = Suite(options), options.results / "tests.index"
     if not index.exists():
         index.write_text(json.dumps(suite.collect()))
-    every, results = json.loads(index.read_text()), {}
-    for start in range(0, options.tests, BATCH):
-        tests = upstream.sample(every, min(BATCH, options.tests - start), start)
-        kept = options.results / f"{zlib.crc32(' '.join(tests).encode()):08x}.json"
-        if tests and not kept.exists() and not options.report:
-            print(f"{start} of {options.tests}", flush=True)
-            kept.with_suffix(".part").write_text(json.dumps(suite.judge(tests)))
+    every, kept = json.loads(index.read_text()), options.results / "results.json"
+    results = json.loads(kept.read_text()) if kept.exists() else {}
+    batches = [upstream.sample(every, BATCH, start) for start in range(0, options.tests, BATCH)]
+    for batch in () if options.report else batches:
+        again = [test for test in batch if options.again and test in results and is_open(results[test])]
+        while tests := [*again, *(test for test in batch if test not in results)]:
+            print(f"{len(results)} done; next {len(tests)}", flush=True)
+            results, again = results | suite.judge(tests), []
+            kept.with_suffix(".part").write_text(json.dumps(results))
             kept.with_suffix(".part").replace(kept)
-        results |= json.loads(kept.read_text()) if kept.exists() else {}
     upstream.report(results)
 
 
