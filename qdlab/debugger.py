@@ -217,5 +217,5 @@ def edit(trace: Trace, step: int | Step, text: str, *, kernel: str | None = None
     """
     edits.kernel_of(trace, kernel)
     how = api.how_run(trace)
-    settings = changed(api.quiet(how.options), options)
+    settings = changed(how.options.quiet, options)
     return api.finish(edits.edited(trace, step, text, kernel=kernel, options=settings), how.program, settings)

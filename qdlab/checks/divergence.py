@@ -112,6 +112,7 @@ class Finder:
         self._executor, self._steps, self._launch, self._rule = executor, steps, launch, rule
         self._followers = [_follower(executor, step, launch) for step in steps]
         self._spans = [EVERYWHERE] * len(steps)
+        self._is_translated = steps[0].language != steps[1].language
 
     def of_fault(self, fault: Fault) -> Divergence | None:
         position = self._followers[1].failing(fault) if fault.kind in ("undefined", "race", "assertion") else None
@@ -119,9 +120,11 @@ class Finder:
 
     def of_results(self, differences: Sequence[Difference], *, is_executed: bool) -> Divergence | None:
         """Unless it `is_executed`, the guilty step has only its results to show."""
-        if not is_executed or self._steps[0].language != self._steps[1].language:
+        if not is_executed:
             del self._followers[1:]
         runs = self._written(differences[0])
+        if self._is_translated and any(differences[0].name not in run.journal.cells for run in runs[1:]):
+            del self._followers[1:], runs[1:]
         if found := writes.earliest(list(self._candidates(runs, differences))):
             return self._of_write(found, runs)
         returned = [each for each in differences if self._executor.is_returned(each.name) and each.is_elementwise]
@@ -209,6 +212,8 @@ class Finder:
         """`halting` gives the settings under which a side's run ends at its position."""
         divergence = Divergence(kind, self._steps[1].number, self._launch, self._parting(positions, values))
         stops = self._focus(divergence.effect, positions)
+        if self._is_translated:
+            return divergence
         with contextlib.suppress(CannotRun):
             if positions[0] and positions[1]:
                 stops = [self._all_the_way(side, each, halting(side)) for side, each in enumerate(positions) if each]

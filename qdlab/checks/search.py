@@ -11,6 +11,8 @@ from qdlab.trace import Step
 CHEAP_LINES: Final = 40_000
 _CHEAP_WORK: Final = 3_000_000
 """Every changed step is run if their lines, and their loop iterations, come to no more than these in all."""
+_LLVM_WEIGHT: Final = 5
+"""A step of LLVM IR is compiled whole, and then again to follow its poison."""
 
 
 class Search:
@@ -47,6 +49,9 @@ class Search:
         With no fault to find, it is `among` so many kernels that share twice the lines.
         """
         lines = sum(map(len, {part for step in self._steps for part in step.parts}))
+        if self._steps[0].language == "llvm":
+            whole = (part for step in self._steps if step.language == "llvm" for part in step.parts)
+            lines = _LLVM_WEIGHT * sum(map(len, whole))
         if not self._sweeps or lines > CHEAP_LINES * min(1, 2 / among):
             return False
         if reference.outcome.work * len(self._steps) > _CHEAP_WORK:

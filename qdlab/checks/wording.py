@@ -51,6 +51,8 @@ def mismatch(difference: Difference, launch: int) -> Mismatch:
 def contrast(found: Mismatch, first: str, second: str, *, numbered: bool = True) -> str:
     """As in `out[3]: 1 before, 0 after`."""
     element = found.name + found.subscript
+    if element.startswith(("the ", "argument ", "part ")):  # it is a phrase, and no name of the user's
+        element = element[0].upper() + element[1:]
     launch = f" in launch {found.launch}" if found.launch > 1 and numbered else ""
     return f"{element}{launch}: {found.expected} {first}, {found.actual} {second}."
 

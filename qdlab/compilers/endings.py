@@ -85,6 +85,9 @@ def of_ptx(trace: Trace, kernel: Kernel, step: Step, text: str, options: Options
     with contextlib.closing(executor):
         executor.exact_passes |= {EDIT}
         executor.prepare(options.args)
+        if kernel.edited not in executor.info.steps:
+            reason = " ".join(executor.generated.gaps).rstrip(".") or "The PTX was not executed"
+            executor.info.obstacle = executor.info.obstacle or executor.info.early_end or f"t{reason[1:]}"
         if checks:
             checks.judge(kernel, executor)
         made.stdout = results.record(kernel, executor, options, made.notes.append)

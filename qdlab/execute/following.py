@@ -16,7 +16,7 @@ from qdlab.ir.model import Op
 from qdlab.run import values
 from qdlab.run.cpu.builder import bytes_of
 from qdlab.run.cpu.journal import layout
-from qdlab.run.cpu.journal.layout import Choose, Shape, Write
+from qdlab.run.cpu.journal.layout import Choose, Entry, Shape, Write
 from qdlab.run.cpu.journal.log import Event, Log, Value
 from qdlab.run.cpu.journal.request import EVERYWHERE, Cells, Choice, Halted, Journal, Position, Tally
 from qdlab.run.cpu.variation import Variation
@@ -46,12 +46,6 @@ def span_of(cells: Cells, element: int | None = None) -> range:
 
 def size_of(cells: Cells) -> int:
     return bytes_of(cells.kind) if cells.kind else 1
-
-
-def _stacked(rows: list[list[Value]]) -> list[Value]:
-    """A value whose shape changes is left out."""
-    columns = zip(*filter(None, rows), strict=False)
-    return [np.stack(column) for column in columns if len({each.shape for each in column}) == 1]
 
 
 class Follower:
@@ -222,9 +216,8 @@ class Follower:
             raise CannotRun(f"its lines hold more than {layout.MOST_ENTRIES:,} numbers in all; choose an iteration")
         log, found = Log(journal.entries), dict[int, list[list[Value]]]()
         for line in self.outline.ops.keys() & log.lines():
-            events, turns = log.every(line), log.every_turn(line)
-            gives = _stacked([each.gives for each in events]) + _stacked(turns)
-            found[self.outline.ops[line].id] = [gives, _stacked([each.takes for each in events])]
+            own = log.every(line)
+            found[self.outline.ops[line].id] = [own[Entry.GIVES] + own[Entry.CARRIES], own[Entry.TAKES]]
         return found
 
     def _held(self, event: Event) -> list[Held]:

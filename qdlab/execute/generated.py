@@ -2,23 +2,20 @@
 
 import contextlib
 from collections.abc import Callable, Sequence
-from typing import Final
 
 from qdlab.errors import CannotRun, OutOfTime
-from qdlab.execute import screening
+from qdlab.execute import devices, screening
 from qdlab.execute.screening import Trial
 from qdlab.languages import NAMES, emulator
 from qdlab.languages.emulator import Emulator
-from qdlab.languages.llvm import emulator as llvm
 from qdlab.languages.ptx import emulator as ptx
 from qdlab.languages.runner import Edit, Run, Runner
 from qdlab.languages.steps import Steps
+from qdlab.run.cpu.journal.request import EVERYWHERE, Journal
 from qdlab.run.cpu.variation import Variation
 from qdlab.run.launch import Device, Launch
 from qdlab.run.values import Printed, Values, are_identical
 from qdlab.trace import Step
-
-_EMULATORS: Final[dict[str, type[Emulator]]] = {"llvm": llvm.Emulator, "ptx": ptx.Emulator}
 
 
 def printed(values: Values) -> Values:
@@ -32,7 +29,7 @@ def _as_it_is(device: Device) -> Device:
 class Generated:
     def __init__(self, runner: Runner, host: Step, steps: Sequence[Step]) -> None:
         self._runner, self._host = runner, host
-        self.steps = [step for step in steps if step.language in _EMULATORS]
+        self.steps = [step for step in steps if step.language in devices.BY_LANGUAGE]
         self.executed: list[Step] = []
         self.gaps: list[str] = []
         self.obstacle: str | None = None
@@ -124,12 +121,23 @@ class Generated:
 
     def run(self, step: Step, launch: int, variation: Variation | None = None) -> Run:
         if step.number not in self._emulators:
-            self._emulators[step.number] = _EMULATORS[step.language](step, self._runner.deadline)
+            self._emulators[step.number] = device = devices.BY_LANGUAGE[step.language](step, self._runner.deadline)
+            device.host = self._runner
+        if variation and variation.journal and variation.journal.span:
+            self._locate_arguments(variation.journal, launch)
         if variation and not variation.is_plain:
             return self._under(self._emulators[step.number], launch, variation)
         if (step.number, launch) not in self._plain:
             self._plain[step.number, launch] = self._under(self._emulators[step.number], launch, Variation())
         return self._plain[step.number, launch]
+
+    def _locate_arguments(self, journal: Journal, launch: int) -> None:
+        """They lie where they do when the host runs its own kernels, which what it allocates later need not."""
+        if journal.span != EVERYWHERE:
+            raise CannotRun("it writes too much")
+        own = Journal(journal.scopes[:1], {}, span=range(1))
+        self._runner.run(self._host, self._trials[launch].inputs, Variation(journal=own, watches_races=False))
+        journal.cells |= {each.name: own.cells[each.name] for each in self._runner.parameters if each.name in own.cells}
 
     def _under(self, device: Emulator, launch: int, variation: Variation) -> Run:
         through = self.through if device.written.language == "ptx" else _as_it_is

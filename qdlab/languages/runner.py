@@ -147,11 +147,13 @@ class Runner:
         self.results: list[str] = []
         self.meets_libdevice = False
         """Whether its results are compared with those of a GPU's math library."""
+        self.memory: Memory | None = None
+        """Of the latest run."""
         self._held = ExitStack()
         self._machine: Machine | None = None
 
     def close(self) -> None:
-        self._machine = None
+        self._machine = self.memory = None
         self._held.close()
 
     def bind(self, step: Step, *, hands_over: bool = False) -> None:
@@ -239,7 +241,7 @@ class Runner:
         def once(slot: int = 0, stamp: int = 0) -> Memory:
             held.reset(variation, fuel)
             held[Word.SUSPECT_SLOT], held[Word.SUSPECT_STAMP] = slot, stamp
-            memory = Memory(held)
+            self.memory = memory = Memory(held)
             if journal:
                 journal.arm(held)
             held.run(code.entry, start(memory))

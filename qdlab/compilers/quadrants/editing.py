@@ -35,8 +35,9 @@ class _Line(NamedTuple):
     text: str
 
 
-def _indented(text: str) -> list[_Line]:
-    """The reader goes by the indents, and a person by the braces."""
+def _indented(text: str, step: Step) -> list[_Line]:
+    """The reader goes by the indents, and a person by the braces. An editor may drop the spaces that end a line."""
+    printed = {line.strip(): line.lstrip() for line in step.lines}
     lines, opened = list[_Line](), list[int]()
     for number, line in enumerate(map(str.strip, text.split("\n")), 1):
         if not line or line.startswith(("//", "#")):
@@ -45,7 +46,7 @@ def _indented(text: str) -> list[_Line]:
             raise EditError("this lies outside `kernel { … }`.", number)
         if line.startswith("}"):
             opened.pop()
-        lines.append(_Line(number, "  " * len(opened) + line))
+        lines.append(_Line(number, "  " * len(opened) + printed.get(line, line)))
         if line.endswith("{"):
             opened.append(number)
     if opened or not lines:
@@ -99,7 +100,7 @@ def _require_defined(listing: Listing, lines: list[_Line]) -> None:
 
 def _steps(kernel: Kernel, step: Step, text: str, setup: Setup) -> tuple[list[Step], list[_Line]]:
     """Also brings the setup up to date."""
-    lines = _indented(text)
+    lines = _indented(text, step)
     steps = endings.steps_before(
         kernel, step, is_first=step.number == setup.steps[0] and setup.compiling.autodiff == "none"
     )

@@ -22,6 +22,8 @@ class Memory:
         self.machine = machine
         self.names: dict[int, str] = {}
         """Of objects, by their numbers."""
+        self.handed_over: list[int] = []
+        """The objects that the latest launch on a device was given."""
         self.words = machine.words(layout.WORDS, layout.MOST_WORDS)
         self._rows = machine.words(layout.ROWS, len(Field) * layout.MOST_OBJECTS).reshape(-1, len(Field))
 
@@ -98,6 +100,7 @@ class Memory:
             return self.data(number).tobytes() if self.is_alive(number) else None
 
         given, buffers = gathering.gather(list(parameters), variables, read)
+        self.handed_over = list(buffers)
         result = device(launch._replace(parameters=given, buffers=list(buffers.values())))
         pointers = [layout.pointer_to(number) for number in buffers]
         for number, region in zip(buffers, result.buffers, strict=True):

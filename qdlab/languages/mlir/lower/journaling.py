@@ -51,15 +51,16 @@ class Journaling:
 
     def enter(self, block: Block) -> None:
         """Its arguments have been bound."""
-        t, owner = self._t, block.owner
+        t, first = self._t, block.operations[0]
+        owner = first.operation.parent  # the bindings give a jump as the `owner` of its successor
         self._reached = self._noted = t.module
-        if block == owner.regions[0].blocks[0]:
+        entries = [region.blocks[0] for region in owner.regions if len(region.blocks)]
+        if block == entries[0]:
             for index in self._indices(owner, block):
                 routines.index(t.code, index.resized("i64"))
             routines.turn(t.code, _row(owner), routines.COUNTED)
-        first = block.operations[0]
         if _has_own_line(first):
-            if block != block.region.blocks[0]:  # its first operation may begin a turn, which they belong to
+            if block not in entries:  # its first operation may begin a turn, which they belong to
                 self._reach(first)
             self._arguments(block, owner, _row(first) - 1)
 

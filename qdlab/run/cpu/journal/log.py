@@ -7,12 +7,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from qdlab.run import values
-from qdlab.run.cpu.journal.layout import LINE_SHIFT, PLACE_SHIFT, RECORD_SHIFT, WIDTH_SHIFT, Entry
+from qdlab.run.cpu.journal.layout import LINE_SHIFT, PLACE_SHIFT, RECORD_SHIFT, WIDTH_SHIFT, Entry, extent_key
 from qdlab.run.cpu.journal.request import Words
 from qdlab.run.cpu.layout import Record
 from qdlab.run.cpu.output import FLOATS
 
 Value = NDArray[Any]
+_VALUES: Final = (Entry.GIVES, Entry.TAKES, Entry.CARRIES)
 _FLOAT_KINDS: Final = {int(record): kind for kind, record in FLOATS.items()}
 
 
@@ -92,16 +93,23 @@ class Log:
         events = (_event(line, at, turned_at, 0, own) for line, (at, turned_at, own) in found.items())
         return sorted(events, key=lambda event: event.at)
 
-    def every(self, line: int) -> list[Event]:
-        """Each execution of the line."""
-        places, reached, _ = self._line(line)
-        ends = [*places[reached[1:]].tolist(), len(self)][: len(reached)]
-        return [event for end in ends if (event := self.latest(line, end))]
-
-    def every_turn(self, line: int) -> list[list[Value]]:
-        """What it carried into each."""
-        places, _, turned = self._line(line)
-        return [_decoded(self._entries[each].tolist())[Entry.CARRIES] for each in np.split(places, turned)[1:]]
+    def every(self, line: int) -> dict[Entry, list[Value]]:
+        """Each of the line's values, with a first axis for each time that it had one. Its shape must not change."""
+        keys, words = self._entries[self._line(line).places].T
+        found = {entry: list[Value]() for entry in _VALUES}
+        for key in sorted(set(keys.tolist()), key=lambda key: key >> PLACE_SHIFT):
+            if key & 15 < Entry.GIVES or key >> RECORD_SHIFT & 15 == Record.LAYOUT:
+                continue
+            entry, is_own = Entry(key & 15), keys == key
+            count = int(np.count_nonzero(is_own[1:] & ~is_own[:-1]) + is_own[0])
+            extents, flat = (
+                words[keys == extent_key(line, entry, key >> PLACE_SHIFT & 0xFFFF)],
+                scalars_of(key, words[is_own]),
+            )
+            shape = extents[: len(extents) // count].tolist()
+            if extents.tolist() == shape * count and flat.size == count * math.prod(shape):
+                found[entry].append(flat.reshape(count, *shape))
+        return found
 
 
 def _event(line: int, at: int, turned_at: int, nth: int, entries: list[list[int]]) -> Event:
@@ -130,7 +138,7 @@ def _decoded(entries: list[list[int]]) -> dict[Entry, list[Value]]:
             extents.setdefault(value, []).append(bits)
         elif key & 15 >= Entry.GIVES:
             scalars.setdefault(value, (key, []))[1].append(bits)
-    found = {entry: list[Value]() for entry in (Entry.GIVES, Entry.TAKES, Entry.CARRIES)}
+    found = {entry: list[Value]() for entry in _VALUES}
     for value, (key, words) in scalars.items():
         flat, shape = scalars_of(key, np.array(words, np.int64)), extents.get(value, [])
         found[Entry(value[0])].append(flat.reshape(shape) if math.prod(shape) == flat.size else flat)

@@ -11,7 +11,7 @@ from qdlab.errors import CannotRun
 from qdlab.run.cpu import output
 from qdlab.run.cpu.journal import layout
 from qdlab.run.cpu.journal.layout import ROW, Choose, Halt, Head, Scope, Shape, State, Walker, Write
-from qdlab.run.cpu.layout import Stop, Word
+from qdlab.run.cpu.layout import OFFSET_BITS, TAG, Stop, Word
 from qdlab.run.cpu.machine import Machine
 
 Words = NDArray[np.int64]
@@ -158,6 +158,17 @@ class Journal:
             raise Halted
         if self.span:
             self.cells |= _printed(machine.printed())
+
+    def renumber(self, machine: Machine, first: int, objects: Mapping[int, int]) -> None:
+        """Make the writes from the `first` on ones to these other objects. Those to any else are to none."""
+        rows = np.arange(max(first, self.lost_writes), self.lost_writes + len(self.writes))
+        addresses = self.writes[rows - self.lost_writes, Write.ADDRESS]
+        numbers = (addresses - TAG) >> OFFSET_BITS
+        moved = np.where(addresses < TAG, addresses, 0)
+        for old, new in objects.items():
+            moved[numbers == old] = addresses[numbers == old] + ((new - old) << OFFSET_BITS)
+        ring = machine.words(layout.WRITES, len(Write) * layout.MOST_WRITES).reshape(-1, len(Write))
+        ring[rows % layout.MOST_WRITES, Write.ADDRESS] = self.writes[rows - self.lost_writes, Write.ADDRESS] = moved
 
 
 def _ring(machine: Machine, place: int, size: int, width: int, count: int) -> tuple[Words, int]:
