@@ -1,11 +1,13 @@
 """Find the step at which the results go wrong: by running all of them if that is cheap, and by bisection if not."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from itertools import accumulate
 from typing import Final
 
 from qdlab.checks import wording
 from qdlab.checks.reference import Deviation, Reference
 from qdlab.errors import CannotRun, OutOfTime
+from qdlab.ir.model import Listing
 from qdlab.trace import Step
 
 CHEAP_LINES: Final = 40_000
@@ -43,16 +45,21 @@ class Search:
         except CannotRun:
             return None
 
+    def _costs(self) -> Iterator[int]:
+        """In lines to compile. Only Quadrants compiles a part once for all the steps that share it."""
+        language, seen = self._steps[0].language, set[Listing]()
+        for step in self._steps:
+            for part in step.parts:
+                if language != "quadrants" or part not in seen:
+                    yield len(part) * (_LLVM_WEIGHT if step.language == language == "llvm" else 1)
+                seen.add(part)
+
     def sweep(self, reference: Reference, among: int = 1) -> bool:
         """Run every step, and warn of faults that a later pass undoes. False if that would cost too much.
 
         With no fault to find, it is `among` so many kernels that share twice the lines.
         """
-        lines = sum(map(len, {part for step in self._steps for part in step.parts}))
-        if self._steps[0].language == "llvm":
-            whole = (part for step in self._steps if step.language == "llvm" for part in step.parts)
-            lines = _LLVM_WEIGHT * sum(map(len, whole))
-        if not self._sweeps or lines > CHEAP_LINES * min(1, 2 / among):
+        if not self._sweeps or any(lines > CHEAP_LINES * min(1, 2 / among) for lines in accumulate(self._costs())):
             return False
         if reference.outcome.work * len(self._steps) > _CHEAP_WORK:
             return False

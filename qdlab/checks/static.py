@@ -1,11 +1,11 @@
 """Checks that read the IR and run nothing, so they warn even when the recorded inputs do not show a fault."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from itertools import pairwise
+from itertools import filterfalse, pairwise
 from typing import NamedTuple
 
 from qdlab.ir import diff, scopes
-from qdlab.ir.model import NOWHERE, Op, Role, memory_of
+from qdlab.ir.model import NOWHERE, Listing, Op, Role, memory_of
 from qdlab.trace import Kernel, Step
 
 _Levels = Callable[[Step], Mapping[int, int]]
@@ -21,8 +21,11 @@ class Misuse(NamedTuple):
 
 def misuses(steps: Sequence[Step]) -> Iterator[Misuse]:
     current: Misuse | None = None
+    sound: set[Listing] = set()
     for step in steps:
-        op = next((part.ops[at] for part in step.parts if (at := scopes.misuse(part)) is not None), None)
+        unseen = list(filterfalse(sound.__contains__, step.parts))
+        sound.update(part for part in unseen if scopes.misuse(part) is None)
+        op = next((part.ops[at] for part in unseen if (at := scopes.misuse(part)) is not None), None)
         if current and not op:
             yield current._replace(lasts=False)
         current = op and (current or Misuse(step, op, lasts=True))

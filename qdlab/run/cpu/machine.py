@@ -1,5 +1,6 @@
 """Our side of the machine: load lowered code, set a run up, and run it."""
 
+import atexit
 import contextlib
 import ctypes
 import mmap
@@ -152,6 +153,7 @@ class Machine(Child):
 
 
 _pool: Final = Pool(Machine)
+atexit.register(parking.clear)
 
 
 def warm(count: int = 1) -> None:
