@@ -50,13 +50,16 @@ def read(given: object, exchange: Exchange, function: str, parameters: Sequence[
 
 
 def _with_lanes_apart(named: Sequence[tuple[str, object]], parameters: Sequence[Parameter]) -> list[tuple[str, object]]:
-    """The lanes of a vector, or the fields of a struct, may come as one list."""
+    """The lanes of a vector, or the fields of a struct, may come as one list, and a wide integer whole."""
     found: list[tuple[str, object]] = []
     for label, value in named:
         parameter = parameters[len(found)] if len(found) < len(parameters) else None
         is_list = isinstance(value, list | tuple) or (isinstance(value, np.ndarray) and value.ndim == 1)
         if parameter and parameter.shape == () and parameter.name.endswith(".0") and is_list:
             found += [(f"{label}[{at}]", each) for at, each in enumerate(cast(Sequence[object], value))]
+        elif parameter and isinstance(value, int) and (wide := re.fullmatch(r"word 0 of i(\d+)", parameter.spelled)):
+            whole = value % (1 << int(wide[1]))
+            found += [(label, whole >> start & (1 << 64) - 1) for start in range(0, int(wide[1]), 64)]
         else:
             found.append((label, cast(object, value)))
     return found
@@ -77,6 +80,8 @@ def _evaluate(word: str, variables: dict[str, Any] | None) -> object:
     try:
         if word.endswith(".npy"):
             return np.load(os.path.expanduser(word), allow_pickle=False)
+        if word == "null" and word not in (variables or ()):
+            return None
         if re.fullmatch(r"[-+]?(inf|nan)|true|false", word) and word not in (variables or ()):
             return word == "true" if word in ("true", "false") else float(word)
         return ast.literal_eval(word) if variables is None else eval(word, variables)
@@ -91,6 +96,8 @@ def _fitted(label: str, value: object, parameter: Parameter) -> NDArray[Any]:
         return QdlabError(f"`{label}` {what}, but %{parameter.name} is {parameter.spelled}.")
 
     dtype = parameter.dtype
+    if value is None and parameter.guessed_length:
+        return np.zeros(0, dtype)
     try:
         values: NDArray[Any] = np.asarray(value)
     except (ValueError, TypeError, RuntimeError):
@@ -106,7 +113,7 @@ def _fitted(label: str, value: object, parameter: Parameter) -> NDArray[Any]:
     if problem := _misshapen(values, parameter):
         raise refuse(problem)
     is_array = hasattr(value, "dtype") and (values.ndim > 0 or parameter.is_buffer)
-    is_bytes = is_array and values.dtype == np.uint8 and parameter.guessed_length > 0
+    is_bytes = is_array and values.dtype in (np.uint8, np.int8) and parameter.guessed_length > 0
     if is_bytes and not values.size % dtype.itemsize and dtype.itemsize > 1:
         return values
     if parameter.takes_any_dtype and (is_array or (values.dtype.kind == "f" and dtype.kind != "f")):

@@ -44,8 +44,10 @@ class Calling:
     def __init__(self, module: Module, function: Function, given: list[Parameter]) -> None:
         self._module, self._function, self.parameters = module, function, given
         self._leaves = module.layout.leaves(function.result)
-        words = zip(function.parameters, attributes.of(function.lines[0]).parameters, strict=True)
-        self._results = {parameters.label(each.value) for each, own in words if attributes.argument(own, "sret")}
+        pairs = zip(function.parameters, attributes.of(function.lines[0]).parameters, strict=True)
+        stated = {parameters.label(each.value): words for each, words in pairs}
+        self._results = {name for name, words in stated.items() if attributes.argument(words, "sret")}
+        self._never_null = {name for name, words in stated.items() if "nonnull" in words}
 
     @property
     def buffers(self) -> list[str | None]:
@@ -75,12 +77,15 @@ class Calling:
         return found
 
     def put(self, memory: Memory, inputs: Inputs) -> list[int]:
-        """Gives a word for each parameter."""
+        """Gives a word for each parameter. An empty array is a null pointer, where it may be."""
         words, holders = list[int](), self._holders(inputs)
         for at, (each, given) in enumerate(zip(self.parameters, inputs, strict=True)):
             encoded = values.encode(given, each.kind) if given.dtype == each.dtype else given
             data = b"" if at in holders else self._turned(each, encoded).tobytes()
             words.append(memory.put(data, each.name) if each.is_buffer else int.from_bytes(data, "little", signed=True))
+        for at, each in enumerate(self.parameters):
+            if each.guessed_length and not inputs[at].size and each.name not in self._never_null:
+                words[at] = 0
         for at, (holder, offset) in holders.items():
             words[at] = words[holder] + offset
         memory.words[ENTRY_RESULTS:][: len(self._leaves) + 1] = 0
@@ -98,7 +103,7 @@ class Calling:
     def pieces(self, memory: Memory, inputs: Inputs, words: list[int]) -> Pieces:
         found: Pieces = {}
         for each, given, word in zip(self.parameters, inputs, words, strict=True):
-            if each.is_buffer:
+            if each.is_buffer and word:
                 piece = self._of_buffer(memory, word, each, given)
                 found[each.name] = replace(piece, may_be_undefined=each.name in self._results)
         for at, (word, marks) in enumerate(self._returned(memory)):
@@ -148,6 +153,11 @@ class Numba(Calling):
         self._type = _numbas_result(module, function)
         self._leaves = module.layout.leaves(self._type)
         self._result = 0
+        self._gives_array = [each.type for each in self._leaves[:5]] == ["ptr", "ptr", "i64", "i64", "ptr"]
+
+    @property
+    def results(self) -> list[str]:
+        return [results.behind(self._name(4))] if self._gives_array else super().results
 
     @property
     def buffers(self) -> list[str | None]:

@@ -44,7 +44,7 @@ class Effects:
         return self.parameters[at] if at < len(self.parameters) else ()
 
 
-def _places(words: Words, verb: str) -> frozenset[str]:
+def places(words: Words, verb: str) -> frozenset[str]:
     """Where every `memory` attribute lets it read, or write."""
     allowed = set(_PLACES)
     for word in (each for each in words if each.startswith("memory(")):
@@ -112,8 +112,8 @@ class Outside:
             function = tuple(word for each in every for word in each.of_function(declared.notes))
             count = max(len(each.parameters) for each in every)
             self._effects[name] = Effects(
-                reads=_places(function, "read"),
-                writes=_places(function, "write"),
+                reads=places(function, "read"),
+                writes=places(function, "write"),
                 function=function,
                 result=tuple(word for each in every for word in each.result),
                 parameters=tuple(

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from qdlab.languages.llvm import attributes, syntax
-from qdlab.languages.llvm.layout import is_word, lanes, machine_kind
+from qdlab.languages.llvm.layout import bits, is_word, lanes, machine_kind
 from qdlab.languages.llvm.module import Function, Module
 from qdlab.languages.llvm.pointers import Pointers
 from qdlab.languages.runner import Parameter, guessed_length
@@ -64,7 +64,8 @@ def of(module: Module, function: Function, threads: int = 1, pools: Sequence[int
         for path, _, scalar in module.layout.leaves(kind):
             full = ".".join([label(name), *map(str, path)])
             if scalar != "ptr":
-                found.append(Parameter(full, scalar, machine_kind(scalar), values.dtype_of(machine_kind(scalar))))
+                spelled = f"word {path[0]} of {kind}" if bits(kind) > 64 else scalar
+                found.append(Parameter(full, spelled, machine_kind(scalar), values.dtype_of(machine_kind(scalar))))
                 continue
             each = _pointer(full, accessed, length)
             pointees = tuple(map(layout.pointer_to, pools)) if each.holds_pointers else ()

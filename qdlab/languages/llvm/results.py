@@ -50,6 +50,11 @@ class Piece:
 Pieces = dict[str, Piece]
 
 
+def behind(name: str) -> str:
+    """The name of what a result points to."""
+    return f"the memory at {name}"
+
+
 def typed(data: Bytes, dtype: np.dtype[Any]) -> NDArray[Any]:
     return data[: len(data) // dtype.itemsize * dtype.itemsize].view(dtype)
 
@@ -156,7 +161,7 @@ class Baseline:
                 if memory.row(number)[Field.KIND] != Kind.HEAP or number in seen or len(seen) == _MOST_FOLLOWED:
                     continue
                 seen.add(number)
-                pointee = f"the memory at {name}" if len(words) == 1 else f"the memory at word {place} of {name}"
+                pointee = behind(name if len(words) == 1 else f"word {place} of {name}")
                 kind = image.stored.get(int(memory.row(number)[Field.WRITER]), "i8")
                 link = self._links[pointee] = _Link(name, place, kind, max(len(memory.data(number)) - offset, 0))
                 pieces[pointee] = _followed(memory, piece, link)

@@ -88,7 +88,7 @@ class Runner(runner.Runner):
         is_indexed = self._function.is_kernel and any(".sreg." in name for name in module.closure([entry]))
         self.guesses_launch = is_indexed and launch is None
         self.launch = GUESSED_LAUNCH if self.guesses_launch else launch or (_ONE, _ONE)
-        self._editor = promises.ANY if module.kernels else promises.exact(entry)
+        self._editor = promises.ANY if module.kernels else promises.exact(module, entry)
         self.weakenings = self._editor.weakenings
         self._flushes = promises.FLUSHES.search(module.text) is not None
         self.has_fast_math = self._editor.without_fast_math(module.text) != module.text

@@ -68,7 +68,8 @@ PROMISES = {
     ),
     "gep nuw": (
         "i32 @f(ptr %p, i64 %i)",
-        "%m = getelementptr i8, ptr %p, i64 4; %q = getelementptr i32, ptr %m, i64 %i; %r = load i32, ptr %q; ret i32 %r",
+        "%m = getelementptr i8, ptr %p, i64 4; "
+        "%q = getelementptr i32, ptr %m, i64 %i; %r = load i32, ptr %q; ret i32 %r",
         "getelementptr i32",
         "getelementptr nuw i32",
         [[1, 2], -1],
@@ -291,6 +292,15 @@ EDITS = {
         None,
         "agrees",
     ),
+    "a null pointer": (
+        "i1 @f(ptr %p)",
+        "%r = icmp eq ptr %p, null; ret i1 %r",
+        "ret i1 %r",
+        "ret i1 false",
+        "null",
+        "miscompiled",
+    ),
+    "a wide integer as one number": (*one("lshr i128 %x, 1", "i128"), "lshr", "ashr", [-(2**100), 0], "miscompiled"),
     "a pointer to pointers": (
         "i32 @f(ptr %p)",
         "%q = load ptr, ptr %p; %r = load i32, ptr %q; ret i32 %r",
@@ -301,7 +311,8 @@ EDITS = {
     ),
     "a panic is brought in": (
         "i32 @f(i32 %x)",
-        "%c = icmp ult i32 %x, 0; br i1 %c, label %bad, label %good; bad:; call void @panic(); unreachable; good:; ret i32 %x",
+        "%c = icmp ult i32 %x, 0; br i1 %c, label %bad, label %good; "
+        "bad:; call void @panic(); unreachable; good:; ret i32 %x",
         "%x, 0",
         "%x, 2",
         None,
