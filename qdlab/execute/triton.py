@@ -8,6 +8,7 @@ are then run only to find the one that went wrong.
 import contextlib
 import math
 import re
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
@@ -21,6 +22,7 @@ from qdlab.execute import faults, screening
 from qdlab.execute.generated import Generated
 from qdlab.execute.module import ModuleExecutor
 from qdlab.execute.protocol import Fault, Leave, Outcome
+from qdlab.ir.model import Role
 from qdlab.languages.mlir.triton import causes
 from qdlab.languages.mlir.triton.launches import Launched
 from qdlab.languages.mlir.triton.runner import LANGUAGES, Generic, Runner, is_on_tiles
@@ -31,13 +33,14 @@ from qdlab.run.recorded import Recorded
 from qdlab.run.values import Values
 from qdlab.trace import Omission, Step
 
-_SMALL: Final = 10_000_000
+_SMALL: Final = 20_000_000
 _LARGEST: Final = 300_000_000
 """In lanes computed: a launch that is always run on threads, and one that is if no virtual GPU has done that."""
 _GUESSED_GRID: Final = (2, 1, 1)
 _REORDERED: Final = 0.05
 """A share of an array's largest value. Rounding in another order moves no element by that much."""
 _OPEN_ORDER: Final = "the results depend on an order that Triton leaves open, of atomics, a reduction or a reshape"
+_ACCESS: Final = re.compile(r"tt\.(load|store|atomic_\w+)|ttg\.async_copy_global_to_local")
 _ADVICE: Final = {
     r"out of bounds": "Check the access's `mask`, and its offsets.",
     r"no `other`": "Give the load an `other`, or leave those lanes out with `tl.where`.",
@@ -166,7 +169,7 @@ class TritonExecutor(ModuleExecutor):
 
     def _checked_ptx(self, step: Step, launch: int) -> Run:
         if self._work(launch) > _SMALL and (how_far := self._first_program_is_clean(step, launch)):
-            self._remarks[f"The launch is large, so its threads were {how_far} checked for races."] = None
+            self._remarks[f"A launch is large, so races in shared memory were {how_far}."] = None
             raise _Unchecked
         try:
             run = super().plain_run(step, launch)
@@ -175,7 +178,7 @@ class TritonExecutor(ModuleExecutor):
         except OutOfTime:
             raise
         except CannotRun as reason:
-            self._remarks[f"Its threads were not checked for races: {reason}."] = None
+            self._remarks[f"Races in shared memory were not looked for: {reason}."] = None
             raise _Unchecked from None
         return run
 
@@ -183,15 +186,15 @@ class TritonExecutor(ModuleExecutor):
         """Gives how far that is known. A kernel that asks for the grid's size would do other work in a smaller one."""
         recorded = self._launched[launch].recorded
         if "tt.get_num_programs" in self.first.text or self._work(launch) > _SMALL * math.prod(recorded.grid):
-            return "not"
+            return "not looked for"
         alone = Launched(replace(recorded, grid=(1, 1, 1)))
         try:
             run = self.runner.run(step, alone, Variation(most_work=self._most_work(launch)))
         except OutOfTime:
             raise
         except CannotRun:
-            return "not"
-        return None if run.trap or run.overlap else "only in the first program"
+            return "not looked for"
+        return None if run.trap or run.overlap else "looked for only in its first program"
 
     def run(self, step: Step, launch: int, variation: Variation) -> Outcome:
         outcome = super().run(step, launch, variation)
@@ -237,7 +240,20 @@ class TritonExecutor(ModuleExecutor):
         return any(other.trap != run.trap for other in others)
 
     def oddities(self, launch: int, outcome: Outcome) -> Sequence[Fault]:
-        return [*filter(None, [self._noted(launch, causes.LOOSE_PROMISE), self._beyond_a_view(launch, outcome)])]
+        found = [self._noted(launch, causes.LOOSE_PROMISE), self._beyond_a_view(launch, outcome)]
+        if self._work(launch) <= _SMALL and not is_on_tiles(self.host) and self._may_meet_itself(launch):
+            with contextlib.suppress(CannotRun):
+                found.append(self._race_in_a_program(self.host, launch))
+        return [each for each in found if each]
+
+    def _may_meet_itself(self, launch: int) -> bool:
+        """False if each storage that the kernel writes is known to be used by one operation."""
+        accesses = [op.form for op in self._last_on_tiles.ops if _ACCESS.fullmatch(op.form.kind)]
+        views = self.runner.launched(self.sets[launch - 1]).views.values()
+        if len({view.storage for view in views}) < len(views) or not all(form.memory for form in accesses):
+            return len(accesses) > 1
+        uses = Counter(form.memory for form in accesses)
+        return any(form.role & Role.WRITES and uses[form.memory] > 1 for form in accesses)
 
     def _beyond_a_view(self, launch: int, outcome: Outcome) -> Fault | None:
         """A kernel may be meant to use a tensor's whole storage, but more often a mask is missing."""
@@ -283,22 +299,36 @@ class TritonExecutor(ModuleExecutor):
         return self._unordered_threads(launch)
 
     def _unordered_threads(self, launch: int) -> Leave | None:
-        """Two accesses of one program to a tensor may be made by different threads, with nothing to order them."""
+        """If the threads give the right results in lockstep, the lowering's addresses and values are right."""
         later = self.steps[self._last_on_tiles.number + 1 : self.host.number + 1]
         step = next((each for each in later if each.changes and not is_on_tiles(each)), None)
-        if step is None or self._standing_for(step, launch) is not step:
+        if step is None or (race := self._race_in_a_program(step, launch)) is None:
+            return None
+        with contextlib.closing(self.runner.in_lockstep()) as runner:
+            run = runner.run(step, self.sets[launch - 1], Variation())
+        if not run.trap and _moved(self.plain_run(self.first, launch).values, run.values):
+            return None
+        return Leave(f", but the kernel {race.message}. {race.advice.removesuffix('.')}")
+
+    def _race_in_a_program(self, step: Step, launch: int) -> Fault | None:
+        """Two accesses of one program to a tensor may be made by different threads, with nothing to order them."""
+        if self._standing_for(step, launch) is not step:
             return None
         self.runner.watches_tensors = True
         try:
-            run = self.runner.run(step, self.sets[launch - 1], Variation(most_work=self._most_work(launch)))
+            run = self._varied_run(step, launch, Variation())
+            race = run.trap or run.overlap
+            if not race or race.cause != "race" or "shared memory" in race.text:
+                return None
+            if self.runner.place(step, race.row) == self.runner.place(step, race.other):
+                return None
+            runs = (self._varied_run(step, launch, Variation(order=1, stale=stale)) for stale in (False, True))
+            if not run.trap and not any(other.trap or _moved(run.values, other.values) for other in runs):
+                return None
         finally:
             self.runner.watches_tensors = False
-        for race in (run.trap, run.overlap):
-            if race and race.cause == "race" and "shared memory" not in race.text:
-                if self.runner.place(step, race.row) != self.runner.place(step, race.other):
-                    said = faults.worded(self.runner, step, race)
-                    return Leave(f", but on threads the kernel {said}. Put a `tl.debug_barrier()` between those")
-        return None
+        advice = "Triton orders the threads of a program only at a `tl.debug_barrier()`."
+        return Fault("defined", faults.worded(self.runner, step, race), advice=advice)
 
 
 class _Unchecked(Exception):

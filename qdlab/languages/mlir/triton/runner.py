@@ -37,6 +37,8 @@ _LOWER: Final = "qdlab.languages.mlir.lower.triton.module.lower"
 _PRODUCTS: Final = resources.files(__package__).joinpath("products.ll").read_text()
 _ADDRESSES: Final = re.compile(r"tt\.int_to_ptr|tt\.ptr_to_int|ptr<!tt\.ptr")
 _OPEN_ZERO: Final = re.compile(r"m(ax|in)(num|imum)f\b|tt\.(dot|reduce|scan|clampf|atomic_rmw|extern_elementwise)")
+_GLOBAL_ACCESS: Final = re.compile(r'"llvm\.inline_asm".*\.global\b.*')
+_THEN_BARRIER: Final = r'\g<0> "ttg.barrier"() : () -> ()'
 _UNKNOWN_MEMORY: Final = "it uses{at} an address that lies in none of the launch's tensors"
 
 
@@ -76,6 +78,16 @@ class Runner(runner.Runner):
 
     def bind_to(self, launched: Launched) -> None:
         self.parameters, self._argument_count = launches.parameters_of(launched), len(launched)
+
+    def in_lockstep(self) -> "Runner":
+        """Another, whose MLIR for threads has a barrier after each access to global memory."""
+
+        def generic(text: str) -> str:
+            return _GLOBAL_ACCESS.sub(_THEN_BARRIER, self._generic(text))
+
+        other = Runner(self._steps, generic, self.function, self.main, self.deadline)
+        other.parameters, other.grid, other._argument_count = self.parameters, self.grid, self._argument_count
+        return other
 
     def expect(self, steps: Sequence[Step]) -> None:
         super().expect([step for step in steps if step.language == "mlir"])

@@ -57,7 +57,7 @@ def lower(text: str, entry: str, name: str, mode: Mode, given: int | None) -> Lo
     on_tiles = function.name == "tt.func"
     if on_tiles and not (mode.observes or mode.journals):
         _drop_unused(module)
-    t = Programs(module, _ON_TILES, mode) if on_tiles else Translator(module, _ON_THREADS, mode)
+    t = Programs(module, _ON_TILES, mode, function) if on_tiles else Translator(module, _ON_THREADS, mode)
     try:
         return _lower(t, function, name, given)
     except Unsupported as error:

@@ -46,16 +46,19 @@ class _Journaling(Journaling):
 
 
 class Programs(Translator):
-    def __init__(self, module: Operation, meanings: Mapping[str, Meaning], mode: Mode) -> None:
+    def __init__(self, module: Operation, meanings: Mapping[str, Meaning], mode: Mode, kernel: Operation) -> None:
         super().__init__(module, meanings, mode)
+        self._kernel = kernel
         self.journal = _Journaling(self) if mode.journals else None
         self._offsets = promises.offsets(module) if mode.as_written else set[Operation]()
 
     def translate(self, op: Operation) -> Results:
-        if not self.positions and op.name not in _FREE:
-            counts = (math.prod(type_of(value).dims) for value in (*op.results, *op.operands))
-            add_effort(self, max(_THREADS, *counts, 0))
-        return super().translate(op)
+        results = super().translate(op)
+        if not self.positions and op.name not in _FREE and not len(op.successors):
+            lanes = max((math.prod(type_of(value).dims) for value in (*op.results, *op.operands)), default=1)
+            if lanes > 1 or self.code.name == self.functions[self._kernel]:  # a reduction counts what it calls
+                add_effort(self, max(lanes, _THREADS))
+        return results
 
     def bind(self, values: Iterable[Value], lanes: Iterable[Lanes]) -> None:
         values = list(values)
