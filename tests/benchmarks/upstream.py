@@ -53,7 +53,10 @@ class Suite:
 
     def collect(self):
         tests = collections.defaultdict(list)
-        for line in self.run([*self.plugin, "--collect-only", "-m", "not slow", "tests/python"]).stdout.splitlines():
+        done = self.run([*self.plugin, "--collect-only", "-m", "not slow", "tests/python"])
+        if done.returncode:
+            sys.exit(f"The tests could not be collected:\n{done.stdout[-3000:]}{done.stderr[-3000:]}")
+        for line in done.stdout.splitlines():
             if re.match(r"tests/\S+\.py::", line):
                 tests[line.partition("::")[0]].append(line)
         return tests

@@ -148,3 +148,11 @@ def test_occupancy_is_that_of_nvidias_calculator(tmp_path):
     asked = "\n".join(" ".join(map(str, case)) for case in cases)
     answers = subprocess.run([tmp_path / "a.out"], input=asked, capture_output=True, text=True, check=True).stdout
     assert [round(warps * occupancy.of(sm, *rest)) for sm, warps, _, *rest in cases] == list(map(int, answers.split()))
+
+
+def test_ptx_that_only_claims_a_newer_version_assembles(sass, ptxas_refusals):
+    text = ptx.compile_module(COUNT_DOWN).replace(".version 8.0", ".version 9.9")
+    assert "count" in assembler.assemble(assembler.find("ptxas"), text, "sm_80").usage
+    with pytest.raises(assembler.AssemblerError, match=r"Unsupported \.version 9\.9"):
+        assembler.assemble(assembler.find("ptxas"), text.replace("bar.sync", "bar.newer"), "sm_80")
+    ptxas_refusals.write_text("")

@@ -148,9 +148,11 @@ class Capture:
         self._ended = False
         self._kept_bytes = _KEPT_BYTES
         self._reported = self._started
-        self._bench = Bench(Recorded(worker.folder), self._ask)
+        self._bench: Bench = Bench(Recorded(worker.folder), self._ask)
         insists = options.launches == "all"
-        self._ledger = checks and Ledger(checks, self._bench, self._request.budget, options.timeout, insists=insists)
+        self._ledger: Ledger | None = None
+        if checks:
+            self._ledger = Ledger(checks, self._bench, request.budget, options.timeout, insists=insists)
 
     def run(self) -> Trace:
         try:

@@ -1,5 +1,6 @@
 """Run NVIDIA's `ptxas` and `nvdisasm`, which need no GPU."""
 
+import contextlib
 import functools
 import os
 import re
@@ -14,6 +15,8 @@ from qdlab.run.cuda import cubin, ptx_text, sass
 
 INSTALL: Final = "pip install 'qdlab[ptx]'"
 _LONGEST: Final = 120
+_VERSION: Final = re.compile(r"^([ \t]*\.version[ \t]+)[\d.]+", re.MULTILINE)
+_KNOWN_VERSION: Final = re.compile(r"Unsupported \.version .*current version is '([\d.]+)'")
 _USAGE: Final = re.compile(
     r"Function properties for (\S+)\s+(\d+) bytes stack frame, (\d+) bytes spill stores, (\d+) bytes spill loads\s+"
     r"ptxas info\s*: Used (\d+) registers(?:.*?(\d+) bytes smem)?"
@@ -74,6 +77,17 @@ def _run(name: str, command: list[str], folder: str) -> subprocess.CompletedProc
 
 @functools.lru_cache(maxsize=32)
 def assemble(ptxas: str, ptx: str, target: str) -> Assembled:
+    """A compiler writes the newest `.version` that it knows, and seldom uses anything that came with it."""
+    try:
+        return _assemble(ptxas, ptx, target)
+    except AssemblerError as error:
+        if known := _KNOWN_VERSION.search(str(error)):
+            with contextlib.suppress(AssemblerError):
+                return _assemble(ptxas, _VERSION.sub(rf"\g<1>{known[1]}", ptx, count=1), target)
+        raise
+
+
+def _assemble(ptxas: str, ptx: str, target: str) -> Assembled:
     entries = ptx_text.entries(ptx)
     with tempfile.TemporaryDirectory(prefix="qdlab-") as folder:
         Path(folder, "module.ptx").write_text(ptx, "ascii", "replace")  # it refuses anything else, even in a comment

@@ -59,7 +59,7 @@ def origins(cubin: bytes) -> list[Origin]:
     starts: dict[int, tuple[str, int]] = {}
     for prefix, layout in ((".rel", "<QII"), (".rela", "<QIIq")):
         for offset, _kind, symbol, *addend in struct.iter_unpack(layout, sections.get(prefix + _TABLE, b"")):
-            section, value = symbols[symbol][3:5]
+            section, value = symbols[int(symbol)][3:5]
             starts[offset] = names[section], value + sum(addend)
     return [Origin(section, address, line - 1) for section, address, line in _run(sections[_TABLE], starts)]
 
