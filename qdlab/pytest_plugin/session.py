@@ -70,9 +70,12 @@ class _Session:
     def close(self) -> None:
         for finder in self._finders:
             finder.remove()
+        self._stop_watching()
+        os.close(self._stderr)
+
+    def _stop_watching(self) -> None:
         while self._watches and os.getpid() == self._pid:
             self._watches.popitem()[1].close()
-        os.close(self._stderr)
 
     def _begin(self, stretch: Stretch) -> None:
         self._stretch = stretch
@@ -86,6 +89,7 @@ class _Session:
             return [result for watch in self._watches.values() if (result := watch.result())]
         except CheckerLost as error:
             session.shouldfail = str(error)
+            self._stop_watching()
             return []
 
     def _expectation(self, item: pytest.Item) -> Expectation:

@@ -65,6 +65,7 @@ class Watch:
     def __init__(self, follower: str, options: Options, home: str, traces: str, stderr: int) -> None:
         self._folder = folder = Path(tempfile.mkdtemp(prefix="qdlab-"))
         self._stretch = os.open(folder / STRETCH, os.O_WRONLY | os.O_CREAT)
+        self._last_word: Path | None = None
         self.begin(Stretch())
         (control, their_control), (channel, their_channel) = socket.socketpair(), socket.socketpair()
         self._control, self._channel = _Channel(control), _Channel(channel)
@@ -94,7 +95,8 @@ class Watch:
 
     def begin(self, stretch: Stretch) -> None:
         if stretch.last_word:
-            Path(stretch.last_word).touch()
+            self._last_word = Path(stretch.last_word)
+            self._last_word.touch()
         os.pwrite(self._stretch, pickle.dumps(stretch), 0)
 
     def result(self) -> Result | None:
@@ -108,6 +110,8 @@ class Watch:
     def _end_checker(self) -> None:
         self._process.kill()
         self._process.wait()
+        if self._last_word:  # or it would be waited for
+            self._last_word.unlink(missing_ok=True)
         self._control.connection.close()
         self._channel.connection.close()
         os.close(self._stretch)

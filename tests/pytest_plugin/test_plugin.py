@@ -161,6 +161,21 @@ def test_with_no_xdist_a_hang_ends_the_run_and_leaves_its_trace(tmp_path):
     assert len(list((tmp_path / "qdlab-traces").glob("*.html"))) == 1 and not list(run.scratch.glob("qdlab-*"))
 
 
+def test_the_run_fails_if_the_checker_is_lost(tmp_path):
+    (tmp_path / "test_lost.py").write_text(
+        "import psutil\n"
+        "from shared import fill\n"
+        "def test_loses_it():\n"
+        "    fill(1)\n"
+        "    psutil.Process().children()[0].kill()\n"
+        "def test_later():\n"
+        "    fill(2)\n"
+    )
+    run = Run(tmp_path, "--qdlab", "test_lost.py")
+    assert run.status == 1 and "qdlab's checking process has ended" in run.stdout and "1 passed" in run.stdout
+    assert run["test_loses_it"].verdict is None and not list(run.scratch.glob("qdlab-*"))
+
+
 def test_strict_fails_what_is_not_complete_and_options_reach_the_compiler(tmp_path):
     (tmp_path / "conftest.py").write_text("import quadrants as qd\nqd.init(qd.cpu)\n")
     tests = ("shared.py::test_rounding", "apart.py::test_another_process")
