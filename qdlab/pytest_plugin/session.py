@@ -1,5 +1,6 @@
 """The hooks of pytest that cut a run into stretches, and give each test its verdict."""
 
+import contextlib
 import importlib
 import os
 import sys
@@ -90,7 +91,7 @@ class _Session:
         except CheckerLost as error:
             session.shouldfail = str(error)
             self._stop_watching()
-            return []
+            raise
 
     def _expectation(self, item: pytest.Item) -> Expectation:
         if marker := item.get_closest_marker("qdlab"):
@@ -102,8 +103,8 @@ class _Session:
         stretch = Stretch(collector.nodeid, "import", Expectation(strict=self._options.strict))
         self._begin(stretch)
         report = yield
-        if found := self._end(collector.session):
-            self._imports.setdefault(collector.nodeid, []).extend(found)
+        with contextlib.suppress(CheckerLost):
+            self._imports.setdefault(collector.nodeid, []).extend(self._end(collector.session))
         return report
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
@@ -142,7 +143,10 @@ class _Session:
         return value
 
     def _objections(self, item: pytest.Item, when: Literal["call", "teardown"]) -> list[str]:
-        own, expectation = self._end(item.session), self._stretch.expectation
+        try:
+            own, expectation = self._end(item.session), self._stretch.expectation
+        except CheckerLost as error:
+            return [str(error)]
         around: list[Result] = []
         if when == "call":
             around = [result for node in item.listchain() for result in self._imports.pop(node.nodeid, ())]

@@ -172,7 +172,7 @@ def test_the_run_fails_if_the_checker_is_lost(tmp_path):
         "    fill(2)\n"
     )
     run = Run(tmp_path, "--qdlab", "test_lost.py")
-    assert run.status == 1 and "qdlab's checking process has ended" in run.stdout and "1 passed" in run.stdout
+    assert run.status == 1 and "qdlab's checking process has ended" in run.stdout and "= 1 failed in" in run.stdout
     assert run["test_loses_it"].verdict is None and not list(run.scratch.glob("qdlab-*"))
 
 
