@@ -223,10 +223,6 @@ def _with_edit(trace: Trace, options: Options, text: str | None) -> Trace:
     return edits.edited(trace, int(options.edit.partition("=")[0]), text, kernel=None, options=options)
 
 
-def quiet(options: Options) -> Options:
-    return options.quiet
-
-
 def finish(trace: Trace, program: Program | None, options: Options) -> Trace:
     """Make it the latest, and write its files."""
     global _latest

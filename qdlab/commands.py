@@ -69,7 +69,8 @@ def run(command: str, words: list[str], argv: tuple[str, ...]) -> int:
     program = files.program_in(parsed.file, argv)
     if command == "compare":
         other = parsed.other and files.program_in(parsed.other, argv)
-        result = tools.compare(program, other, **given | _pairs(words, of_one_file=not other))
+        given |= _pairs(words, of_one_file=not other)
+        result = tools.compare(program, other, **given)
         found = True
     elif command == "bisect":
         result = tools.bisect(program, **given)

@@ -41,6 +41,8 @@ class Program:
     """The namespace that arguments are taken from and results go back to."""
     home: str | None = None
     """For source with no file, the folder that it imports from. By default, the current one."""
+    writes_back: bool = True
+    """Whether a module's results go into the arrays that it was given."""
     data: bytes | None = None
     """What came through a pipe, which can be read only once."""
 

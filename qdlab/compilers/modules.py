@@ -18,6 +18,7 @@ from qdlab.observer import Observer
 from qdlab.options import Options
 from qdlab.run.child import Died
 from qdlab.run.cpu import machine
+from qdlab.run.values import Values
 from qdlab.trace import EDIT, Failure, Kernel, Step, Trace
 
 
@@ -56,16 +57,19 @@ class Edited(NamedTuple):
         return made
 
 
+class _OneWay(Exchange):
+    def hand_back(self, given: Values, changed: Values, results: Values) -> None:
+        """Each further run of the program is to get the same arguments."""
+
+
 class Capture:
     def __init__(self, compiler: str, program: Program, text: str, options: Options, observer: Observer) -> None:
         self.program, self.text, self.options, self.observer = program, text, options, observer
         self.trace = Trace(compiler, "", program.name, {program.name: text}, [], "cpu")
         self.placement = Placement(self.trace, options)
-        self.exchange = Exchange(program.variables, options.out)
+        self.exchange = (Exchange if program.writes_back else _OneWay)(program.variables, options.out)
         self.deadline = time.monotonic() + options.timeout
         self.doing = "starting"
-        self.is_repeat = False
-        """Whether the observer has had the program's output already."""
 
     def compile(self) -> None:
         """Add the kernels, with their steps, to the trace."""
@@ -133,5 +137,4 @@ class Capture:
     def record(self, kernel: Kernel, executor: ModuleExecutor) -> None:
         if output := results.record(kernel, executor, self.options, self.say):
             self.trace.stdout += output
-            if not self.is_repeat:
-                self.observer.output(output, "stdout")
+            self.observer.output(output, "stdout")

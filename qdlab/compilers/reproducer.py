@@ -25,7 +25,7 @@ class Reproducer:
             program = replace(program, source=source, notebook=None)
         program = as_text(program, options)
         variables = program.variables and dict(program.variables)
-        return cls(replace(program, reads_stdin=False, variables=variables), options.quiet)
+        return cls(replace(program, reads_stdin=False, writes_back=False, variables=variables), options.quiet)
 
     @property
     def compiler(self) -> Compiler:

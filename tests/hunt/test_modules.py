@@ -4,6 +4,7 @@ import json
 import subprocess
 from pathlib import Path
 
+import numpy as np
 import pytest
 from programs import need_program
 
@@ -164,3 +165,9 @@ def test_llvm_ir_is_reduced_and_reported(tmp_path):
         and "```llvm" in report.markdown
     )
     assert qdlab.explore(reduced, passes="run", opt=opt, args=[-3]).guilty.name == "licm"
+
+
+def test_further_runs_leave_the_arrays_alone():
+    x, y = np.float32([1, 2]), np.float32([10, 20])
+    assert "results are the same" in qdlab.compare(SAXPY, passes=("cse", "sccp"), args=[2.0, x, y]).message
+    assert y.tolist() == [10, 20]

@@ -1,6 +1,7 @@
 """Take an LLVM module through its passes, the split and PTX, one step to each, and have it judged."""
 
 import contextlib
+import dataclasses
 import math
 import re
 import time
@@ -19,6 +20,7 @@ from qdlab.compilers.llvm.optimiser import Crashed, Optimiser
 from qdlab.compilers.modules import Capture
 from qdlab.compilers.sources import Sources
 from qdlab.errors import CannotRun, QdlabError, SourceError
+from qdlab.execute import recorded
 from qdlab.execute.module import ModuleExecutor
 from qdlab.execute.protocol import Checks, Executor, KernelInfo
 from qdlab.ir.model import Location
@@ -61,10 +63,11 @@ def explore(
     if not any(spans):
         return trace
     # A guilty step of a large module may hold the work of several passes, which now get a step each.
-    capture = ModuleCapture(program, options, observer, front_end)
+    if options.args is not None and trace.kernel().launches:  # the first run has changed the arrays
+        options = recorded.options_for(trace.kernel(), options)
+    capture = ModuleCapture(dataclasses.replace(program, writes_back=False), options, Observer(), front_end)
     for run, executions in filter(None, spans):
         capture.optimiser.focus.setdefault(run, []).extend(executions)
-    capture.is_repeat = True
     return capture.run(checks)
 
 
@@ -199,7 +202,9 @@ class ModuleCapture(Capture):
             text = optimiser.text = child.call(_PARSE, folded, self.program.name)
         if copied:
             self.say(f"Copied to the device at each launch: {', '.join(copied)}.")
-        steps.add(text, Pass("simplify", "simplify", passes.FOLD)).seconds = time.perf_counter() - started
+        step = steps.add(text, Pass("simplify", "simplify", passes.FOLD))
+        step.seconds = time.perf_counter() - started
+        optimiser.start_from(f"step{step.number}.ll")
 
     def offload(self, child: Child) -> None:
         if self.written.kernels and not self.optimiser.invalid:

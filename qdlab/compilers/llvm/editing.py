@@ -43,7 +43,7 @@ def _runs(steps: list[Step]) -> list[tuple[str, list[Step]]]:
     for step in steps:
         words = shlex.split(step.command)
         made.append(step)
-        if step.name == EDIT:
+        if step.name in (EDIT, passes.FOLD):
             done = ""
         if step.name != passes.FOLD and "-S" not in words:
             continue
@@ -66,7 +66,8 @@ class _Editing(ModuleCapture):
 
     def make_steps(self, child: Child) -> None:
         step, text = self._edited.step, self._edited.text
-        steps, self.doing, self.optimiser.file = self.steps, "parsing the edit", "edit.ll"
+        steps, self.doing = self.steps, "parsing the edit"
+        self.optimiser.start_from("edit.ll")
         if before := self._edited.before:
             steps.resume(before)
             self.choose_entries()

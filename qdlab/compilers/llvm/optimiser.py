@@ -33,7 +33,7 @@ class Crashed(Exception):
 
 class Optimiser:
     def __init__(self, pipeline: Pipeline, file: str, options: Options, say: Callable[[str], None]) -> None:
-        self.file, self._skip, self._say = file, options.skip, say
+        self._file, self._skip, self._say = file, options.skip, say
         self.skipped = {name for name in options.skip if name in pipeline.names}
         self.given, self.pipeline = pipeline, pipeline.without(options.skip)
         self.program = programs.named(options.get("opt")) if options.get("opt") else self._stand_in()
@@ -87,6 +87,10 @@ class Optimiser:
             raise Refused(str(refusal).replace("<stdin>", "<string>")) from None
         return child.call(process.SERVER + "parse", self.text, name)
 
+    def start_from(self, file: str) -> None:
+        """For the commands of the steps to come, where no `opt` made the one before them."""
+        self._file, self._done = file, []
+
     def run(self, child: Child, steps: Steps, run: str, flags: Sequence[str] = (), start: str = "") -> None:
         """Passes that LLVM cannot hold back get no step before `start`, unless they do something. Raises Crashed."""
         if self.program is None and run in passes.METHODS:
@@ -136,9 +140,8 @@ class Optimiser:
 
     def _command(self, *flags: str) -> str:
         pipeline = f"-passes={','.join(self._done)}"
-        return shlex.join(
-            [self.program.name if self.program else "opt", self.file, *self._opt.flags, *self._flags, pipeline, *flags]
-        )
+        program = self.program.name if self.program else "opt"
+        return shlex.join([program, self._file, *self._opt.flags, *self._flags, pipeline, *flags])
 
     def _apply(self, child: Child, steps: Steps, name: str) -> None:
         started = time.perf_counter()
@@ -198,7 +201,7 @@ class Optimiser:
         functions = {each.function for each in executions}
         if len(executions) > 1 and self._opt.major >= stepping.OURS:
             self._say("The module is large, so some steps hold the work of several passes.")
-        if self._opt.major != stepping.OURS and not (self.invalid and executions[-1].text is text):
+        if self._opt.major != stepping.OURS:
             text = child.call(process.SERVER + "respelled", text)
         phase = _phase(run, functions.pop() if len(functions) == 1 else "")
         step = steps.add(_titled(text, steps.printed), Pass("simplify", phase, names))
@@ -215,4 +218,4 @@ def _phase(run: str, function: str) -> str:
 def _titled(text: str, like: str) -> str:
     """LLVM names a module after where it read it from."""
     body = re.sub(r'\A; ModuleID = .*\n(?:source_filename = "<(?:stdin|string)>"\n)?', "", text)
-    return f"{like.partition(chr(10))[0]}\n{body}"
+    return like[: like.index("\n") + 1] + body

@@ -49,7 +49,7 @@ class History:
         self._dumps, self._syntax = dumps, syntax
         self._has_after = any(dump.when == "after" for dump in dumps)
         self._next_modules = _next_modules(dumps)
-        self._module_at = functools.lru_cache(1)(lambda at: syntax.pieces(dumps[at]))
+        self._module_at = functools.lru_cache(1)(self._read)
         self._waiting: dict[str, list[str]] = {}
         self._open: list[str] = []
         """The passes that have had their dump before, and not yet the one after."""
@@ -81,6 +81,9 @@ class History:
         ran = (dump.name for dump in after if dump.when == "after" and dump.shows != "no change")
         self.unjudged = list(dict.fromkeys(filter(None, ran)))
         return bool(self.module)
+
+    def _read(self, at: int) -> Pieces | None:
+        return self._syntax.pieces(self._dumps[at])
 
     def _later(self, at: int) -> Pieces | None:
         found = self._next_modules[at] if at < len(self._dumps) else None

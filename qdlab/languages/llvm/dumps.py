@@ -17,7 +17,10 @@ _IR: Final = re.compile(
 )
 _LEGACY: Final = re.compile(r".* \(([\w-]+)\)")
 _WORD_START: Final = re.compile(r"(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])")
-_NO_PASS: Final = re.compile(r"(?:Require|Invalidate)Analysis|.*(?:PassManager|Adaptor|Verifier|Printer|Wrapper)|Print")
+_NO_PASS: Final = re.compile(
+    r"(?:Require|Invalidate)Analysis|.*(?:PassManager|PassAdaptor|AnalysisManagerProxy)"
+    r"|(?:DevirtSCCRepeated|ModuleInlinerWrapper|Verifier|PrintModule|PrintFunction|BitcodeWriter)Pass"
+)
 
 
 class Heading(NamedTuple):

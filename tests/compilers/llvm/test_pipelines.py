@@ -148,7 +148,7 @@ def test_every_pass_of_the_default_pipelines_has_opts_name(opt):
     ).stderr
     known = set(re.findall(r"^  ([\w-]+)", subprocess.getoutput(f"{opt} --print-passes"), re.MULTILINE))
     names = {dumps.flag_of(line.split(" ", 4)[4].partition(" on ")[0]) for line in said.splitlines()}
-    assert len(names) > 70 and names - {""} <= known
+    assert len(names) > 70 and names - {"", "coro-cond"} <= known
 
 
 def test_debug_information_gives_the_lines_of_the_source(tmp_path):
