@@ -113,7 +113,7 @@ def _fitted(label: str, value: object, parameter: Parameter) -> NDArray[Any]:
     if problem := _misshapen(values, parameter):
         raise refuse(problem)
     is_array = hasattr(value, "dtype") and (values.ndim > 0 or parameter.is_buffer)
-    is_bytes = is_array and values.dtype in (np.uint8, np.int8) and parameter.guessed_length > 0
+    is_bytes = is_array and values.dtype.name in ("uint8", "int8") and parameter.guessed_length > 0
     if is_bytes and not values.size % dtype.itemsize and dtype.itemsize > 1:
         return values
     if parameter.takes_any_dtype and (is_array or (values.dtype.kind == "f" and dtype.kind != "f")):

@@ -1,7 +1,5 @@
 """Hold values to their attributes and metadata. A broken promise is poison, or undefined at once."""
 
-import functools
-import operator
 from collections.abc import Iterable, Sequence
 from typing import Final
 
@@ -39,7 +37,7 @@ def _outside_range(w: Writer, given: Operand, within: str) -> str:
 
 
 def _of_class(w: Writer, given: Operand, classes: str) -> str:
-    mask = functools.reduce(operator.or_, (_CLASSES.get(each) or int(each) for each in classes.split()))
+    mask = sum(_CLASSES.get(each) or int(each) for each in classes.split())
     return w.emit(f"call {like(given.type, 'i1')} @llvm.is.fpclass({given}, i32 {mask})")
 
 

@@ -53,6 +53,10 @@ def readable(name: str) -> str:
     return path[start:].removeprefix("__main__::")
 
 
+def _without_templates(name: str) -> str:
+    return _without_brackets(readable(name), "<", ">")
+
+
 def quoted(name: str) -> str:
     """For a message."""
     return f"`{name}`" if demangled(name) == syntax.bare(name) else f"`{readable(name)}`"
@@ -69,7 +73,7 @@ def called(wanted: str, among: Iterable[str]) -> list[str]:
     if exact := [name for name in among if syntax.bare(name) == wanted.removeprefix("@").strip('"')]:
         return exact
     for is_whole in (True, False):
-        for spell in (demangled, readable, lambda name: _without_brackets(readable(name), "<", ">")):
+        for spell in (demangled, readable, _without_templates):
             found = [name for name in among if _answers(spell(name), squeezed, is_whole=is_whole)]
             if found := [name for name in found if not is_wrapper(name)] or found:
                 return found
