@@ -123,6 +123,12 @@ def hint(w: Writer, each: Instruction, _: Found) -> None:
     w.give(each, "0")
 
 
+@means(r"@(?:__nvvm_reflect|llvm\.nvvm\.reflect)")
+def reflect(w: Writer, each: Instruction, _: Found) -> None:
+    """libdevice asks the code generator about its settings, and none is set."""
+    w.give(each, "0")
+
+
 @means(r"@llvm\.assume")
 def assume(w: Writer, each: Instruction, _: Found) -> None:
     site = w.site(each.line, "precondition", "assumes what is false{at}")

@@ -25,8 +25,8 @@ BITWISE: Final = re.compile(r"@(?:llvm\.|__nv_)?(?:fabs|copysign)")
 """The math functions that only change a sign, even of a NaN."""
 EXACT: Final = re.compile(r"$|@(?:llvm\.|__nv_)?(?:floor|ceil|trunc|round|rint|nearbyint|f?m(?:in|ax)|fmod|vector)")
 """What every implementation computes alike: an instruction, which has no callee, and these functions."""
-X86: Final = re.compile(r"@llvm\.x86\.(?:s?sse[\d]*|avx\d*|bmi|fma|pclmulqdq|aesni)\..*")
-"""The vector and bit instructions. This CPU runs those that it has."""
+X86: Final = re.compile(r"@llvm\.x86\.(?:s?sse\d*|avx2?|bmi|fma|pclmulqdq|aesni)\..*")
+"""The vector and bit instructions up to AVX2, which this CPU runs as they are."""
 ALLOCATORS: Final = frozenset({"@malloc", "@calloc", "@realloc"})
 PRINTERS: Final = frozenset({"@printf", "@vprintf", "@puts", "@putchar"})
 COPY: Final = re.compile(r"@(?:llvm\.)?mem(?:cpy|move)(?:\..*)?")
