@@ -25,7 +25,7 @@ from qdlab.execute.protocol import Fault, Leave, Outcome
 from qdlab.ir.model import Role
 from qdlab.languages.mlir.triton import causes
 from qdlab.languages.mlir.triton.launches import Launched
-from qdlab.languages.mlir.triton.runner import LANGUAGES, Generic, Runner, is_on_tiles
+from qdlab.languages.mlir.triton.runner import LANGUAGES, SHARED, Generic, Runner, is_on_tiles
 from qdlab.languages.runner import Run
 from qdlab.run.cpu.sites import Site
 from qdlab.run.cpu.variation import Variation
@@ -318,9 +318,7 @@ class TritonExecutor(ModuleExecutor):
         try:
             run = self._varied_run(step, launch, Variation())
             race = run.trap or run.overlap
-            if not race or race.cause != "race" or "shared memory" in race.text:
-                return None
-            if self.runner.place(step, race.row) == self.runner.place(step, race.other):
+            if not race or race.cause != "race" or SHARED in race.text or race.row == race.other:
                 return None
             runs = (self._varied_run(step, launch, Variation(order=1, stale=stale)) for stale in (False, True))
             if not run.trap and not any(other.trap or _moved(run.values, other.values) for other in runs):

@@ -10,8 +10,9 @@ Each element of memory has a cell of four stamps: a write, an atomic write, and 
 it is concurrent. For nested loops that misses no race, whatever the order (Feng and Leiserson's SP-bags); the second
 read is for lanes that meet under partial masks.
 
-Two concurrent writes of different values, not both atomic, stop the run. A read that is concurrent with a write that
-changes the element is recorded, and the run goes on: a `stale` run then shows whether the value that it gets matters.
+Two concurrent writes of different values, not both atomic, stop the run, unless it is told to let either win. A read
+that is concurrent with a write that changes the element is recorded, and the run goes on: a `stale` run then shows
+whether the value that it gets matters.
 A thread that has itself stored the same value gets that value in any order. Its store takes the atomic write's stamp.
 
 An atomic that acquires is ordered after *all* that ran before the release that it reads, and so is the rest of its
@@ -226,7 +227,7 @@ def check_write(
     touch = _Touch(c, site, cell, address, size, since, is_atomic.select(Access.ATOMIC_WRITE, Access.WRITE))
     with c.when(changes):
         for slot, conflicts in ((_WRITE, c.constant(1, "i1")), (_ATOMIC_WRITE, ~is_atomic)):
-            with c.when(conflicts), c.when(touch.is_concurrent(cell + slot)):
+            with c.when(conflicts), c.when(touch.is_concurrent(cell + slot)), c.when(c[Word.STOPS_AT_RACE] >= 0):
                 touch.collide(cell + slot, replacing=True)
                 control.stop(c, Stop.RACE, site, 0, 0)
         for slot in (_FIRST_READ, _LAST_READ):

@@ -6,6 +6,7 @@ that is all that is watched in the later steps, unless `watches_tensors`.
 
 import re
 from collections.abc import Callable, Sequence
+from functools import partial
 from importlib import resources
 from typing import Final
 
@@ -33,6 +34,9 @@ Generic = Callable[[str], str]
 """Gives a step's text in generic form, with each operation's line as its location. Raises CannotRun."""
 Start = Callable[[Memory], Callable[[int], None] | None]
 LANGUAGES: Final = ("mlir", "llvm", "ptx")
+SHARED: Final = "shared memory"
+"""As the machine calls it in a message."""
+_SHARED_ARRAY: Final = re.compile(r"`@?global_smem`")
 _LOWER: Final = "qdlab.languages.mlir.lower.triton.module.lower"
 _PRODUCTS: Final = resources.files(__package__).joinpath("products.ll").read_text()
 _ADDRESSES: Final = re.compile(r"tt\.int_to_ptr|tt\.ptr_to_int|ptr<!tt\.ptr")
@@ -64,6 +68,8 @@ class Runner(runner.Runner):
         self._steps, self._generic = steps, generic
         self._argument_count: int | None = None
         self._emulators: dict[int, Emulator] = {}
+        self._replicating: set[int] = set()
+        """The steps in which the later of two writes is let win."""
 
     def _lower(self, step: Step, mode: Mode) -> Lowered:
         with self.reading(step):
@@ -119,10 +125,13 @@ class Runner(runner.Runner):
         """What a kernel prints is not among its values."""
         launched = self.launched(inputs)
         launch = launched.launch(self.function, holds_pointers=self.uses_addresses)
-        if step.language == "mlir":
-            run, memory, numbers = self._perform(step, launch, variation, observes=observes)
-        else:
-            run, memory, numbers = self._emulate(step, launch, variation)
+        perform = partial(self._perform, observes=observes) if step.language == "mlir" else self._emulate
+        run, memory, numbers = perform(step, launch, variation)
+        if step.number not in self._replicating and self._is_between_replicas(step, run.trap):
+            self._replicating.add(step.number)
+            run, memory, numbers = perform(step, launch, variation)
+        if step.language == "llvm" and run.trap and run.trap.text.startswith("divides"):
+            run.trap = run.trap._replace(cause="limit", text=f"it {run.trap.text}, which a GPU lets pass")
         run.values = {} if run.trap else launched.results(self._storages(launched, memory, numbers))
         if variation.journal and variation.journal.span:
             variation.journal.cells |= launched.cells([layout.pointer_to(number) for number in numbers])
@@ -133,6 +142,12 @@ class Runner(runner.Runner):
         if run.trap and has_addresses and "wild pointer" in run.trap.text:
             run.trap = Trap("limit", _UNKNOWN_MEMORY, run.trap.row)
         return run
+
+    def _is_between_replicas(self, step: Step, trap: Trap | None) -> bool:
+        """Several threads may hold one element, and all store it. After a reduction, each has rounded in its own order."""
+        if trap is None or trap.cause != "race" or SHARED not in trap.text:
+            return False
+        return self.place(step, trap.row) == self.place(step, trap.other) or not self.place(step, trap.row)
 
     def _storages(self, launched: Launched, memory: Memory, numbers: Sequence[int]) -> list[bytes]:
         recorded = launched.recorded
@@ -168,28 +183,34 @@ class Runner(runner.Runner):
         if "@qd.multiply" in lowered.module:
             self.machine().library(_PRODUCTS)
         code, rows = Code(lowered.entry, [lowered.module], lowered.sites), len(step.ops) if observes else 0
-        begin = start if on_tiles else self.for_threads(start)
+        begin = start if on_tiles else self.for_threads(step, start)
         run, memory = self.execute(code, variation, begin, repeatable=True, observed_rows=rows)
         if on_tiles:
             run.work += int(memory.words[words.EFFORT])
             Wording(step, launch.grid, memory, lowered.sites).apply(run)
         return run, memory, numbers
 
-    def for_threads(self, start: Start) -> Start:
-        def unwatched(memory: Memory) -> Callable[[int], None] | None:
+    def for_threads(self, step: Step, start: Start) -> Start:
+        def begin(memory: Memory) -> Callable[[int], None] | None:
             on_pause = start(memory)
-            for number in range(1, memory.machine[Word.ROWS] + 1):
+            for number in () if self.watches_tensors else range(1, memory.machine[Word.ROWS] + 1):
                 if memory.row(number)[Field.KIND] == Kind.STATIC:
                     memory.row(number)[Field.BORN] = objects.NEVER
+            if step.number in self._replicating and not memory.machine[Word.STOPS_AT_RACE]:
+                memory.machine[Word.STOPS_AT_RACE] = -1
             return on_pause
 
-        return start if self.watches_tensors else unwatched
+        return begin
 
     def _emulate(self, step: Step, launch: Launch, variation: Variation) -> tuple[Run, Memory, Sequence[int]]:
         if step.number not in self._emulators:
             self._emulators[step.number] = (_Ptx if step.language == "ptx" else _Llvm)(step, self)
         self._emulators[step.number].restart()
-        return self._emulators[step.number].perform(launch, variation)
+        run, memory, numbers = self._emulators[step.number].perform(launch, variation)
+        run.trap, run.overlap = (
+            each and each._replace(text=_SHARED_ARRAY.sub(SHARED, each.text)) for each in (run.trap, run.overlap)
+        )
+        return run, memory, numbers
 
 
 class _Guest(Emulator):
@@ -205,7 +226,7 @@ class _Guest(Emulator):
     def execute(
         self, code: Code, variation: Variation, start: Start, *, repeatable: bool, observed_rows: int = 0
     ) -> tuple[Run, Memory]:
-        begin = self._host.for_threads(start)
+        begin = self._host.for_threads(self.written, start)
         return super().execute(code, variation, begin, repeatable=repeatable, observed_rows=observed_rows)
 
 

@@ -1,5 +1,6 @@
 """Say where a run on tiles went wrong, in Triton's terms: the program and the lane."""
 
+import math
 import re
 from collections.abc import Sequence
 from typing import Final
@@ -30,9 +31,10 @@ class Wording:
         rank = max((axis + 1 for axis, size in enumerate(self._grid) if size > 1), default=1)
         ids = [int(each) for each in np.unravel_index(program, self._grid, order="F")]
         said = f"program {_spelled(ids[:rank])}"
-        found = _SHAPE.search(self._step.lines[row]) if 0 <= row < len(self._step.ops) else None
-        shape = [int(size) for size in found[1].split("x")[:-1]] if found else []
-        if lane is None or not shape or lane >= np.prod(shape):
+        found: list[str] = _SHAPE.findall(self._step.lines[row]) if 0 <= row < len(self._step.ops) else []
+        shapes = ([int(size) for size in each.split("x")[:-1]] for each in found)
+        shape = max(shapes, key=math.prod, default=[])
+        if lane is None or not shape or lane >= math.prod(shape):
             return said
         return f"lane {_spelled([int(each) for each in np.unravel_index(lane, shape)])} of {said}"
 
