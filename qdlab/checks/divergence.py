@@ -297,7 +297,7 @@ class Finder:
         for visit in position.visits:
             if scopes[visit.scope].shape == Shape.THREADS and visit.indices:
                 choices[visit.scope] = own[visit.scope]
-        settings = {**halting, "choices": choices}
+        settings: dict[str, Any] = {**halting, "choices": choices}
         return _Stop(follower, settings, follower.run(**settings).journal)
 
     @staticmethod

@@ -38,7 +38,7 @@ class Writes(NamedTuple):
     accumulates: Mask
 
     def at(self, rows: NDArray[Any] | slice) -> "Writes":
-        return Writes(*(column[rows] for column in self))
+        return self._make(column[rows] for column in self)
 
     def history(self, element: int) -> "Writes":
         return self.at(slice(*self.elements.searchsorted([element, element + 1])))
@@ -143,7 +143,7 @@ class Comparison:
         differing = np.flatnonzero(self._differ(before.values[old], after.values[new]) & counts)
         if differing.size:
             first = differing[np.argmin(before.numbers[old[differing]])]
-            yield self._candidate(int(before.elements[old[first]]), self._sides, (old[first], new[first]))
+            yield self._candidate(int(before.elements[old[first]]), self._sides, (int(old[first]), int(new[first])))
 
     def histories(self, initial: NDArray[Any] | None, finals: tuple[NDArray[Any], NDArray[Any]]) -> Iterator[Candidate]:
         """Of the wrong elements that are written first, and of those that are done first."""

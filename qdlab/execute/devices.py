@@ -3,17 +3,30 @@
 from collections.abc import Sequence
 from typing import Final
 
+from qdlab.execute.outline import Outline
 from qdlab.languages.emulator import Emulator
 from qdlab.languages.llvm import emulator as llvm
+from qdlab.languages.llvm import source
 from qdlab.languages.ptx import emulator as ptx
 from qdlab.languages.runner import Run, Runner
 from qdlab.run.cpu.memory import Memory
 from qdlab.run.cpu.variation import Variation
 from qdlab.run.launch import Launch
+from qdlab.trace import Step
+
+
+def of_reprinted(step: Step, printed: str) -> Outline:
+    """For LLVM IR that runs as our own LLVM prints it, on other rows."""
+    rows = {row: at for at, row in source.origins(step.text, printed).items()}
+    beyond = printed.count("\n") + 1
+    return Outline(step, [rows.get(row, beyond + row) for row in range(len(step.ops))]).fill()
 
 
 class Device(Emulator):
     host: Runner
+
+    def outline(self) -> Outline:
+        return Outline(self.written).fill()
 
     def perform(self, launch: Launch, variation: Variation) -> tuple[Run, Memory, Sequence[int]]:
         journal = variation.journal
@@ -25,7 +38,8 @@ class Device(Emulator):
 
 
 class _Llvm(Device, llvm.Emulator):
-    pass
+    def outline(self) -> Outline:
+        return of_reprinted(self.written, self._module.text)
 
 
 class _Ptx(Device, ptx.Emulator):

@@ -38,7 +38,7 @@ class Generated:
         """Gives a launch the names that the PTX has."""
         self.remake: Callable[[Edit], str | None] = lambda _edit: None
         """Edits the LLVM IR that the PTX was made of, and gives the PTX of that."""
-        self._emulators: dict[int, Emulator] = {}
+        self._emulators: dict[int, devices.Device] = {}
         self._trials: dict[int, Trial] = {}
         """The host's runs of the sets of inputs that these steps are run on."""
         self._plain: dict[tuple[int, int], Run] = {}
@@ -119,16 +119,19 @@ class Generated:
     def covers(self, launch: int) -> bool:
         return launch in self._trials
 
-    def run(self, step: Step, launch: int, variation: Variation | None = None) -> Run:
+    def device(self, step: Step) -> devices.Device:
         if step.number not in self._emulators:
             self._emulators[step.number] = device = devices.BY_LANGUAGE[step.language](step, self._runner.deadline)
             device.host = self._runner
+        return self._emulators[step.number]
+
+    def run(self, step: Step, launch: int, variation: Variation | None = None) -> Run:
         if variation and variation.journal and variation.journal.span:
             self._locate_arguments(variation.journal, launch)
         if variation and not variation.is_plain:
-            return self._under(self._emulators[step.number], launch, variation)
+            return self._under(self.device(step), launch, variation)
         if (step.number, launch) not in self._plain:
-            self._plain[step.number, launch] = self._under(self._emulators[step.number], launch, Variation())
+            self._plain[step.number, launch] = self._under(self.device(step), launch, Variation())
         return self._plain[step.number, launch]
 
     def _locate_arguments(self, journal: Journal, launch: int) -> None:

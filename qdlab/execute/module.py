@@ -11,6 +11,7 @@ from qdlab.errors import CannotRun, OutOfTime, TooLarge
 from qdlab.execute import arguments, faults, protocol, screening, search, shrinking
 from qdlab.execute.exchange import Exchange
 from qdlab.execute.generated import Generated, printed
+from qdlab.execute.outline import Outline
 from qdlab.execute.protocol import Executor, Fault, KernelInfo, Leave, Outcome
 from qdlab.execute.recorded import Recorded
 from qdlab.execute.screening import Trial
@@ -258,6 +259,9 @@ class ModuleExecutor(Executor):
     def omissions(self) -> Sequence[Omission]:
         steps = [*self.generated.gaps, *filter(None, [self.runner.partly_blind()])]
         return [*self._omissions, *(Omission("steps", said) for said in steps)]
+
+    def outline(self, step: Step) -> Outline:
+        return self.generated.device(step).outline() if step.number > self.host.number else super().outline(step)
 
     def is_returned(self, name: str) -> bool:
         return name in self.runner.results

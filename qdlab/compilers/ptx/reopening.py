@@ -43,7 +43,7 @@ class _Runners(Runner):
         return self._others[step.number]
 
     def take_parameters(self, first: "_Runners") -> None:
-        self.parameters, self._fields, self.launch = first.parameters, first._fields, first.launch
+        self.parameters, self._fields = first.parameters, first._fields
 
     def place(self, step: Step, row: int) -> str:
         return Runner.place(self._of(step), step, row)
