@@ -8,6 +8,7 @@ import pytest
 import qdlab
 from qdlab.languages.ptx import pressure
 from qdlab.languages.steps import Steps
+from qdlab.run.cpu import assembly
 from qdlab.run.cuda import assembler, line_info, ptx
 
 LOOP = """\
@@ -122,3 +123,13 @@ def test_ptx_is_traced_to_its_llvm_instructions_and_is_the_same_for_that():
     origin_of = {line.strip(): origin for line, origin in zip(text.splitlines(), origins, strict=True) if origin}
     found = [origin_of[name].split("=")[-1].split()[0] for name in origin_of if re.match(r"mul|st\.|atom|red", name)]
     assert found == ["fmul", "store", "atomicrmw"]
+
+
+def test_a_cpus_spills_are_marked():
+    loads = "".join(f"%v{at} = load volatile double, ptr %x\n" for at in range(40))
+    stores = "".join(f"store volatile double %v{at}, ptr %x\n" for at in range(40))
+    text, _ = assembly.timed(f"define void @f(ptr %x) {{\n{loads}{stores}ret void\n}}")
+    lines = text.split("\n")
+    marks = pressure.local(lines)
+    assert set(marks.values()) == {"spill"} and len(marks) >= 2 * (40 - 32)
+    assert all("sp" in lines[at].partition("#")[0] for at in marks)

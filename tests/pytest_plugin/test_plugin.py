@@ -130,13 +130,18 @@ def test_kernels_from_an_import_and_from_an_earlier_runtime_are_checked(run):
     assert run["test_starts_again"].kernels == ["share", "share"]
 
 
+def test_cuda_is_there_for_qd_init_and_a_probe_finds_only_a_real_gpu(run):
+    case = run["test_asks_for_cuda"]
+    assert (case.end, case.verdict) == ("passed", "agrees") and case.properties["qdlab.ran_on"] != "cpu"
+
+
 def test_the_summary_counts_verdicts_and_names_what_was_not_complete(run):
     assert run.counts == {
         "miscompiled": (3, 3),
         "user-error": (5, 5),
         "imprecise": (2, 2),
         "undecided": (1, 0),
-        "agrees": (6, 9),
+        "agrees": (7, 10),
         "unchecked": (1, 1),
     }
     assert "Not complete (1):\n  apart.py::test_another_process: undecided: Another process" in run.stdout

@@ -5,7 +5,6 @@ import signal
 import time
 from collections import deque
 from collections.abc import Generator
-from concurrent.futures import Future
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any, Final, Literal, Protocol
@@ -132,7 +131,6 @@ class Capture:
         self._skipping = Skipping(options.skip, version)
         self._trace.skipped, self._trace.notes = options.skip, self._skipping.notes()
         self._assembler = Assembler(options.timeout)
-        self._assemblies: list[tuple[Recording, Future[tuple[str | None, float]]]] = []
         self._streams: dict[Literal["stdout", "stderr"], Stream] = {
             "stdout": Stream(worker.folder / "stdout", destination.shown("stdout")),
             "stderr": Stream(worker.folder / "stderr", destination.shown("stderr")),
@@ -159,7 +157,7 @@ class Capture:
             if not self._request.is_guest:
                 self._worker.channel.send(self._request)
             self._follow()
-            self._add_native()
+            self._trace.notes += self._assembler.finish()
         except KeyboardInterrupt:
             self._trace.failure = Failure("interrupt", f"Interrupted{self._doing()}", self._stop())
             self._close_output()
@@ -351,21 +349,13 @@ class Capture:
             if not recording.read:
                 break
             self._unread.popleft()
-            if recording.optimised:
-                self._assemblies.append((recording, self._assembler.start(recording.optimised)))
+            self._assembler.start(recording)
             self._trace.notes += dict.fromkeys(
                 f"Quadrants warns about `{recording.kernel.label}`: {self._sources.scrub(warning)}"
                 for warning in recording.dumps.warnings
                 if recording.compiled and "offloaded_tasks.empty" not in warning
             )
         return False
-
-    def _add_native(self) -> None:
-        for recording, job in self._assemblies:
-            assembly, seconds = job.result()
-            recording.add_native(assembly, seconds)
-            if assembly is None:
-                self._note(f"`{recording.kernel.label}` has no assembly: llvmlite cannot compile its LLVM IR.")
 
     def _read_all(self) -> None:
         for recording in self._unread:

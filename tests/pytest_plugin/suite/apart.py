@@ -8,6 +8,7 @@ import pytest
 import quadrants as qd
 
 import qdlab
+from qdlab.run.cuda import device
 
 PROGRAM = """
 import quadrants as qd
@@ -64,6 +65,12 @@ def test_expects_a_refusal():
 
     with pytest.raises(qd.QuadrantsCompilationError):
         wrong()
+
+
+def test_asks_for_cuda():
+    qd.init(qd.cuda)
+    assert share(2) == 48
+    assert qd._lib.core.with_cuda() == bool(device.here())
 
 
 class Cases(unittest.TestCase):
