@@ -52,10 +52,15 @@ class Code:
         return printed
 
 
+def is_capturing() -> bool:
+    """Whether launches on the real GPU go into a CUDA graph, which reading their memory would break."""
+    return "torch" in sys.modules and sys.modules["torch"].cuda.is_current_stream_capturing()
+
+
 def on_gpu(launch: Callable[[], None]) -> str:
     """A launch on the real one. What it prints goes straight to the output."""
     launch()
-    if (torch := sys.modules.get("torch")) and not torch.cuda.is_current_stream_capturing():
+    if (torch := sys.modules.get("torch")) and not is_capturing():
         torch.cuda.synchronize()
     return ""
 

@@ -175,7 +175,9 @@ class Hooks:
         if on_gpu and not (is_recorded and known.compilation is not None):
             return on_gpu()
         bound = bind()
-        if known.code.uses_addresses:
+        if on_gpu and driver.is_capturing():
+            bound.obstacle = "it was captured in a CUDA graph"
+        elif known.code.uses_addresses and self.settings.budget:
             bound.add_pointees()
         run = partial(driver.on_gpu, on_gpu) if on_gpu else partial(known.code.launch, bound)
         with self._lock:
