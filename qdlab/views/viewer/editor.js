@@ -5,6 +5,7 @@ import { button, download, fill, h } from "./dom.js";
 import { printable, sentence } from "./phrases.js";
 
 const ROW = 18;
+const MOST_GONE = 200;
 /** Such a line would be highlighted in another length than it is typed. */
 const IRREGULAR = /.{2001}|[^\t -~]/;
 const HINT = "Ctrl+Enter runs this text in place of the step. The result is a new trace, and this one stays.";
@@ -17,6 +18,7 @@ export class Editor {
   /** The text box is see-through, and the lines in sight are highlighted behind it. */
   #backdrop = h("div.backdrop", { "aria-hidden": "true" });
   #status = h("p.note", { role: "status" });
+  #gone = h("div.gone", { tabindex: 0, role: "group", "aria-label": "Lines before this step" });
   #runs = button("Run", "Run this text in place of the step (Ctrl+Enter)", () => this.#submit(), "primary");
   #reverts = button("Revert", null, () => this.#revert());
   #save = button("Save", "Save this text", () => this.#download());
@@ -31,7 +33,8 @@ export class Editor {
     this.#place = place;
     this.#run = run;
     this.tools = h("span.tools", null, this.#reverts, this.#save, this.#runs);
-    this.element = h("div.column.editor", null, this.#status, h("div.sheet", null, this.#backdrop, this.#input));
+    const sheet = h("div.sheet", null, this.#backdrop, this.#input);
+    this.element = h("div.column.editor", null, this.#status, sheet, this.#gone);
     this.#input.addEventListener("input", () => this.#typed());
     this.#input.addEventListener("scroll", () => this.#paint());
     this.#input.addEventListener("keydown", (event) => this.#pressed(event));
@@ -54,8 +57,23 @@ export class Editor {
     const own = diffs.body(step).wholeText();
     if (!this.#drafts.has(name)) this.#drafts.set(name, { name, own, text: own });
     this.#draft = this.#drafts.get(name);
+    this.#drawGone();
     this.#load();
     this.#goTo(this.#draft.mistake?.line ?? this.#draft.line ?? this.#mostTelling());
+  }
+
+  /** To copy from, when putting something back. */
+  #drawGone() {
+    const { old, before } = this.#place.diffAt(this.#place.step);
+    const lines = [...before.keys()].filter((line) => before[line]);
+    const some = lines.length > MOST_GONE ? `The first ${MOST_GONE} of the lines` : "The lines";
+    const text = lines.slice(0, MOST_GONE).map((line, at) => [at > 0 && "\n", plainCode(old.language, old.text(line))]);
+    this.#gone.hidden = !lines.length;
+    fill(
+      this.#gone,
+      h("div.dim", null, `${some} that this step removed or changed, as they were:`),
+      h("pre", null, text),
+    );
   }
 
   #dropIfUntouched() {

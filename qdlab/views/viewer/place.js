@@ -134,6 +134,8 @@ export class Place {
     const { launch, turns } = other.point;
     this.#points.set(kernel.label, { launch, turns });
     this.wantsValues = true;
+    const [file, line] = (kernel.divergence?.cause ?? kernel.divergence?.effect)?.where ?? [];
+    this.location = this.#locationOf({ file, line });
   }
 
   /** Go to a kernel, where it was left; or to its step with that number. */
@@ -178,7 +180,11 @@ export class Place {
     this.step = kernel.steps[step] ?? kernel.steps.at(-1) ?? null;
     this.against = kernel.steps[against] ?? null;
     this.value = value;
-    this.location = this.trace.ir.locations.findIndex(({ file, line }) => file === where?.file && line === where.line);
+    this.location = this.#locationOf(where);
+  }
+
+  #locationOf(where) {
+    return this.trace.ir.locations.findIndex(({ file, line }) => file === where?.file && line === where.line);
   }
 
   /** The identities that the verdict rests on, if this is the step that it is about. */

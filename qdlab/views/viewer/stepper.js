@@ -129,6 +129,7 @@ export class Stepper {
     this.#work.hidden = !step;
     if (!step) return;
     this.#watch.update();
+    this.#work.classList.toggle("qd-watching", this.place.showsValues);
     this.#work.classList.toggle("qd-pending", this.#watch.isPending);
     this.element.dataset.step = step.number;
     this.#work.dataset.tab = tab;
