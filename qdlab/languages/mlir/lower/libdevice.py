@@ -1,14 +1,17 @@
-"""The functions of NVIDIA's libdevice: by a scalar operation, by the C library, by one PTX instruction, or by a formula."""
+"""The functions of NVIDIA's libdevice: by a scalar operation, the C library, a PTX instruction or a formula."""
 
 import math
 import re
 from collections.abc import Callable
+from functools import partial
 from typing import Final
 
 from qdlab.languages.mlir.lower import assembly, externals
 from qdlab.languages.mlir.lower.scalars import approximated, combine, library, number, rounded, widened
 from qdlab.languages.mlir.lower.translator import Translator
 from qdlab.languages.mlir.types import Unsupported
+from qdlab.languages.ptx.lower import reals
+from qdlab.run.cpu import numbers
 from qdlab.run.cpu.builder import Lane, Lanes
 
 _SCALARS: Final = {
@@ -25,6 +28,11 @@ _SCALARS: Final = {
 }
 """Where its name is not that of the C library."""
 _IN_LIBC: Final = re.compile(r"(exp10|hypot|[jy][01]|[lt]gamma|remainder|fdim|logb)f?")
+_ROUGH_NEAR_ZEROS: Final = re.compile(r"__nv_(fast_(sin|cos|tan|log\d*)|[jy][01]|lgamma)f?")
+_ABSOLUTE_ERRORS: Final = {"float": 2.2e-6, "double": 5e-12}
+"""Of those, as CUDA documents them."""
+_BESSEL_TERMS: Final = 512
+"""Enough for every result that a double holds."""
 _WORDS: Final = {
     "f": "f32",
     "d": "f64",
@@ -70,20 +78,87 @@ def _norm(t: Translator, first: Lane, *rest: Lane) -> Lane:
     return first
 
 
-def _inverse(t: Translator, value: Lane) -> Lane:
-    return number(t, 1).op("fdiv", value)
-
-
 def _normal_distribution(t: Translator, x: Lane) -> Lane:
     return _libc(t, "erfc", x.op("fmul", number(t, -math.sqrt(0.5)))).op("fmul", number(t, 0.5))
 
 
+def _half_turns(t: Translator, x: Lane, *, is_cosine: bool = False) -> Lane:
+    """The sine of pi times `x`. Whole turns are taken off first, so that its zeros are exact."""
+    whole = _libc(t, "rint", x)
+    rest = x.op("fsub", whole)
+    if is_cosine:
+        rest = number(t, 0.5).op("fsub", reals.magnitude(rest))
+    result = _libc(t, "sin", rest.op("fmul", number(t, math.pi)))
+    return _libc(t, "fmod", whole, number(t, 2)).test("oeq", 0).select(result, reals.negated(result))
+
+
+def _least(t: Translator, holds: Callable[[Lane], Lane]) -> Lane:
+    """The least double from 0 up for which something holds, by bisection on its bits."""
+    low, high = t.code.variable(0), t.code.variable(number(t, math.inf).as_bits())
+    with t.code.repeat(64):
+        middle = low.get() + high.get() >> 1
+        is_enough = holds(middle.from_bits("double"))
+        low.set(is_enough.select(low.get(), middle + 1))
+        high.set(is_enough.select(middle, high.get()))
+    return high.get().from_bits("double")
+
+
+def _inverse_tail(t: Translator, y: Lane) -> Lane:
+    """Of `erfc`."""
+    one, two = number(t, 1), number(t, 2)
+    tail = y.test("ogt", one).select(two.op("fsub", y), y)
+    near = _least(t, lambda x: _libc(t, "erf", x).test("oge", one.op("fsub", tail)))
+    far = _least(t, lambda x: _libc(t, "erfc", x).test("olt", tail))
+    size = tail.test("oge", 0).select(tail.test("ogt", number(t, 0.5)).select(near, far), number(t, math.nan))
+    return y.test("ogt", one).select(reals.negated(size), size)
+
+
+def _inverse_error(t: Translator, y: Lane) -> Lane:
+    size = reals.magnitude(y)
+    near, far = _least(t, lambda x: _libc(t, "erf", x).test("oge", size)), number(t, 1).op("fsub", size)
+    return _libc(t, "copysign", size.test("olt", number(t, 0.5)).select(near, _inverse_tail(t, far)), y)
+
+
+def _quantile(t: Translator, p: Lane) -> Lane:
+    return _inverse_tail(t, p.op("fadd", p)).op("fmul", number(t, -math.sqrt(2)))
+
+
+def _modified_bessel(t: Translator, x: Lane, *, order: int) -> Lane:
+    """By its power series, whose terms have one sign."""
+    half = x.op("fmul", number(t, 0.5))
+    term, total = t.code.variable(half if order else number(t, 1)), t.code.variable(number(t, 0))
+    with t.code.repeat(_BESSEL_TERMS) as turn:
+        total.set(total.get().op("fadd", term.get()))
+        divisor = ((turn + 1) * (turn + 1 + order)).cast("sitofp", "double")
+        term.set(term.get().op("fmul", half.op("fmul", half).op("fdiv", divisor)))
+    return total.get()
+
+
+def _reciprocal_of(compute: Callable[..., Lane]) -> Callable[..., Lane]:
+    def reciprocal(t: Translator, *operands: Lane) -> Lane:
+        return number(t, 1).op("fdiv", compute(t, *operands))
+
+    return reciprocal
+
+
+def _cube_root(t: Translator, x: Lane) -> Lane:
+    return _libc(t, "cbrt", x)
+
+
 _FORMULAS: Final[dict[str, Callable[..., Lane]]] = {
     **dict.fromkeys(("norm3d", "norm4d"), _norm),
+    **dict.fromkeys(("rhypot", "rnorm3d", "rnorm4d"), _reciprocal_of(_norm)),
+    "rcbrt": _reciprocal_of(_cube_root),
     "normcdf": _normal_distribution,
+    "normcdfinv": _quantile,
+    "erfinv": _inverse_error,
+    "erfcinv": _inverse_tail,
+    "sinpi": _half_turns,
+    "cospi": partial(_half_turns, is_cosine=True),
+    "cyl_bessel_i0": partial(_modified_bessel, order=0),
+    "cyl_bessel_i1": partial(_modified_bessel, order=1),
 }
 """In double precision."""
-_INVERSES: Final = {"rhypot": "hypot", "rcbrt": "cbrt"}
 
 
 def _average(*, signed: bool, rounds_up: bool) -> Callable[..., Lane]:
@@ -143,19 +218,22 @@ _EXACT: Final[dict[str, Callable[..., Lane]]] = {
 """Each gives the bits of its result."""
 
 
-def _approximation(name: str) -> Callable[..., Lane | Lanes] | None:
-    if found := _IN_LIBC.fullmatch(name):
-        return library(found[1])
+def _approximation(t: Translator, name: str, lanes: Lanes, kind: str) -> Lane:
+    """Raises Unsupported."""
     stem = name if name in _FORMULAS else name.removesuffix("f")
-    if stem in _FORMULAS:
-        return approximated(_FORMULAS[stem])
-    if stem in _INVERSES:
+    if found := _IN_LIBC.fullmatch(name):
+        result = library(found[1])(t, *lanes)
+    elif stem in _FORMULAS:
+        result = approximated(_FORMULAS[stem])(t, *lanes)
+    else:
+        result = externals.call(t, name, lanes, [kind])
+    return result if isinstance(result, Lane) else result[0]
 
-        def inverse(t: Translator, *operands: Lane) -> Lane:
-            return _inverse(t, _libc(t, _INVERSES[stem], *operands))
 
-        return approximated(inverse)
-    return None
+def _loosened(t: Translator, result: Lane) -> Lane:
+    one, unit = number(t, 1), number(t, _ABSOLUTE_ERRORS[result.kind] / numbers.MOST_JITTER)
+    noise = numbers.jitter(t.code, one, 0, unit, numbers.MOST_JITTER, 1).op("fsub", one)
+    return rounded(t, widened(t, result).op("fadd", noise), result.kind)
 
 
 def call(t: Translator, symbol: str, lanes: Lanes, kind: str) -> Lane:
@@ -170,10 +248,8 @@ def call(t: Translator, symbol: str, lanes: Lanes, kind: str) -> Lane:
         return _EXACT[name](t, *lanes).as_bits().from_bits(kind)
     if not symbol.startswith("__nv_") or not lanes or not all(lane.is_float for lane in lanes):
         raise externals.unknown(symbol)
-    if compute := _approximation(name):
-        result = compute(t, *lanes)
-        return result if isinstance(result, Lane) else result[0]
     try:
-        return externals.call(t, name, lanes, [kind])[0]
+        result = _approximation(t, name, lanes, kind)
     except Unsupported:
         raise externals.unknown(symbol) from None
+    return _loosened(t, result) if t.mode.jitter and _ROUGH_NEAR_ZEROS.fullmatch(symbol) else result

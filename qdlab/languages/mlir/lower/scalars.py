@@ -15,6 +15,8 @@ from qdlab.run.values import float_bits
 Scalar = Callable[..., Lane | Lanes]
 """Takes the translator and the operands' lanes."""
 Cast = Callable[[Translator, Lane, str], Lane]
+TIGHT_HALVES: Final = "tight halves"
+"""Among an operation's flags, if a result of 16 bits is at most one unit off in every implementation."""
 _BROKEN_CAST: Final = "casts a value {at} that breaks the cast's promise"
 
 
@@ -187,7 +189,8 @@ def _in_double(compute: Callable[..., Lane], inexact: Callable[..., Lane] | None
         if t.mode.jitter:
             rough = widened(t, result).test("one", exact) | (inexact(t, exact, *wide) if inexact else t.false)
             unit = number(t, 2.0 ** -PRECISION[kind])
-            result = rounded(t, numbers.jitter(t.code, exact, 0, unit, numbers.MOST_JITTER, rough), kind)
+            most = 1 if TIGHT_HALVES in t.flags and kind in ("f16", "bf16") else numbers.MOST_JITTER
+            result = rounded(t, numbers.jitter(t.code, exact, 0, unit, most, rough), kind)
         return result
 
     return operation

@@ -8,6 +8,7 @@ from qdlab.languages.mlir.bindings import Operation, Value
 from qdlab.languages.mlir.lower import tiles
 from qdlab.languages.mlir.lower.journaling import Journaling
 from qdlab.languages.mlir.lower.reading import type_of
+from qdlab.languages.mlir.lower.scalars import TIGHT_HALVES
 from qdlab.languages.mlir.lower.tiles import Tile
 from qdlab.languages.mlir.lower.translator import Meaning, Results, Translator
 from qdlab.languages.mlir.lower.triton import elementwise, promises
@@ -68,8 +69,8 @@ class Programs(Translator):
 
     @property
     def flags(self) -> frozenset[str]:
-        is_offset = self.op.operation in self._offsets
-        return super().flags | {promises.OFFSET} if is_offset else super().flags
+        flags = super().flags | {TIGHT_HALVES}
+        return flags | {promises.OFFSET} if self.op.operation in self._offsets else flags
 
     def _copied_tile(self, value: Value) -> Lanes:
         return Tile.of(self, value).copied(tiles.alternating_room).lanes
