@@ -73,7 +73,7 @@ def _when(parting: Parting, steps: Sequence[Step]) -> str:
 def failing(kernel: Kernel, fault: Fault) -> str:
     """A race, and a fault of a thread, say when they happen themselves."""
     when = _when(kernel.divergence.effect, kernel.steps) if kernel.divergence else ""
-    is_said = fault.kind == "race" or " of block " in fault.message or " of program " in fault.message
+    is_said = fault.kind == "race" or any(each in fault.message for each in (" of block ", " of program ", "(program "))
     return f"That first happens{when}." if when and not is_said else ""
 
 

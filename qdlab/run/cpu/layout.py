@@ -15,7 +15,7 @@ class Word(IntEnum):
     JITTER = auto()
     RANDOM = auto()
     WATCHES_RACES = auto()
-    STOPS_AT_RACE = auto()  # even at a read
+    STOPS_AT_RACE = auto()  # 1: even at a read; -1: not even where two writes differ
     STALE = auto()  # if not 0, how far after each byte its previous value is kept
     SUSPECT_SLOT = auto()  # the stamp of a race's first access, which a second run then describes
     SUSPECT_STAMP = auto()
