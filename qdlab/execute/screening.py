@@ -124,14 +124,19 @@ def screen(runner: Runner, step: Step) -> Screened:
     is_guess = trap and trap.cause in ("memory", "precondition") and has_guessed_sizes
     if trap and "null pointer" in trap.text and not any(each.holds_pointers for each in parameters):
         is_guess = False
+    causes = {each.cause for each in (trap, *failed[0].run.undefined.values()) if each}
+    is_guess = is_guess or (step.language == "llvm" and "precondition" in causes)
     doubtful = is_spared or is_guess or _depends_on_inputs([(inputs, run.trap) for inputs, run in failed])
     return Screened(failed[:1], doubtful=bool(doubtful))
 
 
 def _rescued(runner: Runner, step: Step, failed: Trial) -> list[Trial]:
-    """Sets at the edges, for code that ends, or stays within its preconditions, only on a few values."""
-    trap, size = failed.run.trap, sum(each.nbytes for each in failed.inputs)
-    if step.language != "llvm" or not trap or trap.cause == "race" or size > _ENOUGH_BYTES // _MOST_RESCUES:
+    """Sets at the edges, for code that ends, or stays within its preconditions, only on a few values.
+
+    LLVM IR states no shapes, so its usual sets are the poorest guesses.
+    """
+    size = sum(each.nbytes for each in failed.inputs)
+    if step.language != "llvm" or _race(failed.run) or size > _ENOUGH_BYTES // _MOST_RESCUES:
         return []
     found: list[Trial] = []
     varied = edges.Edges(runner.parameters, [failed.inputs], edges.constants(step, step), huge=False)

@@ -53,7 +53,8 @@ def hold(w: Writer, line: int, given: Operand, words: Sequence[str]) -> Operand:
         else:
             continue
         action = f"breaks the promise `{word}`{{at}}"
-        shadow = poison.either(w, shadow, poison.arising(w, line, Operand(shadow.type, holds), action))
+        broken = poison.arising(w, line, Operand(shadow.type, holds), action, "precondition")
+        shadow = poison.either(w, shadow, broken)
     if given.type == "ptr":
         shadow = poison.either(w, shadow, _hold_pointer(w, line, given, words))
     if any(word.startswith(("noundef", "dereferenceable")) for word in words):
@@ -70,7 +71,7 @@ def _hold_pointer(w: Writer, line: int, given: Operand, words: Sequence[str]) ->
     alignment, is_never_null = attributes.argument(words, "align") or "1", "nonnull" in words
     if alignment == "1" and not is_never_null:
         return Operand("i1", poison.CLEAN)
-    site = w.site(line, "tracked", "has a pointer{at} that breaks its `nonnull` or `align`")
+    site = w.site(line, "precondition", "has a pointer{at} that breaks its `nonnull` or `align`")
     is_followed = w.call(shadows.is_misplaced, site, given, int(is_never_null), alignment)
     return Operand("i1", is_followed if w.tracks else poison.CLEAN)
 

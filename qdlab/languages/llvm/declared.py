@@ -57,8 +57,9 @@ def _made_up_call(w: Writer, each: Instruction, effects: Effects) -> None:
         w.call(events.record_word, site, w.channel(count_of(each.callee), "void"), 1, 0)
         w.call(events.record_word, site, w.channel("the order of calls", "i32"), identity, 0)
         _record(w, each, effects, site)
+    returned = [one for at, one in enumerate(each.operands) if "returned" in effects.of_parameter(at)]
     written = [at for at, one in enumerate(each.operands) if one.type == "ptr" and _may_write(effects, at)]
-    w.image.makes_up_values |= bool(written or each.result) and each.callee != POINTED_TO
+    w.image.makes_up_values |= bool(written or (each.result and not returned)) and each.callee != POINTED_TO
     for at in written if not effects.is_library else ():
         _write_through(w, each.operands[at], effects.of_parameter(at), site, is_event=effects.is_event)
     has_state = effects.is_event or "inaccessiblemem" in effects.reads
@@ -66,7 +67,6 @@ def _made_up_call(w: Writer, each: Instruction, effects: Effects) -> None:
     drawn = w.call(events.draw_for, identity, int(has_state), int(changes_state))
     if not each.result:
         return
-    returned = [one for at, one in enumerate(each.operands) if "returned" in effects.of_parameter(at)]
     if returned and returned[0].type == each.type:
         poison.inherit(w, each, each.type, returned[:1])
         w.define(each, f"freeze {returned[0]}")

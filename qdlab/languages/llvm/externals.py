@@ -21,7 +21,7 @@ from qdlab.languages.llvm.layout import is_vector, lanes
 from qdlab.languages.llvm.syntax import Instruction, Operand
 from qdlab.languages.llvm.writer import Writer, like
 from qdlab.run.cpu import control, objects, races, shadows, threads
-from qdlab.run.cpu.layout import WARP
+from qdlab.run.cpu.layout import WARP, Manner
 
 _TOPICS: Final = (predication,)
 """Importing it enters its meanings."""
@@ -182,6 +182,22 @@ def mask_pointer(w: Writer, each: Instruction, _: Found) -> None:
     poison.inherit(w, each, each.type)
     masked = w.emit(f"and {words} {w.emit(f'ptrtoint {pointer} to {words}')}, {mask.value}")
     w.define(each, f"inttoptr {words} {masked} to {each.type}")
+
+
+@means(r"@llvm\.load\.relative\..*")
+def load_relative(w: Writer, each: Instruction, _: Found) -> None:
+    """Its table holds the low halves of distances, which are too little to find an object by. So we read its text."""
+    table = w.module.globals.get([*syntax.symbols(each.text), ""][1])
+    targets = [syntax.symbols(entry) for entry in syntax.split(table.initial[1:-1])] if table and table.initial else []
+    if not targets or not all(targets) or "getelementptr" in str(table and table.initial):
+        w.stop(each, "limit", "the program reads relative pointers{at} that are not to whole globals")
+        return
+    offset, pointer = w.word(each.operands[1]), "null"
+    w.call(objects.load, w.site(each.line), w.at_offset(each.operands[0], offset), 4, Manner.PLAIN)
+    for at, (name, *_table) in enumerate(targets):
+        pointer = w.emit(f"select i1 {w.emit(f'icmp eq i64 {offset}, {4 * at}')}, ptr {w.names[name]}, ptr {pointer}")
+    poison.inherit(w, each, "ptr")
+    w.define(each, f"freeze ptr {pointer}")
 
 
 # Threads

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Final
 
 from qdlab.errors import QdlabError, TooLarge
-from qdlab.languages.llvm import attributes, calls, constants, instrument, launching, names, poison, syntax
+from qdlab.languages.llvm import attributes, calls, constants, instrument, launching, names, poison, streams, syntax
 from qdlab.languages.llvm.module import LAUNCH, Function, Global, Module
 from qdlab.languages.llvm.outside import Outside
 from qdlab.languages.llvm.pointers import Pointers
@@ -139,6 +139,8 @@ def _variable(w: Writer, each: Global) -> Variable:
         return Variable(each.name, w.side, w.module.layout.size(each.type), kind, each.is_copied)
     if not w.is_exact:
         return Variable(each.name, w.side, 0, Kind.EXTERNAL, each.is_copied)
+    if each.name in streams.STANDARD:
+        return Variable(each.name, w.side, streams.SIZE, kind)
     w.image.makes_up_values = True
     is_sized = "opaque" not in w.module.layout.resolved(each.type) and "[0 x " not in each.type
     size = w.module.layout.size(each.type) if is_sized else 0
@@ -165,7 +167,8 @@ def _variables(w: Writer, wanted: Sequence[str]) -> None:
 
 def _initialise(w: Writer, each: Global, initial: Operand) -> None:
     pointer = Operand("ptr", w.names[each.name])
-    if not each.is_blank:
+    is_relative = "trunc (i64 sub (" in initial.value  # its distances do not fit, and `llvm.load.relative` needs none
+    if not (each.is_blank or is_relative):
         first = f"@{w.fresh()}"
         w.extra[f"{first} = private constant {each.type} {w.renamed(initial.value)}"] = None
         w.call(objects.initialise, pointer, Operand("ptr", first), w.module.layout.size(each.type), 1)

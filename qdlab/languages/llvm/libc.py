@@ -98,6 +98,13 @@ def as_allocator(w: Writer, each: Instruction, effects: Effects) -> None:
         w.stop(each, "limit", f"the program calls the allocator `{each.callee}`{{at}}, whose attributes say too little")
 
 
+@means("@_ZNSt7__cxx1112basic_stringIcSt11char_traitsIcESaIcEE9_M_createERmm", "ppi")
+def new_string(w: Writer, each: Instruction, _: Found) -> None:
+    """libstdc++'s, which inline code frees with `delete`."""
+    capacity = w.call(objects.load, w.site(each.line), _words(w, each)[1], 8, Manner.PLAIN)
+    w.give(each, _allocated(w, each, _sum(w, capacity, 1)))
+
+
 @means(r"@NRT_MemInfo_alloc(?:_safe)?(?:_aligned)?(?:_external)?", "i.*")
 def new_meminfo(w: Writer, each: Instruction, _: Found) -> None:
     size, record = _words(w, each)[0], zeroed_memory(w, each, str(_MEMINFO_BYTES))
@@ -315,7 +322,7 @@ def several_results(w: Writer, each: Instruction, found: Found) -> None:
     w.give(each, w.word(parts[0]))
 
 
-@means("@(?:fflush|atexit|__cxa_atexit|__cxa_thread_atexit|__cxa_guard_abort)")
+@means("@(?:fflush|atexit|__cxa_atexit|__cxa_thread_atexit|__cxa_guard_abort|.*__rust_no_alloc_shim_is_unstable.*)")
 def nothing(w: Writer, each: Instruction, _: Found) -> None:
     """A run ends with its entry, before any destructor of a global."""
     w.give(each, "0")

@@ -13,7 +13,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Final
 
-from qdlab.languages.llvm import attributes, syntax
+from qdlab.languages.llvm import attributes, streams, syntax
 from qdlab.languages.llvm.attributes import Words
 from qdlab.languages.llvm.module import Module
 
@@ -78,7 +78,7 @@ class Outside:
         self.numbers: Final = {name: number for number, name in enumerate(variables, self.first_variable)}
         public = [each for name, each in written.globals.items() if name in self.reached and each.is_public]
         self.public: Final = [each.name for each in public]
-        self.mutable: Final = [each.name for each in public if not each.is_constant]
+        self.mutable: Final = [each.name for each in public if not (each.is_constant or each.name in streams.STANDARD)]
         """The globals whose contents are results."""
         arguments = [(name, number) for number, name in enumerate(buffers, FIRST_ARGUMENT) if name]
         self.watched: Final = [
@@ -110,6 +110,8 @@ class Outside:
         if name not in self._effects and (declared := self.written.functions.get(name)):
             every = [attributes.of(declared.lines[0]), *self._calls.get(name, ())]
             function = tuple(word for each in every for word in each.of_function(declared.notes))
+            if streams.WRITER.fullmatch(name):
+                every.append(attributes.Attributes(parameters=(("returned", "readnone"),)))
             count = max(len(each.parameters) for each in every)
             self._effects[name] = Effects(
                 reads=places(function, "read"),

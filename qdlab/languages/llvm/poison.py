@@ -13,6 +13,7 @@ from qdlab.languages.llvm.layout import bits, is_aggregate, is_vector, is_word, 
 from qdlab.languages.llvm.syntax import Instruction, Operand
 from qdlab.languages.llvm.writer import PASSED_SHADOWS, Writer, like, splat
 from qdlab.run.cpu import shadows
+from qdlab.run.cpu.sites import Cause
 
 CLEAN: Final = "zeroinitializer"
 
@@ -105,9 +106,9 @@ def where(w: Writer, is_followed: str, holds: Operand) -> Operand:
     return Operand(holds.type, w.emit(f"select i1 {is_followed}, {holds}, {holds.type} {CLEAN}"))
 
 
-def arising(w: Writer, line: int, holds: Operand, action: str) -> Operand:
+def arising(w: Writer, line: int, holds: Operand, action: str, cause: Cause = "tracked") -> Operand:
     """The shadow of poison that arises in those lanes."""
-    is_followed = w.call(shadows.arises, w.site(line, "tracked", action), w.any_lane(holds.type, holds.value))
+    is_followed = w.call(shadows.arises, w.site(line, cause, action), w.any_lane(holds.type, holds.value))
     return where(w, is_followed, holds) if w.tracks else Operand(holds.type, CLEAN)
 
 

@@ -21,6 +21,7 @@ from qdlab.languages.llvm import (
     promises,
     results,
     steps,
+    streams,
     targets,
 )
 from qdlab.languages.llvm.launches import Launches
@@ -186,7 +187,9 @@ class Runner(runner.Runner):
             if self._function.is_kernel:
                 launches.entry = self.entry, self.launch[0], self.launch[1]
             for number, each in enumerate(image.variables, image.first_variable):
-                if each.made_up and self._world:
+                if each.name in streams.STANDARD and each.size == streams.SIZE:
+                    memory.data(number)[:] = streams.contents(layout.pointer_to(number))
+                elif each.made_up and self._world:
                     memory.data(number)[:] = self._world.contents(each.made_up, each.size, seed + number)
             if manner.otherwise:
                 _scatter(memory)

@@ -84,3 +84,13 @@ def test_numbas_function_is_called_as_python_calls_it():
     assert "raises an exception" in qdlab.explore(text, args=[np.zeros(0), 1.5], passes="").message
     wrong = judge_texts("llvm", [("parse", text), ("pass", text.replace("fmul", "fadd"))], Options())
     assert wrong.verdict == "miscompiled"
+
+
+def test_what_goes_to_a_stream_is_compared():
+    first, last = emitted("streams.cpp", *UNOPTIMISED), emitted("streams.cpp", "-O2")
+    assert "llvm.load.relative" in last
+    kernel = judge_texts("llvm", [("parse", first), ("O2", last)], Options())
+    assert kernel.verdict == "agrees", kernel.message
+    for right, wrong in (("1234", "1235"), ('c"two', 'c"too')):
+        kernel = judge_texts("llvm", [("parse", last), ("pass", last.replace(right, wrong))], Options())
+        assert kernel.verdict == "miscompiled", kernel.message

@@ -348,3 +348,9 @@ def test_an_edit(name):
 def test_a_fault_that_a_made_up_result_causes_is_not_the_programs():
     body = "%a = call i32 @next(); %z = and i32 %a, 0; %r = udiv i32 %x, %z; ret i32 %r"
     assert judged("i32 @f(i32 %x)", body, "udiv", "sdiv", [1]).verdict == "undecided"
+
+
+@pytest.mark.parametrize(("factor", "verdict"), [(1, "agrees"), (987654321, "undecided")])
+def test_made_up_data_that_break_a_promise_are_no_fault_of_the_program(factor, verdict):
+    body = f"%v = load i32, ptr %p; %m = mul i32 %v, {factor}; ret i32 %m"
+    assert judged("range(i32 7000, 7001) i32 @f(ptr %p)", body, "ret", "%s = add i32 1, 1; ret").verdict == verdict
