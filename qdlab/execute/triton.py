@@ -296,6 +296,9 @@ class TritonExecutor(ModuleExecutor):
             return None
         if (step is None or step.language != "mlir") and (division := self._noted(launch, causes.DIVIDES_BY_ZERO)):
             return Leave(f", but the program as written {division.message}, which LLVM may take to be impossible")
+        links = next((each for each in self.steps if each.language == "llvm"), None)
+        if step is not None and step is links and not after.trap and "@__nv_" in self.steps[step.number - 1].text:
+            return Leave(", which may be down to libdevice, whose own code is linked in there")
         return self._unordered_threads(launch)
 
     def _unordered_threads(self, launch: int) -> Leave | None:

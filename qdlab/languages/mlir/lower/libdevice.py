@@ -177,7 +177,12 @@ def _scaled(t: Translator, a: Lane, exponent: Lane) -> Lane:
 
 
 def _next_after(t: Translator, a: Lane, b: Lane) -> Lane:
-    return t.code.call(a.kind, "nextafterf" if a.kind == "float" else "nextafter", a, b)
+    """Where denormals are flushed, the step from zero goes past them."""
+    result = t.code.call(a.kind, "nextafterf" if a.kind == "float" else "nextafter", a, b)
+    if not t.mode.flushes:
+        return result
+    least = reals.intrinsic("copysign", number(t, numbers.LEAST_NORMAL[a.kind], a.kind), result)
+    return (a.test("oeq", 0) & result.test("one", 0) & numbers.either_way(t.code)).select(least, result)
 
 
 def _nearest_whole(t: Translator, a: Lane) -> Lane:

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterable, Mapping
 from typing import Final
 
-from qdlab.languages.mlir.bindings import Operation, Value
+from qdlab.languages.mlir.bindings import Operation, Region, Value
 from qdlab.languages.mlir.lower import tiles
 from qdlab.languages.mlir.lower.journaling import Journaling
 from qdlab.languages.mlir.lower.reading import type_of
@@ -18,7 +18,7 @@ from qdlab.languages.mlir.triton import words
 from qdlab.languages.mlir.types import BYTE_FLOATS
 from qdlab.run.cpu import layout, numbers
 from qdlab.run.cpu.builder import Int, Lane, Lanes
-from qdlab.run.cpu.journal import layout as journal
+from qdlab.run.cpu.journal import layout as entries
 from qdlab.run.cpu.journal import routines
 from qdlab.run.cpu.journal.layout import Entry
 from qdlab.run.cpu.layout import port
@@ -34,13 +34,13 @@ class _Journaling(Journaling):
         t, shaped = self._t, type_of(value)
         if shaped.family == "scalar":
             super()._note_value(row, entry, place, value)
-        if shaped.family != "tile" or shaped.is_address or math.prod(shaped.dims) > journal.MOST_ELEMENTS:
+        if shaped.family != "tile" or shaped.is_address or math.prod(shaped.dims) > entries.MOST_ELEMENTS:
             return
         tile, is_byte_float = Tile.of(t, value), shaped.element.text in BYTE_FLOATS
-        key = journal.key(row, entry, place, "double" if is_byte_float else tile.kind)
+        key = entries.key(row, entry, place, "double" if is_byte_float else tile.kind)
         with t.code.when(routines.is_wanted(t.code, key)):
             for extent in tile.shape:
-                routines.note(t.code, journal.extent_key(row, entry, place), extent)
+                routines.note(t.code, entries.extent_key(row, entry, place), extent)
             with t.code.repeat(tile.count) as number:
                 lane = elementwise.decoded(t, tile[number], shaped.element) if is_byte_float else tile[number]
                 routines.note(t.code, key, lane.word())
@@ -49,7 +49,7 @@ class _Journaling(Journaling):
 class Programs(Translator):
     def __init__(self, module: Operation, meanings: Mapping[str, Meaning], mode: Mode, kernel: Operation) -> None:
         super().__init__(module, meanings, mode)
-        self._kernel = kernel
+        self._kernel, self._combiners = kernel, set[Operation]()
         self.journal = _Journaling(self) if mode.journals else None
         self._offsets = promises.offsets(module) if mode.as_written else set[Operation]()
 
@@ -59,6 +59,17 @@ class Programs(Translator):
             lanes = max((math.prod(type_of(value).dims) for value in (*op.results, *op.operands)), default=1)
             if lanes > 1 or self.code.name == self.functions[self._kernel]:  # a reduction counts what it calls
                 add_effort(self, max(lanes, _THREADS))
+        return results
+
+    def evaluate(self, region: Region, arguments: Iterable[Lanes] = ()) -> list[Lanes]:
+        """The order of a reduction is open, so its steps and what they call are left out of a journal."""
+        owner = region.owner.operation
+        if self.journal is None or not (owner.name in ("tt.reduce", "tt.scan") or owner in self._combiners):
+            return super().evaluate(region, arguments)
+        journal, self.journal, known = self.journal, None, set(self.functions)
+        results = super().evaluate(region, arguments)
+        self._combiners |= self.functions.keys() - known
+        self.journal = journal
         return results
 
     def bind(self, values: Iterable[Value], lanes: Iterable[Lanes]) -> None:
