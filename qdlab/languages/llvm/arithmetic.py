@@ -59,7 +59,7 @@ def _loosened(
     if not (w.image.mode.jitter and is_float(given.type)):
         return given
     flushes = w.image.mode.flushes and each.opcode not in ("bitcast", "select", "fneg")
-    has_open_zero = "nsz" in each.flags or "fast" in each.flags
+    has_open_zero = "nsz" in each.flags or "fast" in each.flags or bool(library.EITHER_ZERO.match(each.callee))
     if not (is_computed or flushes or has_open_zero):
         return given
     result = "zeroinitializer"

@@ -10,7 +10,7 @@ import zlib
 from typing import Final
 
 from qdlab.errors import CannotRun
-from qdlab.languages.llvm import attributes, libc, names, poison
+from qdlab.languages.llvm import allocators, attributes, names, poison
 from qdlab.languages.llvm.layout import bits, is_float, is_vector, is_word, lanes
 from qdlab.languages.llvm.outside import ANYTHING, Effects
 from qdlab.languages.llvm.syntax import Instruction, Operand
@@ -34,7 +34,7 @@ def call(w: Writer, each: Instruction) -> None:
     if effects and "noreturn" in effects.function:
         w.stop(each, "assertion", f"calls {callee}{{at}}, which does not return")
     elif effects and attributes.argument(effects.function, "allockind"):
-        libc.as_allocator(w, each, effects)
+        allocators.as_allocator(w, each, effects)
     elif effects and (effects.is_event or not effects.is_library) and _has_leaves(w, each):
         _made_up_call(w, each, effects)
     else:
@@ -135,7 +135,7 @@ def _with_arguments(w: Writer, each: Instruction, effects: Effects, drawn: str, 
         if one.type == "ptr" and _may_read(effects, at):
             words.append(w.call(events.first_byte, site, one))
         for word in words:
-            drawn = w.call(numbers.mix, w.emit(f"add i64 {drawn}, {word}"))
+            drawn = w.call(numbers.mix, w.add(drawn, word))
     return drawn
 
 
@@ -143,16 +143,16 @@ def _made_up(w: Writer, each: Instruction, effects: Effects, drawn: str) -> str:
     turns, within = itertools.count(), attributes.argument(effects.result, "range")
 
     def leaf(kind: str) -> str:
-        word = w.call(numbers.mix, w.emit(f"add i64 {drawn}, {next(turns)}"))
+        word = w.call(numbers.mix, w.add(drawn, next(turns)))
         if kind == "ptr" and "noalias" in effects.result:
             size = max(_FRESH_BYTES, int(attributes.argument(effects.result, "dereferenceable") or 0))
-            return w.from_word(libc.zeroed_memory(w, each, str(size)), kind)
+            return w.from_word(allocators.zeroed_memory(w, each, str(size)), kind)
         if kind == "ptr":
             return w.from_word(w.call(events.made_up_pointer, word), kind)
         if within and is_word(lanes(each.type)[1]):
             ((low, high),) = attributes.bounds(within)
             step = w.emit(f"urem i64 {word}, {min((high - low) % (1 << bits(kind)), 64) or 1}")
-            return w.from_word(w.emit(f"add i64 {step}, {low}"), kind)
+            return w.from_word(w.add(step, low), kind)
         if is_float(kind):
             eighths = w.emit(f"uitofp i64 {w.emit(f'and i64 {word}, 31')} to double")
             return w.convert(Operand("double", w.emit(f"fmul double {eighths}, 0.125")), kind)

@@ -10,6 +10,7 @@ from qdlab.languages.llvm import (
     contracts,
     declared,
     known,
+    libc,
     library,
     poison,
     predication,
@@ -23,8 +24,8 @@ from qdlab.languages.llvm.writer import Writer, like
 from qdlab.run.cpu import control, objects, races, shadows, threads
 from qdlab.run.cpu.layout import WARP, Manner
 
-_TOPICS: Final = (predication,)
-"""Importing it enters its meanings."""
+_TOPICS: Final = (libc, predication)
+"""Importing them enters their meanings."""
 _NVVM: Final = r"@llvm\.nvvm\."
 _EMPTY_ASSEMBLY: Final = re.compile(r'void asm (?:\w+ )*"", "(?![^"]*=)')
 

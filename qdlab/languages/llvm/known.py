@@ -5,6 +5,7 @@ import re
 from collections.abc import Callable
 from typing import Final, NamedTuple
 
+from qdlab.languages.llvm import poison
 from qdlab.languages.llvm.syntax import Instruction
 from qdlab.languages.llvm.writer import Writer
 
@@ -41,3 +42,10 @@ def _looked_up(callee: str, letters: str) -> tuple[Meaning, Found] | None:
 
 def meaning_of(call: Instruction) -> tuple[Meaning, Found] | None:
     return _looked_up(call.callee, "".join(one.type[0] for one in call.operands))
+
+
+def words_of(w: Writer, call: Instruction) -> list[str]:
+    """The arguments of a library's function, which takes no poison."""
+    for one in call.operands:
+        poison.require(w, call.line, one, f"gives poison to `{call.callee}`{{at}}")
+    return [w.word(one) for one in call.operands]

@@ -1,123 +1,18 @@
-"""The C library, and the allocators of C++, Rust and Numba. Passes rewrite these into each other."""
+"""The C library's memory, strings and output. Passes rewrite these functions into each other, so all are executed."""
 
-import re
 from typing import Final
 
-from qdlab.languages.llvm import attributes, library, memory, poison
-from qdlab.languages.llvm.known import Found, means
+from qdlab.languages.llvm import library, memory, poison
+from qdlab.languages.llvm.allocators import allocated, product
+from qdlab.languages.llvm.known import Found, means, words_of
 from qdlab.languages.llvm.layout import is_word
-from qdlab.languages.llvm.outside import Effects
 from qdlab.languages.llvm.syntax import Instruction, Operand
 from qdlab.languages.llvm.writer import ENTRY_RESULTS, Writer
 from qdlab.run.cpu import control, objects, printing, shadows, strings
 from qdlab.run.cpu.layout import Kind, Manner, Record, Stop
 from qdlab.run.cpu.strings import UNBOUNDED
 
-_MEMINFO_BYTES, _MEMINFO_DATA, _MEMINFO_SIZE = 48, 24, 32
-"""Numba's record of an allocation. Its count of references comes first."""
 _FORMS: Final = "(?:_unlocked)?"
-
-
-def _words(w: Writer, each: Instruction) -> list[str]:
-    for one in each.operands:
-        poison.require(w, each.line, one, f"gives poison to `{each.callee}`{{at}}")
-    return [w.word(one) for one in each.operands]
-
-
-def _sum(w: Writer, left: str, right: str | int) -> str:
-    return w.emit(f"add i64 {left}, {right}")
-
-
-# Allocation
-
-
-def _allocated(w: Writer, each: Instruction, size: str) -> str:
-    return w.call(objects.allocate, w.site(each.line), size, Kind.HEAP)
-
-
-def zeroed_memory(w: Writer, each: Instruction, size: str) -> str:
-    pointer = _allocated(w, each, size)
-    w.call(objects.fill, w.site(each.line), pointer, 0, size)
-    return pointer
-
-
-def _product(w: Writer, factors: list[str]) -> str:
-    """Too large for any allocation, if it overflows."""
-    if len(factors) == 1:
-        return factors[0]
-    return w.emit(f"call i64 @llvm.umul.fix.sat(i64 {factors[0]}, i64 {factors[1]}, i32 0)")
-
-
-@means(r"@(?:malloc|valloc|_Zn[wa]m\w*)", "i.*")
-def malloc(w: Writer, each: Instruction, _: Found) -> None:
-    w.give(each, _allocated(w, each, _words(w, each)[0]))
-
-
-@means("@(?:aligned_alloc|memalign)", "ii")
-def aligned_alloc(w: Writer, each: Instruction, _: Found) -> None:
-    w.give(each, _allocated(w, each, _words(w, each)[1]))
-
-
-@means("@posix_memalign", "pii")
-def posix_memalign(w: Writer, each: Instruction, _: Found) -> None:
-    place, _alignment, size = _words(w, each)
-    w.call(objects.store, w.site(each.line), place, 8, Manner.PLAIN, _allocated(w, each, size))
-    w.give(each, "0")
-
-
-@means("@calloc", "ii")
-def calloc(w: Writer, each: Instruction, _: Found) -> None:
-    w.give(each, zeroed_memory(w, each, _product(w, _words(w, each))))
-
-
-@means("@realloc", "pi")
-def realloc(w: Writer, each: Instruction, _: Found) -> None:
-    w.give(each, w.call(objects.reallocate, w.site(each.line), *_words(w, each)))
-
-
-@means(r"@(?:free|_Zd[la]Pv\w*)", "p.*")
-def free(w: Writer, each: Instruction, _: Found) -> None:
-    w.call(objects.free, w.site(each.line), _words(w, each)[0])
-    w.give(each, "0")
-
-
-def as_allocator(w: Writer, each: Instruction, effects: Effects) -> None:
-    """Any other, such as Rust's, says by its attributes what it does."""
-    words, site = _words(w, each), w.site(each.line)
-    kinds = re.findall(r"\w+", attributes.argument(effects.function, "allockind") or "")
-    sizes = [words[int(at)] for at in re.findall(r"\d+", attributes.argument(effects.function, "allocsize") or "")]
-    old = [word for at, word in enumerate(words) if "allocptr" in effects.of_parameter(at)]
-    if "free" in kinds and old:
-        w.call(objects.free, site, old[0])
-        w.give(each, "0")
-    elif "realloc" in kinds and old and sizes:
-        w.give(each, w.call(objects.reallocate, site, old[0], _product(w, sizes)))
-    elif "alloc" in kinds and sizes:
-        w.give(each, (zeroed_memory if "zeroed" in kinds else _allocated)(w, each, _product(w, sizes)))
-    else:
-        w.stop(each, "limit", f"the program calls the allocator `{each.callee}`{{at}}, whose attributes say too little")
-
-
-@means("@_ZNSt7__cxx1112basic_stringIcSt11char_traitsIcESaIcEE9_M_createERmm", "ppi")
-def new_string(w: Writer, each: Instruction, _: Found) -> None:
-    """libstdc++'s, which inline code frees with `delete`."""
-    capacity = w.call(objects.load, w.site(each.line), _words(w, each)[1], 8, Manner.PLAIN)
-    w.give(each, _allocated(w, each, _sum(w, capacity, 1)))
-
-
-@means(r"@NRT_MemInfo_alloc(?:_safe)?(?:_aligned)?(?:_external)?", "i.*")
-def new_meminfo(w: Writer, each: Instruction, _: Found) -> None:
-    size, record = _words(w, each)[0], zeroed_memory(w, each, str(_MEMINFO_BYTES))
-    for offset, word in ((0, "1"), (_MEMINFO_DATA, _allocated(w, each, size)), (_MEMINFO_SIZE, size)):
-        w.call(objects.store, w.site(each.line), _sum(w, record, offset), 8, Manner.PLAIN, word)
-    w.give(each, record)
-
-
-@means("@NRT_MemInfo_call_dtor", "p")
-def destroy_meminfo(w: Writer, each: Instruction, _: Found) -> None:
-    (record,), site = _words(w, each), w.site(each.line)
-    w.call(objects.free, site, w.call(objects.load, site, _sum(w, record, _MEMINFO_DATA), 8, Manner.PLAIN))
-    w.call(objects.free, site, record)
 
 
 # Memory
@@ -138,7 +33,7 @@ def copy(w: Writer, each: Instruction, found: Found) -> None:
     size = _require_addresses(w, each, each.operands[2], [target, source])
     w.call(objects.copy_disjoint if "cpy" in each.callee else objects.copy, w.site(each.line), target, source, size)
     if each.result:
-        w.give(each, _sum(w, w.word(target), size if found[1] else 0))
+        w.give(each, w.add(w.word(target), size if found[1] else 0))
 
 
 @means(library.FILL.pattern, "pii.*")
@@ -153,7 +48,7 @@ def fill(w: Writer, each: Instruction, _: Found) -> None:
 
 @means("@bzero", "pi")
 def clear(w: Writer, each: Instruction, _: Found) -> None:
-    target, size = _words(w, each)
+    target, size = words_of(w, each)
     w.call(objects.fill, w.site(each.line), target, 0, size)
 
 
@@ -168,13 +63,13 @@ def fill_with_pattern(w: Writer, each: Instruction, _: Found) -> None:
 @means("@(?:memcmp|bcmp|(str)ncmp)", "ppi")
 @means("@(str)cmp", "pp")
 def compare(w: Writer, each: Instruction, found: Found) -> None:
-    left, right, most, *_ = *_words(w, each), UNBOUNDED
+    left, right, most, *_ = *words_of(w, each), UNBOUNDED
     w.give(each, w.call(strings.compare_bytes, w.site(each.line), left, right, most, int(bool(found[1]))))
 
 
 @means("@mem(r?)chr", "pii")
 def find_in_memory(w: Writer, each: Instruction, found: Found) -> None:
-    site, words = w.site(each.line), _words(w, each)
+    site, words = w.site(each.line), words_of(w, each)
     if found[1]:
         w.give(each, w.call(strings.find_last_byte, site, *words))
     else:
@@ -191,36 +86,36 @@ def _length(w: Writer, each: Instruction, string: str, most: str | None = None) 
 @means("@strlen", "p")
 @means("@strnlen", "pi")
 def length(w: Writer, each: Instruction, _: Found) -> None:
-    w.give(each, _length(w, each, *_words(w, each)))
+    w.give(each, _length(w, each, *words_of(w, each)))
 
 
 @means("@str(r?)chr", "pi")
 def find_in_string(w: Writer, each: Instruction, found: Found) -> None:
-    site, (string, byte) = w.site(each.line), _words(w, each)
+    site, (string, byte) = w.site(each.line), words_of(w, each)
     if found[1]:
-        w.give(each, w.call(strings.find_last_byte, site, string, byte, _sum(w, _length(w, each, string), 1)))
+        w.give(each, w.call(strings.find_last_byte, site, string, byte, w.add(_length(w, each, string), 1)))
     else:
         w.give(each, w.call(strings.find_byte, site, string, byte, UNBOUNDED, 1))
 
 
 @means("@strstr", "pp")
 def find_string(w: Writer, each: Instruction, _: Found) -> None:
-    w.give(each, w.call(strings.find_string, w.site(each.line), *_words(w, each)))
+    w.give(each, w.call(strings.find_string, w.site(each.line), *words_of(w, each)))
 
 
 @means("@str(spn|cspn|pbrk)", "pp")
 def span(w: Writer, each: Instruction, found: Found) -> None:
-    string, letters = _words(w, each)
+    string, letters = words_of(w, each)
     count = w.call(strings.span_of, w.site(each.line), string, letters, int(found[1] == "spn"))
     if found[1] == "pbrk":
         is_at_end = w.emit(f"icmp eq i64 {count}, {_length(w, each, string)}")
-        count = w.emit(f"select i1 {is_at_end}, i64 0, i64 {_sum(w, string, count)}")
+        count = w.emit(f"select i1 {is_at_end}, i64 0, i64 {w.add(string, count)}")
     w.give(each, count)
 
 
 def _copy_string(w: Writer, each: Instruction, target: str, source: str, size: str, zeros: str | int) -> str:
     """Gives the end of what was copied."""
-    site, end = w.site(each.line), _sum(w, target, size)
+    site, end = w.site(each.line), w.add(target, size)
     w.call(objects.copy_disjoint, site, target, source, size)
     w.call(objects.fill, site, end, 0, zeros)
     return end
@@ -229,7 +124,7 @@ def _copy_string(w: Writer, each: Instruction, target: str, source: str, size: s
 @means("@st([rp])cpy", "pp")
 @means("@st([rp])ncpy", "ppi")
 def copy_string(w: Writer, each: Instruction, found: Found) -> None:
-    target, source, *most = _words(w, each)
+    target, source, *most = words_of(w, each)
     size = _length(w, each, source, *most)
     end = _copy_string(w, each, target, source, size, w.emit(f"sub i64 {most[0]}, {size}") if most else 1)
     w.give(each, end if found[1] == "p" else target)
@@ -238,17 +133,17 @@ def copy_string(w: Writer, each: Instruction, found: Found) -> None:
 @means("@strcat", "pp")
 @means("@strncat", "ppi")
 def append_string(w: Writer, each: Instruction, _: Found) -> None:
-    target, source, *most = _words(w, each)
-    _copy_string(w, each, _sum(w, target, _length(w, each, target)), source, _length(w, each, source, *most), 1)
+    target, source, *most = words_of(w, each)
+    _copy_string(w, each, w.add(target, _length(w, each, target)), source, _length(w, each, source, *most), 1)
     w.give(each, target)
 
 
 @means("@strdup", "p")
 @means("@strndup", "pi")
 def duplicate_string(w: Writer, each: Instruction, _: Found) -> None:
-    source, *most = _words(w, each)
+    source, *most = words_of(w, each)
     size = _length(w, each, source, *most)
-    target = _allocated(w, each, _sum(w, size, 1))
+    target = allocated(w, each, w.add(size, 1))
     _copy_string(w, each, target, source, size, 1)
     w.give(each, target)
 
@@ -263,7 +158,7 @@ def printf(w: Writer, each: Instruction, _: Found) -> None:
     if not all(is_word(one.type) for one in each.operands):
         w.stop(each, "limit", "the program prints{at} a value of more than 64 bits")
         return
-    place, site, words = {"@printf": 0, "@snprintf": 2}.get(each.callee, 1), w.site(each.line), _words(w, each)
+    place, site, words = {"@printf": 0, "@snprintf": 2}.get(each.callee, 1), w.site(each.line), words_of(w, each)
     template, *arguments = words[place:]
     buffer = memory.allocate(w, each.line, 8 * len(arguments), Kind.HEAP)
     for at, word in enumerate(arguments):
@@ -285,24 +180,24 @@ def vprintf(w: Writer, each: Instruction, _: Found) -> None:
 @means("@puts", "p")
 @means(f"@fputs{_FORMS}", "pp")
 def puts(w: Writer, each: Instruction, _: Found) -> None:
-    size = w.call(printing.print_string, w.site(each.line), _words(w, each)[0])
+    size = w.call(printing.print_string, w.site(each.line), words_of(w, each)[0])
     if each.callee == "@puts":
         w.call(printing.output, w.site(each.line), Record.TEXT, ord("\n"))
-    w.give(each, _sum(w, size, 1))
+    w.give(each, w.add(size, 1))
 
 
 @means(f"@putchar{_FORMS}", "i")
 @means(f"@f?putc{_FORMS}", "ip")
 def putchar(w: Writer, each: Instruction, _: Found) -> None:
-    character = w.emit(f"and i64 {_words(w, each)[0]}, 255")
+    character = w.emit(f"and i64 {words_of(w, each)[0]}, 255")
     w.call(printing.output, w.site(each.line), Record.TEXT, character)
     w.give(each, character)
 
 
 @means(f"@fwrite{_FORMS}", "piip")
 def write(w: Writer, each: Instruction, _: Found) -> None:
-    pointer, size, count, _stream = _words(w, each)
-    w.call(strings.print_bytes, w.site(each.line), pointer, _product(w, [size, count]))
+    pointer, size, count, _stream = words_of(w, each)
+    w.call(strings.print_bytes, w.site(each.line), pointer, product(w, [size, count]))
     w.give(each, w.emit(f"select i1 {w.emit(f'icmp eq i64 {size}, 0')}, i64 0, i64 {count}"))
 
 
@@ -330,21 +225,16 @@ def nothing(w: Writer, each: Instruction, _: Found) -> None:
 
 @means("@__cxa_guard_(acquire|release)", "p")
 def guard(w: Writer, each: Instruction, found: Found) -> None:
-    (flag,), site = _words(w, each), w.site(each.line)
+    (flag,), site = words_of(w, each), w.site(each.line)
     if found[1] == "release":
         w.call(objects.store, site, flag, 1, Manner.PLAIN, 1)
     else:
         w.give(each, w.emit(f"xor i64 {w.call(objects.load, site, flag, 1, Manner.PLAIN)}, 1"))
 
 
-@means("@__cxa_allocate_exception", "i")
-def new_exception(w: Writer, each: Instruction, found: Found) -> None:
-    malloc(w, each, found)
-
-
 @means("@exit", "i")
 def finish(w: Writer, each: Instruction, _: Found) -> None:
-    w.put_word(ENTRY_RESULTS, _words(w, each)[0])
+    w.put_word(ENTRY_RESULTS, words_of(w, each)[0])
     w.call(control.stop, Stop.FINISHED, 0, 0, 0)
     w.give(each, "0")
 

@@ -25,6 +25,8 @@ BITWISE: Final = re.compile(r"@(?:llvm\.|__nv_)?(?:fabs|copysign)")
 """The math functions that only change a sign, even of a NaN."""
 EXACT: Final = re.compile(r"$|@(?:llvm\.|__nv_)?(?:floor|ceil|trunc|round|rint|nearbyint|f?m(?:in|ax)|fmod|vector)")
 """What every implementation computes alike: an instruction, which has no callee, and these functions."""
+EITHER_ZERO: Final = re.compile(r"@(?:llvm\.m(?:in|ax)num|(?:llvm\.vector\.reduce\.)?fm(?:in|ax)f?)\b")
+"""Given zeros of both signs, these may give either."""
 X86: Final = re.compile(r"@llvm\.x86\.(?:s?sse\d*|avx2?|bmi|fma|pclmulqdq|aesni)\..*")
 """The vector and bit instructions up to AVX2, which this CPU runs as they are."""
 ALLOCATORS: Final = frozenset({"@malloc", "@calloc", "@realloc"})

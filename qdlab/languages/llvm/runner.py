@@ -15,7 +15,9 @@ from qdlab.languages.llvm import (
     constants,
     declared,
     harness,
+    library,
     names,
+    optnone,
     outside,
     parameters,
     promises,
@@ -28,12 +30,12 @@ from qdlab.languages.llvm.launches import Launches
 from qdlab.languages.llvm.module import Function
 from qdlab.languages.llvm.outside import Outside
 from qdlab.languages.llvm.results import Baseline, Pieces
-from qdlab.languages.llvm.world import World, first_scalar
+from qdlab.languages.llvm.world import World, first_scalar, scatter
 from qdlab.languages.llvm.writer import ENTRY_ARGUMENTS, Image, Mode
 from qdlab.languages.runner import GUESSED_LAUNCH, CalledOtherwise, Code, Run
 from qdlab.run import values
 from qdlab.run.cpu import layout
-from qdlab.run.cpu.layout import Field, Kind, Stop, Word
+from qdlab.run.cpu.layout import Stop, Word
 from qdlab.run.cpu.memory import Memory
 from qdlab.run.cpu.shadows import Setting
 from qdlab.run.cpu.sites import Site, Trap
@@ -42,11 +44,8 @@ from qdlab.run.launch import Device, Shape
 from qdlab.run.values import Inputs
 from qdlab.trace import Step
 
-_OPEN_ZERO: Final = re.compile(r"@(?:llvm\.m(?:in|ax)num\b|(?:llvm\.vector\.reduce\.)?fm(?:in|ax)f?\b)| (?:nsz|fast) ")
-_SKIPPED_GROUP: Final = re.compile(r"^attributes (#\d+) = .* optnone ", re.MULTILINE)
+_OPEN_ZERO: Final = re.compile(library.EITHER_ZERO.pattern + r"| (?:nsz|fast) ")
 _ONE: Final = (1, 1, 1)
-_SCATTERED: Final = 64
-"""So many objects get uneven numbers, in the run that shows whether addresses matter."""
 _MOST_NAMED: Final = 3
 _LONG_RUN, _FIRST_EVENTS = 100_000, 200
 """Of a run that has not ended after so much work, so many calls of declared functions are compared."""
@@ -192,7 +191,7 @@ class Runner(runner.Runner):
                 elif each.made_up and self._world:
                     memory.data(number)[:] = self._world.contents(each.made_up, each.size, seed + number)
             if manner.otherwise:
-                _scatter(memory)
+                scatter(memory)
             started.append((launches, words))
             return launches
 
@@ -316,36 +315,17 @@ class Runner(runner.Runner):
             return None
         return super().blind_spot(run)
 
-    def _skipped(self) -> tuple[list[str], float]:
-        """The functions that it runs and passes skip, and their share of the instructions."""
-        module = self.module
-        reached = [module.defined[name] for name in sorted(module.closure([self.entry])) if name in module.defined]
-        marks = {"optnone", *_SKIPPED_GROUP.findall(module.text)}
-        skipped = [each for each in reached if not marks.isdisjoint(module.lines[each.line].rpartition(")")[2].split())]
-        sizes = [sum(each.end - each.line for each in functions) for functions in (skipped, reached)]
-        return [f"`{each.name}`" for each in skipped], sizes[0] / max(sizes[1], 1)
-
     def blind_to(self, steps: Sequence[Step]) -> str | None:
-        skipped, share = self._skipped()
+        skipped, share = optnone.skipped(self.module, self.entry)
         advice = "Give clang `-Xclang -disable-O0-optnone`"
         return f"the passes skip {', '.join(skipped[:_MOST_NAMED])}, for `optnone`. {advice}" if share > 0.5 else None
 
     def partly_blind(self) -> str | None:
         if any(baseline.last_event for _, baseline in self._baselines.values()):
             return f"Where it did not end, only its first {_FIRST_EVENTS} calls of declared functions were compared."
-        skipped, _ = self._skipped()
+        skipped, _ = optnone.skipped(self.module, self.entry)
         return f"The passes skip {', '.join(skipped[:_MOST_NAMED])}, for `optnone`." if skipped else None
 
 
 def _signature(function: Function) -> list[str]:
     return [function.result, *(each.type for each in function.parameters)]
-
-
-def _scatter(memory: Memory) -> None:
-    """Leave only some numbers free for the run's own objects, further and further apart."""
-    first = memory.machine[Word.ROWS]
-    free = {first + at * (at + 3) // 2 for at in range(1, math.isqrt(2 * _SCATTERED))}
-    for number in range(first + 1, first + _SCATTERED):
-        memory.allocate(0)
-        memory.row(number)[Field.KIND] = Kind.DEAD if number in free else Kind.CONSTANT
-    memory.machine[Word.NEWEST] = first

@@ -1,6 +1,7 @@
 """The memory that qdlab makes up around a module: what made-up pointers lead to, and other modules' globals."""
 
 import functools
+import math
 from collections import Counter
 from typing import Final
 
@@ -12,11 +13,14 @@ from qdlab.languages.llvm.module import Module
 from qdlab.run import values
 from qdlab.run.cpu import layout
 from qdlab.run.cpu.events import POOL_BYTES
+from qdlab.run.cpu.layout import Field, Kind, Word
 from qdlab.run.cpu.memory import Bytes, Memory
 
 STRIDE: Final = 256
 """Made-up pointers lie so many bytes apart."""
 _VARIANTS: Final = 8
+_SCATTERED: Final = 64
+"""So many objects get uneven numbers, in the run that shows whether addresses matter."""
 
 
 @functools.lru_cache(maxsize=64)
@@ -81,3 +85,13 @@ class World:
         """For a global of that type."""
         scalar = first_scalar(self._types, kind)
         return _pointers(self.pool(1, seed), size) if scalar == "ptr" else _numbers(scalar, size, seed % (1 << 10))
+
+
+def scatter(memory: Memory) -> None:
+    """Leave only some numbers free for the run's own objects, further and further apart."""
+    first = memory.machine[Word.ROWS]
+    free = {first + at * (at + 3) // 2 for at in range(1, math.isqrt(2 * _SCATTERED))}
+    for number in range(first + 1, first + _SCATTERED):
+        memory.allocate(0)
+        memory.row(number)[Field.KIND] = Kind.DEAD if number in free else Kind.CONSTANT
+    memory.machine[Word.NEWEST] = first

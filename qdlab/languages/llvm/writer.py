@@ -264,6 +264,9 @@ class Writer:
         first = self.emit(f"insertelement {kind} zeroinitializer, {element} {scalar}, i32 0")
         return self.emit(f"shufflevector {kind} {first}, {kind} poison, <{count} x i32> zeroinitializer")
 
+    def add(self, word: str, other: int | str) -> str:
+        return self.emit(f"add i64 {word}, {other}")
+
     def at_offset(self, pointer: Operand, offset: int | str) -> Operand:
         return Operand("ptr", self.emit(f"getelementptr i8, {pointer}, i64 {offset}")) if offset else pointer
 
