@@ -120,6 +120,33 @@ def test_the_machine_that_answered_is_the_next_one_borrowed(rows):
         assert not borrowed.loaded
 
 
+def test_a_flat_loop_has_the_users_indices():
+    trace = explore("""
+        turned = qd.field(qd.i32, (3, 5), order="ji", offset=(-1, 4))
+        @qd.kernel
+        def k(a: qd.types.ndarray(), b: qd.types.ndarray(), c: qd.types.ndarray(), d: qd.types.ndarray(), n: qd.i32):
+            for i, j, k in qd.ndrange((1, 3), n, a.shape[2]):
+                a[i, j, k] = 1
+            for i, j in b:
+                b[i, j] = 1
+            for index in qd.grouped(qd.ndrange(4, (1, 6))):
+                c[index] = 1
+            for i in qd.ndrange((2, 6)):
+                d[i] = 1
+            for i, j in turned:
+                turned[i, j] = 1
+        k(*(np.zeros(shape, np.int32) for shape in ((3, 4, 5), (40, 30), (4, 6), 6)), 4)
+        """)
+    steps = debugger.runnable_steps(trace)
+    for step in (steps[0], steps[-1]):
+        for name, index in {"a": (2, 1, 3), "b": (33, 7), "c": (3, 2), "d": (4,), "turned": (2, 3)}.items():
+            write = debugger.last_write(trace, step, name, index)
+            indices = (1, 7) if name == "turned" else index
+            assert write.turns[0].indices == indices
+            again = debugger.snapshot(trace, step, at=indices).turns
+            assert write.turns[0] in again
+
+
 def test_sparse_fields_and_launches_too_large_for_the_trace(tmp_path):
     trace = explore("""
         cells = qd.field(qd.i32)

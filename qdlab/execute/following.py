@@ -53,12 +53,13 @@ class Follower:
         """`patience` is how many lines a run may execute."""
         self.step: Final = step
         self.launch: Final = launch
-        self.outline: Final = executor.outline(step)
+        self.outline: Final = executor.outline(step, launch)
         self._executor, self._patience = executor, patience
 
     def run(self, *, watches_races: bool = False, **settings: Any) -> Followed:
         """The settings are a `Journal`'s. Raises CannotRun."""
-        journal = Journal(self.outline.scopes, self.outline.marks, patience=self._patience, **settings)
+        outline = self.outline
+        journal = Journal(outline.scopes, outline.marks, outline.digits, patience=self._patience, **settings)
         outcome = None
         with contextlib.suppress(Halted):
             variation = Variation(journal=journal, watches_races=watches_races)

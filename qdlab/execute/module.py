@@ -260,8 +260,10 @@ class ModuleExecutor(Executor):
         steps = [*self.generated.gaps, *filter(None, [self.runner.partly_blind()])]
         return [*self._omissions, *(Omission("steps", said) for said in steps)]
 
-    def outline(self, step: Step) -> Outline:
-        return self.generated.device(step).outline() if step.number > self.host.number else super().outline(step)
+    def outline(self, step: Step, launch: int) -> Outline:
+        return (
+            self.generated.device(step).outline() if step.number > self.host.number else super().outline(step, launch)
+        )
 
     def is_returned(self, name: str) -> bool:
         return name in self.runner.results

@@ -10,7 +10,7 @@ from qdlab.ir.loops import natural_loops
 from qdlab.ir.model import NOWHERE, Op, Role
 from qdlab.run.cpu.journal import layout
 from qdlab.run.cpu.journal.layout import Mark, Shape
-from qdlab.run.cpu.journal.request import Nesting
+from qdlab.run.cpu.journal.request import Digit, Nesting
 from qdlab.trace import HostLoop, Step
 
 _FUNCTION: Final = re.compile(rf"define|{ASSEMBLY}|\w+\.func|gpu\.launch")
@@ -44,6 +44,8 @@ class Outline:
         self.owners: Final = [NOWHERE]
         """For each scope, what `Turn.loop` calls it."""
         self.marks: Final[dict[int, int]] = {}
+        self.digits: Final[dict[int, Sequence[Digit]]] = {}
+        """For each scope whose index stands for several of the user's."""
 
     def _open(self, owner: int, parent: int, shape: Shape) -> int:
         if len(self.scopes) == layout.MOST_SCOPES:

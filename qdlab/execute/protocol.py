@@ -261,7 +261,7 @@ class Executor:
         """The results of a step, or with None of the real run, had the program been strict."""
         return self.replay(launch, self.info.strict_option) if self.info.strict_option else None
 
-    def outline(self, step: Step) -> Outline:
+    def outline(self, step: Step, launch: int) -> Outline:
         """For the `Variation.journal` of a run."""
         return Outline(step).fill()
 

@@ -13,6 +13,8 @@ from qdlab.run.values import Values
 from qdlab.trace import Array, Kernel, Launch, Value
 
 _KEPT_BYTES: Final = 32 << 20
+_SIMULATED: Final = ("dataflow", "publish")
+"""The phases whose steps may hold a token graph, which does not run on the machine."""
 
 
 def record(kernel: Kernel, executor: ModuleExecutor, options: Options, say: Callable[[str], None]) -> str:
@@ -57,7 +59,7 @@ def record(kernel: Kernel, executor: ModuleExecutor, options: Options, say: Call
 def _setup(executor: ModuleExecutor, options: Options) -> str:
     setup = recorded.Setup(
         entry=executor.runner.entry.removeprefix("@").strip('"'),
-        steps=list(executor.info.steps),
+        steps=[number for number in executor.info.steps if executor.steps[number].phase not in _SIMULATED],
         is_made_up=executor.is_made_up,
         is_doubtful=executor.info.doubtful_inputs,
     )

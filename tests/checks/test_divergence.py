@@ -1,7 +1,9 @@
 """Where the values part: a planted fault's divergence is the planted operation."""
 
 import random
+from pathlib import Path
 
+import known
 import numpy as np
 import pytest
 import random_kernels
@@ -204,6 +206,29 @@ def test_for_a_user_error_it_is_the_iteration_that_fails(statement, iteration):
     assert (trace.verdict, found.kind, found.effect.iteration) == ("user-error", "fault", iteration), trace.message
     assert (found.effect.where.line, [each.step for each in found.effect.snapshots]) == (9, [found.step])
     assert found.effect.snapshots[0].fault
+
+
+def test_an_undefined_value_that_a_thread_gets_after_it_has_waited():
+    kernel = Path(__file__).parents[1] / "conformance" / "kernels" / "shuffle_from_absent_lane" / "kernel.mlir"
+    trace = qdlab.explore(kernel, args=[np.zeros(64, np.int32), np.arange(64, dtype=np.int32)], passes="cse")
+    assert "(thread 0 of block 0)" in trace.message
+    assert trace.worst.divergence.effect.iteration == (0,)
+
+
+@pytest.mark.parametrize(
+    ("name", "effect", "cause"),
+    [
+        ("pivot_row_update", ("store", (1,), 10, "11", "21"), (7, "10", "20")),
+        ("partial_row_negate", ("store", (4,), 9, "17", "-17"), None),
+        ("while_twin_forward", ("return", (), 21, "105", "-500"), (18, "7", "-100")),
+    ],
+)
+def test_in_real_miscompilations_of_memory_that_is_no_result(name, effect, cause):
+    passes = next(case["passes"] for case in known.listed("mlir") if case["name"] == name)
+    found = qdlab.explore(known.CASES / "mlir" / f"{name}.mlir", passes=passes).worst.divergence
+    own, behind = found.effect, found.cause
+    assert (found.kind, own.iteration, own.where.line, own.before, own.after) == effect
+    assert (behind and (behind.where.line, behind.before, behind.after)) == cause
 
 
 def test_a_kernel_that_agrees_keeps_no_journal(monkeypatch):

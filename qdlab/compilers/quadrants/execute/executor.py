@@ -17,6 +17,7 @@ from qdlab.compilers.quadrants.execute.code import Code
 from qdlab.compilers.quadrants.execute.derivatives import Derivatives
 from qdlab.compilers.quadrants.execute.duals import Duals, accumulations
 from qdlab.compilers.quadrants.execute.faults import Faults
+from qdlab.compilers.quadrants.execute.indices import Indices
 from qdlab.compilers.quadrants.execute.memory import cells_of
 from qdlab.compilers.quadrants.execute.outline import KernelOutline
 from qdlab.compilers.quadrants.messages import Launched, Replay
@@ -371,10 +372,14 @@ class KernelExecutor(Executor):
     def is_returned(self, name: str) -> bool:
         return name.startswith(contents.RETURNED)
 
-    def outline(self, step: Step) -> Outline:
+    def outline(self, step: Step, launch: int) -> Outline:
         split = self._first_step("make_cpu_multithreaded_range_for")
         unsplit = self._recording.kernel.steps[split - 1] if step.number >= split else None
-        return KernelOutline(self._recording, step, unsplit)
+        recording = self._recording
+        outline = KernelOutline(recording, step, unsplit)
+        indices = Indices(recording, recording.kernel.steps[self._typed[0]], recording.records[launch].before)
+        outline.digits.update((scope, indices.of(owner)) for scope, owner in enumerate(outline.owners))
+        return outline
 
     def levels(self, step: Step) -> Mapping[int, int]:
         if not self._compiling.loops:

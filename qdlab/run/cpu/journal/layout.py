@@ -80,6 +80,7 @@ class Scope(IntEnum):
     AXES = auto()
     IS_TAKEN = auto()
     LAUNCH = auto()
+    DIGITS = auto()  # how many indices its index, or its number if it has several, stands for; then their words
 
 
 class State(IntEnum):
@@ -133,6 +134,7 @@ class Write(IntEnum):
 
 MOST_SCOPES: Final = 1 << 12
 MOST_AXES: Final = 12
+MOST_DIGITS: Final = 7
 MOST_PATH: Final = 64
 MOST_ENTRIES: Final = 1 << 20
 MOST_WRITES: Final = 1 << 21

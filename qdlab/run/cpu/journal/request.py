@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import chain
 from typing import Any, Final, NamedTuple
 
 import numpy as np
@@ -26,6 +27,15 @@ class Halted(Exception):
 class Nesting(NamedTuple):
     parent: int
     shape: Shape
+
+
+class Digit(NamedTuple):
+    """One of the indices that a flat one stands for: `flat // unit % extent + first`."""
+
+    unit: int
+    extent: int
+    """0 for no limit."""
+    first: int
 
 
 class Choice(NamedTuple):
@@ -74,6 +84,7 @@ class Journal:
     """The first is the root."""
     lines: Mapping[int, int]
     """The word of each line, as `layout.Mark` says."""
+    digits: Mapping[int, Sequence[Digit]] = field(default_factory=dict[int, Sequence[Digit]])
     choices: Mapping[int, Choice] = field(default_factory=dict[int, Choice])
     path: Sequence[int] = ()
     """The indices that the other scopes are to have, the outermost first."""
@@ -126,6 +137,9 @@ class Journal:
         rows[:, [Scope.PARENT, Scope.SHAPE]] = self.scopes
         for scope, choice in self.choices.items():
             rows[scope, [Scope.CHOOSE, Scope.WANTED]] = choice
+        for scope, digits in self.digits.items():
+            if len(digits) <= layout.MOST_DIGITS:
+                rows[scope, Scope.DIGITS :][: 1 + 3 * len(digits)] = len(digits), *chain.from_iterable(digits)
         root = machine.words(layout.STATES, _ROW_WORDS)
         root[:] = 0
         root[[State.STAMP, State.IN_FOCUS]] = head[Head.CLOCK], 1

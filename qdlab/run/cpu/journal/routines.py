@@ -94,8 +94,6 @@ def undefined_if(c: Body, is_undefined: Lane) -> None:
 def _event(c: Body) -> Lane:
     """Gives the running thread's walker."""
     head, walker = _head(c), _walker(c, c[Word.THREAD])
-    undefined_if(c, c[Word.UNDEFINED_COUNT] > head[Head.UNDEFINED_SEEN])
-    head[Head.UNDEFINED_SEEN] = c[Word.UNDEFINED_COUNT]
     head[Head.PATIENCE] -= 1
     _halt_if(c, head[Head.PATIENCE] < 0, Halt.IMPATIENT)
     with c.when(c[Word.THREAD] >= 0):
@@ -104,7 +102,10 @@ def _event(c: Body) -> Lane:
         walker[Walker.IS_NEW] = is_new.word()
         with c.when(is_new):
             walker[Walker.BORN], walker[Walker.KEY] = _stamp(c), key
-    head[Head.LATEST] = walker.address
+    with c.when(walker[Walker.IS_NEW].equals(0)):  # it has run since the last event, whoever had that
+        head[Head.LATEST] = walker.address
+    undefined_if(c, c[Word.UNDEFINED_COUNT] > head[Head.UNDEFINED_SEEN])
+    head[Head.UNDEFINED_SEEN], head[Head.LATEST] = c[Word.UNDEFINED_COUNT], walker.address
     return walker.address
 
 
@@ -136,6 +137,14 @@ def _follows_path(c: Body, state: _Words, start: Lane) -> Lane:
     return follows.get()
 
 
+def _take_apart(c: Body, row: _Words, flat: Lane) -> None:
+    _head(c)[Head.PENDING_AXES] = 0
+    with c.repeat(row[Scope.DIGITS]) as digit:
+        unit, extent, first = (c.get(row.address + (digit * 3 + Scope.DIGITS + word) * 8) for word in (1, 2, 3))
+        quotient = flat.op("udiv", unit)
+        index(c, (extent > 0).select(quotient.op("urem", extent.smax(1)), quotient) + first)
+
+
 @routine("i64 i64 i64 i64", "noinline")
 def _begin(c: Body, scope: Lane, place: Lane, around: Lane, given: Lane) -> None:
     """Make the state at `place` that of a new turn, inside the state `around`."""
@@ -146,6 +155,8 @@ def _begin(c: Body, scope: Lane, place: Lane, around: Lane, given: Lane) -> None
     number = given.equals(COUNTED).select(counted, given)
     with c.when(is_loop & head[Head.PENDING_AXES].equals(0)):
         index(c, number)
+    with c.when(row[Scope.DIGITS] > 0):
+        _take_apart(c, row, head[Head.PENDING_AXES].equals(1).select(c.get(c.at(layout.PENDING)), number))
     is_chunk = row[Scope.SHAPE].equals(Shape.CHUNKS)
     axes, folded = is_chunk.select(0, head[Head.PENDING_AXES]), c.variable(0)
     with c.repeat(axes) as axis:
