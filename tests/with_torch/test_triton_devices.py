@@ -1,5 +1,9 @@
 """A program that is written for a GPU runs on the virtual one, with a torch that has no CUDA."""
 
+import subprocess
+import sys
+import textwrap
+
 import numpy as np
 import torch
 from triton_programs import explore, program
@@ -80,3 +84,23 @@ def test_a_notebook_s_bf16_tensor_is_written_back():
     trace = api.run(Program("<cell>", source=source, notebook=Notebook(namespace)), Options(arch="cpu"), Observer())
     assert trace.verdict == "agrees", trace.message
     assert (namespace["given"].tolist(), np.float32(namespace["made"]).tolist()) == ([2] * 4, [4] * 4)
+
+
+def test_under_pytest_the_gpu_appears_only_once_the_suite_itself_imports_triton(tmp_path):
+    (tmp_path / "test_both.py").write_text(
+        textwrap.dedent("""
+            import sys
+            import torch.utils._triton
+
+            def test_torch_alone():
+                torch.utils._triton.has_triton_package()
+                assert "triton" in sys.modules and not torch.cuda.is_available()
+
+            def test_triton():
+                import triton
+                assert torch.cuda.is_available()
+        """)
+    )
+    command = [sys.executable, "-m", "pytest", "--qdlab", "--qdlab-arch=cpu", "-q", "-p", "no:cacheprovider"]
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+    assert "2 passed" in done.stdout, done.stdout

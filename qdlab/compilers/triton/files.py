@@ -74,7 +74,8 @@ class Modules(Capture):
         self.trace.caveat, self.trace.skipped = releases.caveat(self.trace.version), self.options.skip
 
     def _python(self, path: str) -> str | None:
-        return None if "/triton/language/" in path else self._sources.find(File(*reversed(os.path.split(path)), ""))
+        folder, name = os.path.split(path)
+        return None if "/triton/language/" in path else self._sources.find(File(name, folder, md5=""))
 
     def has_python(self, text: str) -> bool:
         """Whether the files that its locations name are here."""

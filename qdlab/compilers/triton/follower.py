@@ -30,12 +30,9 @@ def prepare(options: Options) -> None:
 
 
 def attach(link: Link, options: Options) -> Attached:
-    from qdlab.compilers.triton import destination, library
-    from qdlab.compilers.triton.worker.hooks import Hooks
+    from qdlab.compilers.triton.worker.guest import Guest
 
-    chosen = destination.choose(options, is_checked=True)
-    link.channel.send((library.VERSION, library.FOLDER, chosen))
-    return Hooks(chosen.settings, link.channel, link.folder)
+    return Guest(link, options)
 
 
 def follow(link: Link, options: Options, checks: "Checks") -> "Iterator[Trace]":
@@ -46,9 +43,11 @@ def follow(link: Link, options: Options, checks: "Checks") -> "Iterator[Trace]":
     from qdlab.observer import Observer
     from qdlab.trace import Failure, Trace
 
-    release = _release(options)
-    capture.warm_checks(release)
-    version, package, (settings, ran_on, notes) = link.channel.recv()
+    try:
+        version, package, (settings, ran_on, notes) = link.channel.recv()
+    except (EOFError, OSError):
+        return
+    capture.warm_checks(release := _release(options))
     version, sources = releases.described(version, options.get("triton")), Sources({}, link.home)
 
     def begin() -> Trace:

@@ -16,7 +16,7 @@ from qdlab.compilers.python.sources import Sources
 from qdlab.compilers.python.whereabouts import is_library
 from qdlab.compilers.triton import keeping, launches, messages, process
 from qdlab.compilers.triton.executor import CompilingExecutor, Origin
-from qdlab.compilers.triton.messages import Compiled, Compiling, Count, Launched, Launching, Note, Settle
+from qdlab.compilers.triton.messages import Compiled, Compiling, Count, Counted, Launched, Launching, Note, Settle
 from qdlab.compilers.triton.steps import Steps, require_known
 from qdlab.execute.protocol import Checks, Executor, Fault, KernelInfo
 from qdlab.observer import Observer
@@ -76,8 +76,10 @@ class Gathering:
             case Settle():
                 self._running = None
                 for compilation, count in message.counts.items():
-                    use = self._use(compilation)
-                    use.count, use.kernel.launch_count = count, count.launches
+                    self.handle(Counted(compilation, count))
+            case Counted():
+                use = self._use(message.compilation)
+                use.count, use.kernel.launch_count = message.count, message.count.launches
             case _:
                 pass
 
@@ -172,7 +174,11 @@ class Gathering:
 
     def _records(self, recorded: Sequence[tuple[Launching, Launched | None]]) -> list[Recorded]:
         folder = messages.storages_folder(self._site.folder, self._stretch)
-        content = cache(lambda digest: (folder / digest).read_bytes())
+
+        @cache
+        def content(digest: str) -> bytes:
+            return (folder / digest).read_bytes()
+
         records: list[Recorded] = []
         for before, after in recorded:
             records.append(record := dataclasses.replace(before.record, before=list(map(content, before.digests))))

@@ -19,7 +19,8 @@ def sift(kernel: Kernel, executor: Executor, checks: Checks, count: Count, optio
     if not info.launches:
         return []
     (first, *later), traits = info.launches, set[str]()
-    chosen, unchecked, reason = [first], count.launches - count.repeats - len(info.launches), count.obstacle
+    chosen, reason = [first], count.obstacle
+    unchecked = max(count.launches - count.repeats - len(info.launches), int(reason is not None))
     end = time.monotonic() + (options.timeout if options.launches == "all" else _ALLOWANCE / info.kernels)
     for at, launch in enumerate(later):
         try:
@@ -35,6 +36,6 @@ def sift(kernel: Kernel, executor: Executor, checks: Checks, count: Count, optio
         if not found.traits <= traits:
             chosen.append(launch)
         traits |= found.traits
-    info.launches, info.passed = chosen, count.launches - unchecked - len(chosen)
+    info.launches, info.passed = chosen, max(count.launches - unchecked - len(chosen), 0)
     said = f"Of its {count.launches:,} launches, {unchecked:,} were not checked, because {reason}."
     return [Omission("launches", said)] if unchecked else []

@@ -121,6 +121,14 @@ class Count:
 
 
 @dataclass
+class Counted:
+    """Sent at the first launch that is not recorded, since the program may end with no `Settle`."""
+
+    compilation: int
+    count: Count
+
+
+@dataclass
 class Settle:
     """A stretch has ended: the program, or one test."""
 

@@ -33,7 +33,7 @@ def first_error(said: str) -> tuple[str, str, int] | None:
 
 class Server:
     def __init__(self, release: str | None, deadline: float) -> None:
-        self.deadline = deadline
+        self.deadline: float = deadline
         self.said = ""
         """What Triton printed in the latest call."""
         self._release = release

@@ -80,7 +80,7 @@ def build(text: str, recipe: Recipe, done: int = 0) -> Binary:
     backend = library.compiler.make_backend(target)
     options = backend.parse_options(dict(recipe.options))
     languages = library.backends.Language
-    metadata = {"target": target, **vars(options)}
+    metadata: dict[str, Any] = {"target": target, **vars(options)}
     # The module holds its context, and must outlive the stages.
     made = first = text if recipe.first_phase == "ptx" else _parse(text)
     stages, snapshots = dict[str, Any](), list[Snapshot]()

@@ -19,6 +19,7 @@ from qdlab.languages.steps import Pass, Places
 from qdlab.run.cuda import line_info
 from qdlab.trace import EDIT, Stage, Step
 
+Locate = Callable[[str, int], Location | None]
 LOWERING: Final = "convert-triton-gpu-to-llvm"
 
 
@@ -33,7 +34,7 @@ def require_known(skip: Sequence[str], passes: Sequence[str]) -> None:
 
 
 class Steps(steps.Steps):
-    def __init__(self, locate: Callable[[str, int], Location | None], is_users: Callable[[str], bool]) -> None:
+    def __init__(self, locate: Locate, is_users: Callable[[str], bool]) -> None:
         """`is_users` tells the program's files from those of Triton's own library."""
         super().__init__("")
         self.running = FRONT_END
@@ -42,7 +43,8 @@ class Steps(steps.Steps):
         """All that began, or were left out."""
         self.is_invalid = False
         """Whether Triton's verifier refuses the last step."""
-        self._locate, self._is_users = locate, is_users
+        self._locate: Locate = locate
+        self._is_users = is_users
         self._aliases, self._reader = Aliases(is_users), Reader()
         self._is_lowered = False
 
@@ -59,12 +61,13 @@ class Steps(steps.Steps):
         """The operations keep their source lines. From here on, Triton's locations are lines of the edit."""
         self._is_lowered = old.stage == "lowering"
         self._aliases.adopt(old.lines)
-        self._locate, places = lambda _file, _line: None, self._read_placed(old.language, text)[1]
+        wheres: dict[Place | None, Location | None] = {}
+        self._locate = lambda file, line: wheres.get((file, line))
+        places = self._read_placed(old.language, text)[1]
         if self.steps and self.steps[-1].language == old.language:
             self._texts, self._listings = {old.language: ""}, {old.language: self.steps[-1].parts[0]}
         step = self.add_pieces({old.language: text}, self._read, Pass(old.stage, old.phase, EDIT), old.language)
-        wheres = {place: op.where for place, op in zip(places, step.ops, strict=True)}
-        self._locate = lambda file, line: wheres.get((file, line))
+        wheres.update(zip(places, (op.where for op in step.ops), strict=True))
 
     def aliases(self) -> dict[str, str]:
         """`Kernel.aliases`."""

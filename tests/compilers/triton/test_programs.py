@@ -16,7 +16,7 @@ def peaks():
 def test_a_live_bug_gets_its_pass_and_is_gone_without_it(peaks):
     assert (peaks.verdict, peaks.guilty.name, peaks.stdout) == ("miscompiled", GUILTY, "-inf\n")
     assert peaks.ran_on == "cpu (emulating the GPU grid)"
-    assert 10 in [each.line for each in peaks.worst.locations]
+    assert peaks.worst.locations[0].line == 9
     assert explore(PEAKS, skip=GUILTY).stdout == "3.0\n"
 
 

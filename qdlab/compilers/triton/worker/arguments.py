@@ -81,7 +81,7 @@ def _tensor(value: Any, spelled: str) -> _Tensor | None:
     if isinstance(value, np.ndarray):
         array = owner = cast(NDArray[Any], value)
         while isinstance(owner.base, np.ndarray):
-            owner = cast(NDArray[Any], owner.base)
+            owner = owner.base
         (low, high), (start, end) = byte_bounds(array), byte_bounds(owner)
         extent = _Extent(min(low, start), max(high, end))
         return _Tensor(extent, array.ctypes.data, array.dtype.name, array.shape, array.strides)

@@ -91,7 +91,7 @@ class Hooks:
 
     def _compile(self, original: Callable[..., Any], src: Any, target: Any = None, options: Any = None, **more: Any):
         target = target or triton.runtime.driver.active.get_current_target()
-        options = {**(options or {}), **self.settings.options}
+        options = dict[str, Any](options or {}) | self.settings.options
         run = partial(original, src, target, options, **more)
         name = getattr(src, "name", None) or Path(src).stem
         is_wanted = self.settings.kernel in (None, name) and target.backend == "cuda"

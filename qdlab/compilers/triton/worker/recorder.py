@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Final
 
 from qdlab.compilers.triton import messages
-from qdlab.compilers.triton.messages import Count, Launched, Launching, Settings, Settle
+from qdlab.compilers.triton.messages import Count, Counted, Launched, Launching, Settings, Settle
 from qdlab.compilers.triton.worker.arguments import Bound
 
 _MOST_LAUNCHES: Final = 1000
@@ -40,6 +40,8 @@ class Recorder:
 
     def _obstacle(self, count: Count, bound: Bound) -> str | None:
         budget, size = self._settings.budget, bound.size
+        if not budget:
+            return "nothing is checked"
         if bound.obstacle:
             return bound.obstacle
         if size > budget:
@@ -69,8 +71,10 @@ class Recorder:
             return
         count = self._counts.setdefault(compilation, Count(threads=bound.threads, shared=bound.record.shared))
         count.launches += 1
-        if not self._settings.budget or (obstacle := self._obstacle(count, bound)):
-            count.obstacle = count.obstacle or (obstacle if self._settings.budget else None)
+        if obstacle := self._obstacle(count, bound):
+            if count.obstacle is None:
+                count.obstacle = obstacle
+                self._send(Counted(compilation, count))
             run()
             return
         record, before = dataclasses.replace(bound.record, number=count.launches), self._store(bound)

@@ -3,13 +3,16 @@
 import gc
 import traceback
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 from qdlab.compilers.python import exceptions
 from qdlab.compilers.python.messages import Stopped
 from qdlab.compilers.python.whereabouts import Position, is_library
-from qdlab.compilers.triton.library import FOLDER, jit, triton
+from qdlab.compilers.triton.library import FOLDER, VERSION, jit, triton
+from qdlab.compilers.triton.worker import torch_cuda
 from qdlab.compilers.triton.worker.hooks import Hooks
+from qdlab.errors import own_bug
 
 
 def _functions() -> list[Any]:
@@ -27,9 +30,18 @@ def _position(error: Any) -> Position | None:
     return None
 
 
+def _is_ours(error: BaseException) -> bool:
+    """The hooks raise none of these on purpose, but torch's own errors pass through `torch_cuda`."""
+    files = [frame.filename for frame in traceback.extract_tb(error.__traceback__)]
+    is_here = bool(files) and files[-1].startswith(str(Path(__file__).parents[1])) and files[-1] != torch_cuda.__file__
+    return is_here and isinstance(error, AttributeError | LookupError | NameError)
+
+
 def describe(error: BaseException, withheld: Mapping[str, str]) -> Stopped:
     """`withheld` gives the reason for each of the notebook's names that did not reach the cell."""
     stopped = exceptions.describe(error, FOLDER, withheld)
+    if _is_ours(error):
+        stopped.kind, stopped.message = "no-launch", own_bug(error, f"following Triton {VERSION}")
     if not isinstance(error, triton.CompilationError):
         return stopped
     cause: Any = error

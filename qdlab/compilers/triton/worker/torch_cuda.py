@@ -243,8 +243,9 @@ def install(torch: Any, sm: int, note: Callable[[str], None]) -> None:
 
         return apply
 
-    for name in {"apply", "apply_boxed"} & vars(backward).keys():
-        setattr(backward, name, within_mode(getattr(backward, name)))
+    for name in ("apply", "apply_boxed"):
+        if hasattr(backward, name):
+            setattr(backward, name, within_mode(getattr(backward, name)))
     _answer_for_the_device(torch.cuda, sm)
     _replace_the_rest(torch, tensors, note)
     Mode().__enter__()
