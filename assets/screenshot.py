@@ -37,7 +37,9 @@ def main() -> None:
         driving.chromium() as browser,
     ):
         page = browser.new_page(viewport={"width": 1560, "height": 1100}, device_scale_factor=1.5)
-        photograph(blamed(lab, page, "tour.ipynb", "stripes"), "screenshot.png")
+        viewer = blamed(lab, page, "tour.ipynb", "stripes")
+        viewer.locator(".qd-listing .qd-parts").first.wait_for()
+        photograph(viewer, "screenshot.png")
         page.emulate_media(color_scheme="dark")
         viewer = blamed(lab, page, "stale_loop_bound.ipynb", "water")
         viewer.get_by_role("button", name="Tasks").click()

@@ -134,6 +134,7 @@ def _excerpt(trace: Trace, before: Step | None, after: Step, choice: _Choice, re
     chosen = (relevant or changed)[: choice.most]
     chosen += [at for at, row in enumerate(rows) if pointed and ops(row)[0].id in pointed]
     shown = {near for at in chosen for near in range(max(at - choice.context, 0), min(at + _CONTEXT + 1, len(rows)))}
+    shown |= {at + 1 for at in shown if at + 2 in shown}  # a gap would take as much room as the line
     lines: list[Line] = []
     end = 0
     for at in sorted(shown):

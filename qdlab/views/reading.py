@@ -21,12 +21,19 @@ BEFORE: Final = 0
 AFTER: Final = 1
 _MOST_LISTED: Final = 8
 _NOT_RUN: Final = "not run"
+_STORES: Final = "← "
 
 
 class Said(NamedTuple):
     text: str = ""
     differs: bool = False
     is_idle: bool = False
+    is_of_both: bool = False
+
+    @property
+    def words(self) -> str:
+        """For where there may be no colour."""
+        return f"{self.text} (differs)" if self.differs and not self.is_of_both else self.text
 
 
 class Reading:
@@ -60,7 +67,7 @@ class Reading:
         stored = 1 if op.form.role & Role.WRITES and (len(held.takes) == 1 or "store" in op.form.kind) else 0
         parts = {
             "{}": _compared(held.gives, theirs.gives if theirs else ()),
-            "← {}": _compared(held.takes[:stored], others[:stored]),
+            _STORES + "{}": _compared(held.takes[:stored], others[:stored]),
             "({})": _compared(held.takes[stored:], others[stored:]),
         }
         text = " ".join(form.format(part.text) for form, part in parts.items() if part.text)
@@ -81,9 +88,10 @@ class Reading:
         """For a line that did not change."""
         before, after = (self.one_side(side, op) for side in (BEFORE, AFTER))
         if before.differs and not (before.text and after.text):
-            return Said(f"ran only {'after' if before.is_idle else 'before'}", differs=True)
+            return Said(f"ran only {'after' if before.is_idle else 'before'}", differs=True, is_of_both=True)
         if before.differs or after.differs:
-            return Said(f"{before.text} ⇒ {after.text}", differs=True)
+            then = after.text.removeprefix(_STORES) if before.text.startswith(_STORES) else after.text
+            return Said(f"{before.text} ⇒ {then}", differs=True, is_of_both=True)
         return after if self._sides[AFTER] else before
 
     def point(self, main: str) -> str:

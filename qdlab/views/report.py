@@ -139,9 +139,8 @@ def changes(trace: Trace, found: excerpt.Excerpt) -> Iterator[Text]:
 
 
 def _held(held: Said) -> Text:
-    if held.differs:
-        return literal(f"  ≠ {held.text}", "bold yellow")
-    return literal(f"  ┊ {held.text}", "dim" if held.is_idle else "cyan")
+    style = "dim" if held.is_idle else "cyan"
+    return Text.assemble(("  ┊ ", "dim"), literal(held.words, "bold yellow" if held.differs else style))
 
 
 def _quotes(trace: Trace, quotes: list[excerpt.Quote]) -> Iterator[Text]:

@@ -18,7 +18,7 @@ def test_a_page_opens_at_the_divergence_and_says_why_it_has_no_other_values(show
     expect(listing.locator(".qd-parting")).to_have_text(["cause", "cause", "effect", "effect"])
     expect(page.locator(".qd-lack")).to_have_text("Other iterations take a running kernel.")
     assert [each.get_attribute("data-op") for each in listing.locator(".qd-idle").all()] == ["7", "8", "8"]
-    by_line = ["3 ⇒ 2", "(3) ⇒ (2)", "← 1.5 ⇒ ← inf", "True ⇒ not run", ""]
+    by_line = ["3 ⇒ 2", "(3) ⇒ (2)", "← 1.5 ⇒ inf", "True ⇒ not run", ""]
     expect(page.locator(".qd-source .qd-held")).to_have_text(by_line)
     expect(page.locator(".qd-source .qd-idle")).to_have_attribute("data-line", "5")
     expect(page.get_by_role("group", name="loop at line 2")).to_contain_text("3 turns before, 2 after")

@@ -24,7 +24,7 @@ def test_each_line_is_set_beside_its_counterpart():
         " %3 = pair": ("[nan, 0.5]", False),
         " %4 = tile": ("1.5 at [3, 5] ⇒ inf at [3, 5]", True),
         " %5 = ramp": ("[0 … 15]", False),
-        " store %4": ("← 1.5 ⇒ ← inf", True),
+        " store %4": ("← 1.5 ⇒ inf", True),
         " %7 = lost": ("True ⇒ not run", True),
         " %8 = never": ("not run", False),
     }
@@ -36,8 +36,8 @@ def test_the_terminal_and_the_saved_summary_have_the_values_of_the_divergence(ca
     summary = re.sub(r"<[^>]*>", "", output.of(trace).html)
     for text in (capsys.readouterr().out, summary):
         assert "Values in launch 1; loop at line 2: 1 (3 turns before, 2 after)" in text
-        assert re.search(r"- %1 = load +≠ 3\n.*\+ %9 = const 2 +≠ 2\n", text), text
-        assert re.search(r"store %4 +≠ ← 1.5 ⇒ ← inf\n", text)
+        assert re.search(r"- %1 = load +┊ 3 \(differs\)\n.*\+ %9 = const 2 +┊ 2 \(differs\)\n", text), text
+        assert re.search(r"store %4 +┊ ← 1.5 ⇒ inf\n", text)
     terminal.show_values(trace, trace.kernel(), trace.kernel().snapshots[1:])
     assert re.search(r"(?s)step 1: .*%9 = const 2 +┊ 2\n.*%8 = never +┊ not run", capsys.readouterr().out)
 

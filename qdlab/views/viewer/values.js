@@ -34,14 +34,14 @@ function listed(values, isAlone) {
 }
 
 /** Results stand bare. What is stored follows an arrow, and other operands are in parentheses. */
-function said(reading, side, id) {
+function said(reading, side, id, arrow = "← ") {
   const line = reading.line(side, id);
   if (!line) return [];
   const { gives, takes, isStore, isAlone } = line;
   const [stored, others] = isStore ? [takes.slice(0, 1), takes.slice(1)] : [[], takes];
   const parts = [
     gives.length > 0 && listed(gives, isAlone),
-    stored.length > 0 && ["← ", listed(stored, isAlone)],
+    stored.length > 0 && [arrow, listed(stored, isAlone)],
     others.length > 0 && ["(", listed(others, isAlone), ")"],
   ];
   return parts.filter(Boolean).map((part, at) => [at > 0 && " ", part]);
@@ -67,6 +67,8 @@ export function bothSides(reading, side, id) {
   if (!lines.some((line) => line?.differs)) return cell(lines[side] ? said(reading, side, id) : null);
   if (lines.some((line) => line && !line.gives.length && !line.takes.length))
     return cell(h("span.dim", null, `ran only ${lines[BEFORE] ? "before" : "after"}`));
-  const [before, after] = lines.map((line, at) => (line ? said(reading, at, ids[at]) : NOT_RUN));
+  const isOneStore = lines.every((line) => line?.isStore && !line.gives.length);
+  const before = lines[BEFORE] ? said(reading, BEFORE, ids[BEFORE]) : NOT_RUN;
+  const after = lines[AFTER] ? said(reading, AFTER, ids[AFTER], isOneStore ? "" : "← ") : NOT_RUN;
   return cell([before, h("span.dim", null, " ⇒ "), after]);
 }
