@@ -11,8 +11,9 @@ from typing import Final
 
 from qdlab.languages.mlir.bindings import Operation, Value
 from qdlab.languages.mlir.lower import tiles
+from qdlab.languages.mlir.lower.arithmetic import spread
 from qdlab.languages.mlir.lower.reading import attribute, number_of, type_of
-from qdlab.languages.mlir.lower.scalars import number, rounded, widened
+from qdlab.languages.mlir.lower.scalars import combine, number, rounded, widened
 from qdlab.languages.mlir.lower.tiles import Tile
 from qdlab.languages.mlir.lower.translator import Results, Table, Translator, segments
 from qdlab.languages.mlir.lower.triton.elementwise import decoded, nibbles
@@ -74,6 +75,20 @@ def as_tf32(t: Translator, lane: Lane) -> Lane:
         return widened(t, reals.is_nan(lane).select(lane, (bits & ~_TF32_SPARE).from_bits("float")))
     unit, is_inexact = number(t, 2.0**-10 / numbers.MOST_JITTER), ~(bits & _TF32_SPARE).equals(0)
     return numbers.jitter(t.code, widened(t, lane), 0, unit, numbers.MOST_JITTER, is_inexact)
+
+
+@MEANINGS("arith.mulf")
+def multiply(t: Translator, op: Operation) -> Results:
+    """In 3.5, `triton-combine` makes a product in tf32 of a sum over two tiles that are broadcast to three axes."""
+    shaped = type_of(op.result)
+    is_outer = len(shaped.dims) == 3 and all(getattr(each.owner, "name", "") == "tt.broadcast" for each in op.operands)
+
+    def compute(t: Translator, *factors: Lane) -> Lane:
+        if t.mode.jitter and is_outer and shaped.element.text == "f32":
+            factors = tuple(rounded(t, as_tf32(t, each), each.kind) for each in factors)
+        return combine(t, "mulf", *factors)
+
+    return spread(t, op, compute)
 
 
 def multiplied(t: Translator, op: Operation, a: Tile, b: Tile, c: Tile) -> Tile:
