@@ -110,12 +110,13 @@ def pipelined(a, b, out, depth):
     i = tl.arange(0, 16)
     total = tl.zeros([16, 16], tl.float32)
     for k in range(0, depth, 16):
+        k = tl.multiple_of(k, 16)
         total += tl.dot(tl.load(a + i[:, None] * depth + k + i[None, :]), tl.load(b + (k + i[:, None]) * 16 + i[None, :]))
     tl.store(out + i[:, None] * 16 + i[None, :], total)
 
 
 a, b = rng.normal(size=(16, 64)).astype(np.float32), rng.normal(size=(64, 16)).astype(np.float32)
-launch(pipelined, (1,), (a, b), a @ b, 64, tolerance=0.05)
+launch(pipelined, (1,), (a, b), a @ b, 64, tolerance=0.05, num_warps=4)
 
 
 @triton.jit

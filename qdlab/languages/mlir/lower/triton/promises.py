@@ -50,9 +50,11 @@ def offsets(module: Operation) -> set[Operation]:
 
 
 def _hints(value: Value) -> dict[str, list[int]]:
-    """For each axis."""
+    """For each axis. The front end leaves one for a loop's index on a placeholder, which nothing uses."""
+    if not any(True for _ in value.uses):
+        return {}
     if not isinstance(value.owner, ir.Block):
-        attributes = value.owner.attributes if len(value.owner.results) == 1 else {}
+        attributes = value.owner.attributes if len(value.owner.results) == 1 and value.owner.name != "ub.poison" else {}
     else:
         function = value.owner.owner
         listed = attribute(function, "arg_attrs") if function.name == "tt.func" else None
