@@ -3,6 +3,7 @@
 import contextlib
 import math
 import time
+from collections import Counter
 from typing import NamedTuple
 
 from qdlab.compilers import endings, placement
@@ -70,6 +71,7 @@ class Capture:
         self.exchange = (Exchange if program.writes_back else _OneWay)(program.variables, options.out)
         self.deadline = time.monotonic() + options.timeout
         self.doing = "starting"
+        self._namesakes = Counter[str]()
 
     def compile(self) -> None:
         """Add the kernels, with their steps, to the trace."""
@@ -99,6 +101,11 @@ class Capture:
             trace.failure = Failure("crash", own_bug(error, self.doing))
         trace.seconds["check"] = time.monotonic() - started - trace.seconds["capture"]
         return trace
+
+    def unique(self, name: str) -> str:
+        """A label for one more kernel."""
+        count = self._namesakes[name] = self._namesakes[name] + 1
+        return f"{name} #{count}" if count > 1 else name
 
     def say(self, note: str) -> None:
         if note not in self.trace.notes:

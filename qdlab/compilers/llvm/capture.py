@@ -24,7 +24,7 @@ from qdlab.execute import recorded
 from qdlab.execute.module import ModuleExecutor
 from qdlab.execute.protocol import Checks, Executor, KernelInfo
 from qdlab.ir.model import Location
-from qdlab.languages.llvm import harness, process, source, syntax
+from qdlab.languages.llvm import harness, names, process, source, syntax
 from qdlab.languages.llvm.module import Module
 from qdlab.languages.llvm.process import Refused
 from qdlab.languages.llvm.runner import Runner
@@ -244,7 +244,8 @@ class ModuleCapture(Capture):
             if self.options.get("opt"):
                 settings["opt"] = self.optimiser.name
             steps = [replace(step) for step in self.steps.steps]
-            self.trace.kernels.append(Kernel(name, name, steps, settings, compile_seconds=seconds))
+            label = name if self.options.kernel else self.unique(names.readable(f"@{name}"))
+            self.trace.kernels.append(Kernel(name, label, steps, settings, compile_seconds=seconds))
 
     def judge(self, kernel: Kernel, checks: Checks | None) -> None:
         entry = self._entries[self.trace.kernels.index(kernel)] if self._entries else None
@@ -295,9 +296,9 @@ class ModuleCapture(Capture):
             steps.add_first(child.call(_PARSE, edit(self.written.text), name), "", "parse")
             steps.add(optimiser.open(child, edit(self.start()), name), Pass("simplify", "simplify", "parse"))
             self.run_passes(child, optimiser, steps)
-            names = [each.name for each in self.steps.steps[self.first_given() + 1 : step.number + 1]]
-            again = steps.steps[2:][: len(names)]
-            is_aligned = names and [each.name for each in again] == names
+            ran = [each.name for each in self.steps.steps[self.first_given() + 1 : step.number + 1]]
+            again = steps.steps[2:][: len(ran)]
+            is_aligned = ran and [each.name for each in again] == ran
             return None if optimiser.invalid else (steps.steps[0], again[-1] if is_aligned else steps.steps[-1])
         return None
 
@@ -314,9 +315,9 @@ class ModuleCapture(Capture):
         if self._ptx is None or self._ptx.is_foreign or self._split is None:
             return
         device = modules_of(self._split)[1]
-        names = offload.ptx_names(device.text)
+        renamed = offload.ptx_names(device.text)
         for name in [entry] if entry and entry in device.kernels else device.kernels:
-            own = syntax.bare(names.get(name, name))
+            own = syntax.bare(renamed.get(name, name))
             kernel.plans[syntax.bare(name)] = launch_plan.plan(device, self.written, name, own, shapes.get(name))
             if name in shapes:
                 function = kernel.function(own)

@@ -22,7 +22,7 @@ from qdlab.compilers.sources import Sources
 from qdlab.errors import CannotRun, QdlabError
 from qdlab.execute import texts
 from qdlab.execute.protocol import Checks, Executor, KernelInfo
-from qdlab.languages.llvm import harness, syntax
+from qdlab.languages.llvm import harness, names, syntax
 from qdlab.languages.llvm import steps as llvm_steps
 from qdlab.languages.mlir import entry, process
 from qdlab.observer import Observer
@@ -155,9 +155,7 @@ class _Capture(Capture):
             yield moment
 
     def _add(self, name: str, steps: list[Step], subject: _Subject) -> None:
-        label, count = name, 1
-        while label in self._subjects:
-            label = f"{name} #{(count := count + 1)}"
+        label = self.unique(names.readable(f"@{name}") if subject.logged.language == "llvm" else name)
         self._subjects[label] = subject
         self.trace.kernels.append(Kernel(name, label, steps, {}))
 
@@ -204,5 +202,5 @@ class _Capture(Capture):
             self.record(kernel, executor)
 
 
-def _listed(names: Sequence[str]) -> str:
-    return " and ".join(f"`{name}`" for name in names[:3]) + (" and others" if names[3:] else "")
+def _listed(passes: Sequence[str]) -> str:
+    return " and ".join(f"`{name}`" for name in passes[:3]) + (" and others" if passes[3:] else "")

@@ -86,14 +86,17 @@ class Syntax:
         return found
 
     def outdated(self, module: Pieces, changed: Pieces) -> set[str]:
-        resigned = [key for key, text in changed.items() if key in module and _shape(text) != _shape(module[key])]
+        resigned = [key for key, text in changed.items() if key in module and _differ_in_type(text, module[key])]
         return {key for name in resigned for key, text in module.items() if key != name and f"{name}(" in text}
 
 
-def _shape(function: str) -> list[str]:
-    """The types of its parameters."""
-    head = _SIGNATURE.search(function)
-    words = syntax.split(syntax.plain(head[0]).removesuffix("{"), " ") if head else []
+def _differ_in_type(*functions: str) -> bool:
+    one, other = ("".join(_SIGNATURE.findall(text)) for text in functions)
+    return one != other and _parameter_types(one) != _parameter_types(other)
+
+
+def _parameter_types(head: str) -> list[str]:
+    words = syntax.split(syntax.plain(head).removesuffix("{"), " ")
     parameters = next((syntax.call_parts(word)[1] for word in words if word.startswith("@")), list[str]())
     return [syntax.split(each, " ")[0] for each in parameters]
 

@@ -129,10 +129,7 @@ class ModuleCapture(Capture):
         if wanted and function is None:
             return
         name = function or "module"
-        namesakes = sum(kernel.name == name for kernel in trace.kernels)
-        module = Module(
-            text, steps, function, Kernel(name, f"{name} #{namesakes + 1}" if namesakes else name, steps.steps, {})
-        )
+        module = Module(text, steps, function, Kernel(name, self.unique(name), steps.steps, {}))
         module.given = given
         self.add_module(module)
         started = time.monotonic()

@@ -104,7 +104,8 @@ def test_a_patched_opt_is_blamed(tmp_path, opt):
 
 
 def test_a_crash_keeps_the_steps_and_names_the_pass(tmp_path, opt):
-    dying = 'case "$*" in *passes=*) opt "$@" 2>&1 >/dev/null | sed "/Running pass 2 /q" >&2; kill -SEGV $$;; esac; opt "$@"'
+    cut = 'opt "$@" 2>&1 >/dev/null | sed "/Running pass 2 /q" >&2'
+    dying = f'case "$*" in *passes=*) {cut}; kill -SEGV $$;; esac; opt "$@"'
     trace = qdlab.explore(HALF, passes="instsimplify,gvn", opt=wrapped(tmp_path, opt, dying))
     assert trace.verdict == "rejected" and "crashed while running `gvn`" in trace.message
     assert changed(trace) == ["parse", "instsimplify"]
@@ -117,7 +118,8 @@ def test_a_wrong_opt_is_a_wrong_call(name, said):
 
 
 def test_a_run_line_is_offered_and_taken_without_its_files(opt, tmp_path):
-    run = f"; RUN: opt < %s -S -passes=instsimplify \\\n; RUN: -mtriple=x86_64 -stats-file={tmp_path}/x 2>&1 | FileCheck %s\n"
+    run = "; RUN: opt < %s -S -passes=instsimplify \\\n"
+    run += f"; RUN: -mtriple=x86_64 -stats-file={tmp_path}/x 2>&1 | FileCheck %s\n"
     assert any("--passes run" in note for note in qdlab.explore(run + HALF, no_check=True).notes)
     trace = qdlab.explore(run + HALF, passes="run", opt=opt)
     assert (trace.verdict, changed(trace)) == ("agrees", ["parse", "instsimplify"])
