@@ -214,8 +214,10 @@ class Walk:
         return pair[0].op.id not in self._after.outline.by_id or pair[1].op.id not in self._before.outline.by_id
 
     def _is_one(self, pair: Pair) -> bool:
+        """A store that is gone is not the older one that a load now reads in its place."""
         old, new = pair[0].op, pair[1].op
-        is_renewed = old.id not in self._after.outline.by_id and new.id not in self._before.outline.by_id
+        lacks = old.id not in self._after.outline.by_id, new.id not in self._before.outline.by_id
+        is_renewed = all(lacks) if old.form.role & Role.WRITES else any(lacks)
         return old.id == new.id or (is_renewed and old.form.kind == new.form.kind)
 
     def _unconverted(self, old: Execution) -> Execution:

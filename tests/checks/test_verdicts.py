@@ -247,7 +247,11 @@ STALE_DEED = (
 
 def test_a_stale_load_is_explained_and_warned_of_even_when_the_inputs_hide_it():
     trace = explore(STALE.replace("GROWTH", "1"), quadrants=need_release("1.3.0"))
-    assert trace.message == f"`simplify` (simplify_II, iteration 1) {STALE_DEED} marks[1]: 10 before, 0 after."
+    assert trace.message == (
+        f"`simplify` (simplify_II, iteration 1) {STALE_DEED} The values part in iteration (1, 1), where the store at "
+        "line 11 writes 10 to marks[1] only before, since the `global load` at line 10 has 2 before and 1 after. "
+        "marks[1]: 10 before, 0 after."
+    )
     trace = explore(STALE.replace("GROWTH", "marks[3]"), quadrants="1.3.0")
     assert trace.verdict == "agrees"
     assert [finding.message.endswith(STALE_DEED) for finding in trace.kernel().findings] == [True]
