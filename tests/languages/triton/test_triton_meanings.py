@@ -61,16 +61,17 @@ def test_a_tile_s_values_are_those_of_one_program(meanings):
 @pytest.mark.parametrize(
     ("name", "verdict", "said"),
     [
-        ("two_programs", "user-error", r"lane \(3, 0\) of program \(0, 0\) writes element 6 of `out` at line 15, and "),
-        ("two_lanes", "user-error", "lane 0 of program 0 writes element 0 of `out` at line 21, and lane 1 of"),
-        ("false_runs", "user-error", r"at line 27 \(lane 1 of program 0\) runs of 4 consecutive values"),
+        ("two_programs", "user-error", r"lane \(3, 0\) of program \(0, 0\) writes element 6 of `out` at line 16, and "),
+        ("two_lanes", "user-error", "lane 0 of program 0 writes element 0 of `out` at line 22, and lane 1 of"),
+        ("false_runs", "user-error", r"at line 28 \(lane 1 of program 0\) runs of 4 consecutive values"),
         ("loose_runs", "agrees", r"\(lane 48 of program 0\) runs of 64 consecutive values"),
-        ("false_assumption", "user-error", r"assumes at line 38 \(program 0\) what is false"),
+        ("false_assumption", "user-error", r"assumes at line 39 \(program 0\) what is false"),
         ("hash_wraps", "agrees", "same results.$"),
         ("masked_lanes_divide", "agrees", "same results.$"),
-        ("divides_by_zero", "user-error", r"divides by zero at line 57 \(lane 3 of program 0\)"),
+        ("divides_by_zero", "user-error", r"divides by zero at line 58 \(lane 3 of program 0\)"),
         ("between_columns", "agrees", r"writes `out.storage\(\)` outside the tensors"),
         ("no_barrier", "undecided", "tl.debug_barrier"),
+        ("special_functions", "agrees", "same results.$"),
         ("appends", "agrees", "an order that Triton leaves open"),
     ],
 )

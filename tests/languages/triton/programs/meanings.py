@@ -98,11 +98,11 @@ def supplied(x, out):
     i = tl.arange(0, 8)
     value = tl.load(x + i)
     flipped = tl.inline_asm_elementwise("not.b32 $0, $1;", "=r,r", [value], tl.int8, is_pure=True, pack=4)
-    tl.store(out + i, flipped + libdevice.popc(value.to(tl.int32)) + libdevice.erfinv(tl.erf(value / 8)))
+    tl.store(out + i, flipped + libdevice.popc(value.to(tl.int32)) + libdevice.hadd(value.to(tl.int32), 4))
 
 
 x = np.arange(8, dtype=np.int8)
-launch(supplied, (1,), (x,), (~x + np.bitwise_count(x) + x / 8).astype(np.float32), tolerance=1e-5)
+launch(supplied, (1,), (x,), (~x + np.bitwise_count(x) + (x + 4) // 2).astype(np.int32))
 
 
 @triton.jit
@@ -111,7 +111,9 @@ def pipelined(a, b, out, depth):
     total = tl.zeros([16, 16], tl.float32)
     for k in range(0, depth, 16):
         k = tl.multiple_of(k, 16)
-        total += tl.dot(tl.load(a + i[:, None] * depth + k + i[None, :]), tl.load(b + (k + i[:, None]) * 16 + i[None, :]))
+        total += tl.dot(
+            tl.load(a + i[:, None] * depth + k + i[None, :]), tl.load(b + (k + i[:, None]) * 16 + i[None, :])
+        )
     tl.store(out + i[:, None] * 16 + i[None, :], total)
 
 

@@ -3,6 +3,7 @@
 import numpy as np
 import triton
 import triton.language as tl
+from triton.language.extra import libdevice
 
 
 def ints(count):
@@ -75,6 +76,13 @@ def appends(count, out):
     tl.store(out + tl.atomic_add(count + i * 0, 1), i)
 
 
+@triton.jit
+def special_functions(x, out):
+    i = tl.arange(0, 16)
+    value = tl.load(x + i)
+    tl.store(out + i, libdevice.erfinv(value) + libdevice.sinpi(value) + libdevice.cyl_bessel_i1(value))
+
+
 two_programs[(1, 2)](ints(16))
 two_lanes[(1,)](ints(2))
 false_runs[(1,)](ints(16), ints(8) * 2, ints(8))
@@ -86,3 +94,4 @@ divides_by_zero[(1,)](ints(8) - 3, ints(8))
 between_columns[(1,)](ints(8)[::2])
 no_barrier[(1,)](ints(128), ints(128))
 appends[(1,)](ints(1), ints(256))
+special_functions[(1,)](np.linspace(-1, 1, 16, dtype=np.float32), np.zeros(16, np.float32))
