@@ -24,6 +24,15 @@ _INTRINSICS: Final = {
     r"(ldmatrix\.sync\.aligned\.m8n8)\.x4((?:\.trans)?)\.b16(?:\.p3)?": (
         "{0}.x4{1}.shared.b16 {{$0, $1, $2, $3}}, [$4]"
     ),
+    r"floor((?:\.ftz)?)\.(f|d)": "cvt.rmi{0}.{1}.{1}",
+    r"ceil((?:\.ftz)?)\.(f|d)": "cvt.rpi{0}.{1}.{1}",
+    r"trunc((?:\.ftz)?)\.(f|d)": "cvt.rzi{0}.{1}.{1}",
+    r"round((?:\.ftz)?)\.(f|d)": "cvt.rni{0}.{1}.{1}",
+    r"fabs((?:\.ftz)?)\.(f|d|f32|f64)": "abs{0}.{1}",
+    r"f2h\.rn((?:\.ftz)?)": "cvt.rn{0}.f16.f32",
+    r"lohi\.i2d": "mov.b64 $0, {{$1, $2}}",
+    r"d2i\.lo": "mov.b64 {{$0, _}}, $1",
+    r"d2i\.hi": "mov.b64 {{_, $0}}, $1",
     r"f(min|max)((?:\.ftz)?)\.(f|d)": "{0}{1}.{2}",
     r"mulhi\.(\w+)": "mul.hi.{0}",
     r"mul24\.(\w+)": "mul24.lo.{0}",

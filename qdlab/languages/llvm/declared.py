@@ -99,11 +99,19 @@ def _record(w: Writer, each: Instruction, effects: Effects, site: int) -> None:
             _record_value(w, name, one, site)
         if one.type == "ptr" and (copied or _may_read(effects, at)):
             most = w.module.layout.size(copied) if copied else events.MOST_SEEN
-            w.call(events.record_memory, site, w.channel(f"the memory at {name}"), one, most, _DEPTH * sees_all)
+            w.call(
+                events.record_memory, site, w.channel(f"the memory at {name}"), _usable(w, one), most, _DEPTH * sees_all
+            )
     assert w.image.outside
     for name, number in w.image.outside.watched if sees_all else ():
         channel = w.channel(f"`{name}` at the calls of {callee}")
         w.call(events.record_memory, site, channel, layout.pointer_to(number), events.MOST_SEEN_BEYOND, 0)
+
+
+def _usable(w: Writer, pointer: Operand) -> Operand:
+    """Poison points to nothing, so that what was seen through it does not count."""
+    shadow = poison.of(w, pointer)
+    return pointer if shadow.value == poison.CLEAN else Operand("ptr", w.emit(f"select {shadow}, ptr null, {pointer}"))
 
 
 def _record_value(w: Writer, name: str, given: Operand, site: int) -> None:

@@ -228,6 +228,14 @@ EDITS = {
         [0],
         "miscompiled",
     ),
+    "what a callee sees through poison does not count": (
+        "void @f(ptr noalias %p, i32 %x)",
+        "%i = mul nsw i32 %x, 2; %q = getelementptr i32, ptr %p, i32 %i; call void @look(ptr %q); ret void",
+        "i32 %i; call",
+        "i32 9999; call",
+        [[1, 2], -(2**31)],
+        "agrees",
+    ),
     "a local moves": (
         "i32 @f(i32 %x)",
         "%p = alloca i32; call void @look(ptr %p); %r = load i32, ptr %p; ret i32 %r",
