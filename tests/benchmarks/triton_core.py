@@ -1,15 +1,16 @@
 """Run a seeded sample of Triton's own `test_core.py` under `pytest --qdlab`, and report the verdicts.
 
-    python tests/benchmarks/triton_core.py CHECKOUT RESULTS --triton 3.9.0 [--tests 1200]
+    python tests/benchmarks/triton_core.py CHECKOUT RESULTS --triton 3.9.0 [--tests 1100]
 
-CHECKOUT has Triton's `python/test` at that release. The sample takes from every test function in turn. The
-results are kept in the folder RESULTS, beside the faults' traces, so an interrupted run goes on where it stopped.
-The suite needs torch and pytest-xdist.
+CHECKOUT has Triton's `python/test` at that release. The first 300 are taken from every test function in turn, and the
+rest from all tests alike. The results are kept in the folder RESULTS, beside the faults' traces, so an interrupted run
+goes on where it stopped. The suite needs torch and pytest-xdist.
 """
 
 import argparse
 import json
 import os
+import random
 from pathlib import Path
 
 import upstream
@@ -18,6 +19,7 @@ from qdlab.compilers.triton import releases
 
 FILE = "python/test/unit/language/test_core.py"
 BATCH = 100
+BROAD = 300
 ENDLESS = "test_load_store_same_ptr"
 """It launches 67 billion threads, and is left out."""
 
@@ -49,6 +51,11 @@ class Suite(upstream.Suite):
         return found
 
 
+def sample(every):
+    broad = [test for start in range(0, BROAD, BATCH) for test in upstream.sample(every, BATCH, start)]
+    return list(dict.fromkeys([*broad, *random.Random(0).sample(every, len(every))]))
+
+
 def is_open(result):
     return result["is_broken"] or result.get("qdlab.verdict") not in (None, "agrees")
 
@@ -58,7 +65,7 @@ def main():
     parser.add_argument("checkout", type=Path)
     parser.add_argument("results", type=Path)
     parser.add_argument("--triton", required=True)
-    parser.add_argument("--tests", type=int, default=1200)
+    parser.add_argument("--tests", type=int, default=1100)
     parser.add_argument("--jobs", type=int, default=1, help="workers of pytest-xdist")
     parser.add_argument("--report", action="store_true", help="report what has been run, and run no more")
     parser.add_argument("--again", action="store_true", help="run again those that failed or did not agree")
@@ -69,7 +76,8 @@ def main():
         index.write_text(json.dumps(suite.collect()))
     every, kept = json.loads(index.read_text()), options.results / "results.json"
     results = json.loads(kept.read_text()) if kept.exists() else {}
-    batches = [upstream.sample(every, BATCH, start) for start in range(0, options.tests, BATCH)]
+    chosen = sample(every)[: options.tests]
+    batches = [chosen[start : start + BATCH] for start in range(0, len(chosen), BATCH)]
     for batch in () if options.report else batches:
         again = [test for test in batch if options.again and test in results and is_open(results[test])]
         while tests := [*again, *(test for test in batch if test not in results)]:

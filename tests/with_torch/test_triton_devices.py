@@ -40,6 +40,10 @@ for each in moved:
     before = each.cpu()
     double[(1,)](each, each, 4)
     assert (host[0], before[0], each[0], before.device.type) == (1, 1, 2, "cpu")
+try:
+    host.to(1)
+except RuntimeError as error:
+    print(str(error).partition(":")[0])
 torch.cuda.synchronize()
 start, generator = torch.cuda.Event(enable_timing=True), torch.Generator(device="cuda").manual_seed(1)
 with torch.cuda.device(0), torch.cuda.stream(torch.cuda.Stream()):
@@ -59,7 +63,7 @@ print(layer.bias.grad.tolist(), doubled(torch.ones(4, dtype=torch.bfloat16)).tol
 """
     )
     assert (trace.verdict, trace.failure) == ("agrees", None), trace.message
-    assert trace.stdout == "nan\n[2.0, 2.0, 2.0, 2.0] [2.0, 2.0, 2.0, 2.0]\n"
+    assert trace.stdout == "CUDA error\nnan\n[2.0, 2.0, 2.0, 2.0] [2.0, 2.0, 2.0, 2.0]\n"
     assert sum("nothing is timed" in note or "torch.compile" in note for note in trace.notes) == 2
 
 

@@ -1,6 +1,5 @@
 """Run a Triton program in a worker, and gather its output, steps and launches into a Trace."""
 
-import os
 import re
 import signal
 import time
@@ -9,8 +8,8 @@ from typing import Final, Literal
 
 from qdlab.compilers.adapter import Program
 from qdlab.compilers.python import workers
-from qdlab.compilers.python.messages import Ended, Invocation, Stopped
-from qdlab.compilers.python.sources import Sources
+from qdlab.compilers.python.messages import Ended, Stopped
+from qdlab.compilers.python.starting import invocation_of, sources_of
 from qdlab.compilers.python.streams import Stream
 from qdlab.compilers.triton import destination, messages, process, releases
 from qdlab.compilers.triton.gathering import Gathering, Site
@@ -67,20 +66,8 @@ class _Capture:
         self._checks, self._worker = checks, worker
         self._started = time.monotonic()
         settings, ran_on, notes = destination.choose(options, is_checked=checks is not None, only_numpy=only_numpy)
-        invocation = Invocation(
-            name=program.name,
-            source=program.source,
-            path=program.path,
-            module=program.module,
-            argv=program.argv,
-            cwd=os.getcwd(),
-            environment=dict(os.environ),
-            search_path=workers.search_path(release),
-            home=os.path.dirname(os.path.realpath(program.path)) if program.path else program.home or os.getcwd(),
-            delivery=program.notebook.deliver(program.source or "") if program.notebook else None,
-        )
-        self._request = messages.Request(invocation, settings)
-        self._sources = Sources(invocation.texts, os.path.dirname(program.path) if program.path else invocation.home)
+        invocation = invocation_of(program, release)
+        self._request, self._sources = messages.Request(invocation, settings), sources_of(invocation)
         main = self._sources.include(program.path or program.name) if program.module is None else program.name
         version = releases.described(worker.version, options.get("triton"))
         self._trace = trace = Trace("triton", version, main, self._sources.texts, [], ran_on, notes=notes)

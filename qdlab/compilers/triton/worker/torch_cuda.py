@@ -30,7 +30,13 @@ def _caller() -> types.FrameType | None:
 
 
 def _names_gpu(device: object) -> bool:
-    return type(device) is int or str(getattr(device, "type", device)).partition(":")[0] == "cuda"
+    """Raises RuntimeError for any but the first, as a machine with one GPU does."""
+    if type(device) is int:
+        device = f"cuda:{device}"
+    kind, _, index = str(device).partition(":") if type(device).__name__ in ("str", "device") else ("", "", "")
+    if kind == "cuda" and index not in ("", "0"):
+        raise RuntimeError(f"CUDA error: invalid device ordinal: there is one virtual GPU, and no {device}")
+    return kind == "cuda"
 
 
 class _Tensors:
