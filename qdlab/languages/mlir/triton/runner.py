@@ -1,14 +1,14 @@
 """Run a launch of a Triton kernel from any of its steps: on tiles, or thread by thread in MLIR, LLVM IR or PTX.
 
 Races in global memory are looked for on tiles. Between the threads of a program, Triton orders only shared memory, so
-that is all that is watched in the later steps, unless `watches_tensors`.
+that is all that is watched in the later steps, unless a run's `Scrutiny` says otherwise.
 """
 
 import re
 from collections.abc import Callable, Sequence
 from functools import partial
 from importlib import resources
-from typing import Final
+from typing import Final, NamedTuple
 
 from qdlab.errors import CannotRun
 from qdlab.languages.emulator import Emulator
@@ -46,6 +46,17 @@ _THEN_BARRIER: Final = r'\g<0> "ttg.barrier"() : () -> ()'
 _UNKNOWN_MEMORY: Final = "it uses{at} an address that lies in none of the launch's tensors"
 
 
+class Scrutiny(NamedTuple):
+    """What a run does beyond its `Variation`."""
+
+    watches_tensors: bool = False
+    keeps_programs_in_order: bool = False
+    """Whatever order their lanes take."""
+
+
+_USUAL: Final = Scrutiny()
+
+
 def is_on_tiles(step: Step) -> bool:
     return step.language == "mlir" and any(op.form.kind == "tt.func" for op in step.ops)
 
@@ -61,13 +72,12 @@ class Runner(runner.Runner):
         super().__init__(steps[0], text, function, main, deadline)
         self.has_fast_math, self.zero_sign_is_open = False, _OPEN_ZERO.search(text) is not None
         self.uses_addresses = _ADDRESSES.search(text) is not None
-        self.watches_tensors = self.keeps_programs_in_order = False
         self.grid: Shape = (1, 1, 1)
         self.keeps_promises = False
         """These two are for inputs that are not `Launched`. With the second, their integers are changed to fit."""
         self._steps, self._generic = steps, generic
         self._argument_count: int | None = None
-        self._emulators: dict[int, Emulator] = {}
+        self._emulators: dict[int, _Guest] = {}
         self._replicating: set[int] = set()
         """The steps in which the later of two writes is let win."""
 
@@ -120,16 +130,23 @@ class Runner(runner.Runner):
         return launches.made_up(self.parameters, inputs, self.grid, warps or 1, shared or 0)
 
     def run(
-        self, step: Step, inputs: Inputs, variation: Variation, *, device: Device | None = None, observes: bool = False
+        self,
+        step: Step,
+        inputs: Inputs,
+        variation: Variation,
+        *,
+        device: Device | None = None,
+        observes: bool = False,
+        scrutiny: Scrutiny = _USUAL,
     ) -> Run:
         """What a kernel prints is not among its values."""
         launched = self.launched(inputs)
         launch = launched.launch(self.function, holds_pointers=self.uses_addresses)
         perform = partial(self._perform, observes=observes) if step.language == "mlir" else self._emulate
-        run, memory, numbers = perform(step, launch, variation)
+        run, memory, numbers = perform(step, launch, variation, scrutiny)
         if step.number not in self._replicating and self._is_between_replicas(step, run.trap):
             self._replicating.add(step.number)
-            run, memory, numbers = perform(step, launch, variation)
+            run, memory, numbers = perform(step, launch, variation, scrutiny)
         if step.language == "llvm" and run.trap and run.trap.text.startswith("divides"):
             run.trap = run.trap._replace(cause="limit", text=f"it {run.trap.text}, which a GPU lets pass")
         run.values = {} if run.trap else launched.results(self._storages(launched, memory, numbers))
@@ -144,7 +161,7 @@ class Runner(runner.Runner):
         return run
 
     def _is_between_replicas(self, step: Step, trap: Trap | None) -> bool:
-        """Several threads may hold one element, and all store it. After a reduction, each has rounded in its own order."""
+        """Several threads may hold one element, and all store it. After a reduction, each has rounded its own way."""
         if trap is None or trap.cause != "race" or SHARED not in trap.text:
             return False
         return self.place(step, trap.row) == self.place(step, trap.other) or not self.place(step, trap.row)
@@ -153,15 +170,15 @@ class Runner(runner.Runner):
         recorded = launched.recorded
         sizes, storages = [len(each) for each in recorded.before], list[bytes]()
         pointers = [layout.pointer_to(number) for number in numbers[: len(sizes)]]
-        for number, before in zip(numbers, recorded.before, strict=False):
-            data = memory.data(number)[: len(before)].tobytes() if memory.row(number)[Field.WRITER] else before
+        for number, size in zip(numbers, sizes, strict=False):
+            data = memory.data(number)[:size].tobytes()
             if self.uses_addresses:
                 data = Region.found(data, pointers, sizes).placed(recorded.addresses)
             storages.append(data)
         return storages
 
     def _perform(
-        self, step: Step, launch: Launch, variation: Variation, *, observes: bool
+        self, step: Step, launch: Launch, variation: Variation, scrutiny: Scrutiny, *, observes: bool
     ) -> tuple[Run, Memory, Sequence[int]]:
         mode, on_tiles = self._mode(step, hands_over=False)._replace(observes=observes), is_on_tiles(step)
         mode = mode._replace(journals=bool(variation.journal))
@@ -177,23 +194,23 @@ class Runner(runner.Runner):
             given = [int.from_bytes(each.placed(pointers)[:8], "little", signed=True) for each in launch.parameters]
             memory.words[:] = 0
             memory.words[words.GRID :][:3] = launch.grid
-            memory.words[words.IS_IN_ORDER] = self.keeps_programs_in_order
+            memory.words[words.IS_IN_ORDER] = scrutiny.keeps_programs_in_order
             memory.words[words.ARGUMENTS :][: len(given)] = given
 
         if "@qd.multiply" in lowered.module:
             self.machine().library(_PRODUCTS)
         code, rows = Code(lowered.entry, [lowered.module], lowered.sites), len(step.ops) if observes else 0
-        begin = start if on_tiles else self.for_threads(step, start)
+        begin = start if on_tiles else self._for_threads(step, scrutiny, start)
         run, memory = self.execute(code, variation, begin, repeatable=True, observed_rows=rows)
         if on_tiles:
             run.work += int(memory.words[words.EFFORT])
             Wording(step, launch.grid, memory, lowered.sites).apply(run)
         return run, memory, numbers
 
-    def for_threads(self, step: Step, start: Start) -> Start:
+    def _for_threads(self, step: Step, scrutiny: Scrutiny, start: Start) -> Start:
         def begin(memory: Memory) -> Callable[[int], None] | None:
             on_pause = start(memory)
-            for number in () if self.watches_tensors else range(1, memory.machine[Word.ROWS] + 1):
+            for number in () if scrutiny.watches_tensors else range(1, memory.machine[Word.ROWS] + 1):
                 if memory.row(number)[Field.KIND] == Kind.STATIC:
                     memory.row(number)[Field.BORN] = objects.NEVER
             if step.number in self._replicating and not memory.machine[Word.STOPS_AT_RACE]:
@@ -202,11 +219,15 @@ class Runner(runner.Runner):
 
         return begin
 
-    def _emulate(self, step: Step, launch: Launch, variation: Variation) -> tuple[Run, Memory, Sequence[int]]:
+    def _emulate(
+        self, step: Step, launch: Launch, variation: Variation, scrutiny: Scrutiny
+    ) -> tuple[Run, Memory, Sequence[int]]:
         if step.number not in self._emulators:
             self._emulators[step.number] = (_Ptx if step.language == "ptx" else _Llvm)(step, self)
-        self._emulators[step.number].restart()
-        run, memory, numbers = self._emulators[step.number].perform(launch, variation)
+        guest = self._emulators[step.number]
+        guest.restart()
+        guest.around = partial(self._for_threads, step, scrutiny)
+        run, memory, numbers = guest.perform(launch, variation)
         run.trap, run.overlap = (
             each and each._replace(text=_SHARED_ARRAY.sub(SHARED, each.text)) for each in (run.trap, run.overlap)
         )
@@ -214,7 +235,10 @@ class Runner(runner.Runner):
 
 
 class _Guest(Emulator):
-    """It runs on its host's machine, and watches the memory that its host does."""
+    """It runs on its host's machine."""
+
+    around: Callable[[Start], Start]
+    """Adds to what starts each run."""
 
     def __init__(self, step: Step, host: Runner) -> None:
         super().__init__(step, host.deadline)
@@ -226,8 +250,7 @@ class _Guest(Emulator):
     def execute(
         self, code: Code, variation: Variation, start: Start, *, repeatable: bool, observed_rows: int = 0
     ) -> tuple[Run, Memory]:
-        begin = self._host.for_threads(self.written, start)
-        return super().execute(code, variation, begin, repeatable=repeatable, observed_rows=observed_rows)
+        return super().execute(code, variation, self.around(start), repeatable=repeatable, observed_rows=observed_rows)
 
 
 class _Ptx(_Guest, ptx.Emulator):

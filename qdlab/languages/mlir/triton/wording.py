@@ -33,7 +33,7 @@ class Wording:
         said = f"program {_spelled(ids[:rank])}"
         found: list[str] = _SHAPE.findall(self._step.lines[row]) if 0 <= row < len(self._step.ops) else []
         shapes = ([int(size) for size in each.split("x")[:-1]] for each in found)
-        shape = max(shapes, key=math.prod, default=[])
+        shape = max(shapes, key=math.prod, default=list[int]())
         if lane is None or not shape or lane >= math.prod(shape):
             return said
         return f"lane {_spelled([int(each) for each in np.unravel_index(lane, shape)])} of {said}"
@@ -41,13 +41,17 @@ class Wording:
     def _within(self, text: str, program: int, lane: int | None, row: int) -> str:
         return text.replace("{at}", f"{{at}} ({self._who(program, lane, row)})", 1)
 
+    def _party(self, party: Party) -> str:
+        program, lane = party.indices[:2]
+        return self._who(program, lane, self._sites[party.site].row)
+
     def _race(self, trap: Trap) -> Trap:
         earlier, later = (Party.at(self._memory.machine, place) for place in (layout.EARLIER, layout.LATER))
         if earlier is None or later is None:
             return trap._replace(text=trap.text.replace("another thread", "another program"))
         number, offset = self._memory.holder(later.address)
         element = f"element {offset // later.size} of `{self._memory.names.get(number, 'a tensor')}`"
-        first, second = (self._who(*each.indices[:2], self._sites[each.site].row) for each in (earlier, later))
+        first, second = self._party(earlier), self._party(later)
         return trap._replace(text=traps.race_between(first, earlier, element, second, later))
 
     def _stop(self, trap: Trap) -> Trap:

@@ -26,7 +26,7 @@ _TOWARDS_ZERO: Final = 0
 _LARGEST_E5M2: Final = 57344.0
 _E5M2_INFINITY: Final = 0x7C
 _SOFTWARE_ROUNDING: Final = 2.0**-10
-"""Before sm_89, a conversion to fp8 rounds twice, and not to even. This is its relative error, for each unit of jitter."""
+"""Before sm_89, a conversion to fp8 rounds twice, and not to even. This is its error for each unit of jitter."""
 
 
 def _spreading(compute: Callable[..., Lane | Lanes]) -> Meaning:

@@ -33,7 +33,8 @@ class Places(NamedTuple):
     """Where the lanes of an access go."""
 
     element: Type
-    count: int
+    width: int
+    """How many lanes it has."""
     locate: Callable[[Lane], tuple[Lane, Lane]]
     """From a lane's number, its pointer and whether it takes part."""
 
@@ -84,7 +85,7 @@ def _places(t: Translator, op: Operation, masks: Sequence[Value]) -> Places:
 @contextmanager
 def _each_access(t: Translator, places: Places) -> Generator[tuple[Lane, Lane, Lane]]:
     """Gives a lane's number, its pointer, and whether it takes part."""
-    with t.loop(t.code.constant(places.count), parallel=True) as lane, tiles.at_lane(t, lane):
+    with t.loop(t.code.constant(places.width), parallel=True) as lane, tiles.at_lane(t, lane):
         note_lane(t)
         yield lane, *places.locate(lane)
 
@@ -119,7 +120,7 @@ def _is_used(op: Operation) -> bool:
 
 
 def _ordering(op: Operation) -> int:
-    """Locks are commonly written with a weaker `sem` than they need, and work. So whatever looks at an atomic acquires."""
+    """Locks often have a weaker `sem` than they need, and work. So whatever looks at an atomic acquires."""
     is_volatile = attribute(op, "isVolatile")
     if not op.name.startswith("tt.atomic") and not (is_volatile is not None and is_volatile.value):
         return Manner.PLAIN

@@ -1,4 +1,4 @@
-"""What a program promises the compiler. It is checked in the first step, or a false one would look like a pass's fault."""
+"""What a program promises. That is checked in the first step, or a false promise would look like a pass's fault."""
 
 from typing import Final
 
@@ -53,14 +53,16 @@ def _hints(value: Value) -> dict[str, list[int]]:
     """For each axis. The front end leaves one for a loop's index on a placeholder, which nothing uses."""
     if not any(True for _ in value.uses):
         return {}
-    if not isinstance(value.owner, ir.Block):
-        attributes = value.owner.attributes if len(value.owner.results) == 1 and value.owner.name != "ub.poison" else {}
-    else:
-        function = value.owner.owner
-        listed = attribute(function, "arg_attrs") if function.name == "tt.func" else None
-        if listed is None or value.owner != body_of(function):
+    owner = value.owner
+    if isinstance(owner, ir.Block):
+        listed = attribute(owner.owner, "arg_attrs") if owner.owner.name == "tt.func" else None
+        if listed is None or owner != body_of(owner.owner):
             return {}
         attributes = listed[ir.BlockArgument(value).arg_number]
+    elif len(owner.results) > 1 or owner.name == "ub.poison":
+        return {}
+    else:
+        attributes = owner.attributes
     return {name: integers(attributes[name]) for name in _HINTS if name in attributes}
 
 

@@ -1,0 +1,83 @@
+"""What the first step's run of a launch shows about the program itself."""
+
+import re
+from dataclasses import replace
+from typing import Final
+
+from qdlab.execute import faults, screening
+from qdlab.execute.protocol import Fault, Outcome
+from qdlab.execute.screening import Trial
+from qdlab.languages.mlir.triton import causes
+from qdlab.languages.mlir.triton.launches import Launched
+from qdlab.languages.mlir.triton.runner import Runner
+from qdlab.languages.runner import Run
+from qdlab.run.cpu.sites import Site
+from qdlab.run.cpu.variation import Variation, patience
+
+_ADVICE: Final = {
+    r"overflows int32": "Convert the index with `.to(tl.int64)` first.",
+    r"no `other`": "Give the load an `other`, or leave those lanes out with `tl.where`.",
+    r"out of bounds": "Check the access's `mask`, and its offsets.",
+    r"^(promises|assumes)": "The compiler relies on that, so correct it or take it out.",
+}
+"""The first that fits."""
+_INSIDE_STORAGE: Final = "That is still inside its storage. If it is not meant, check the access's `mask`."
+
+
+class Mistakes:
+    def __init__(self, runner: Runner, trial: Trial) -> None:
+        self._runner, self._first, self._inputs, self._run = runner, runner.written, trial.inputs, trial.run
+
+    def _again(self, variation: Variation) -> Run:
+        return self._runner.run(self._first, self._inputs, replace(variation, most_work=patience(self._run.work)))
+
+    def _sites(self, *texts: str) -> dict[int, Site]:
+        """Those of the undefined values whose texts start as one of these does."""
+        starts = tuple(text.partition("{at}")[0] for text in texts)
+        return {number: site for number, site in self._run.undefined.items() if site.text.startswith(starts)}
+
+    def _fault(self, site: Site) -> Fault:
+        trap = faults.trap_at(site._replace(text=site.text.removeprefix(causes.LOOSE_PROMISE)))
+        return faults.of_trap(self._runner, self._first, trap)
+
+    def met(self, cause: str) -> Fault | None:
+        """Whether or not it mattered."""
+        return next(map(self._fault, self._sites(cause).values()), None)
+
+    def with_customs(self, outcome: Outcome) -> Outcome:
+        """If only undefined values that programs commonly rely on can reach the results, say so."""
+        customary = self._sites(*causes.CUSTOMARY)
+        others = [number for number in self._run.undefined if number not in customary]
+        if not customary or screening.culprit(self._run, self._again, others) is not None:
+            return outcome
+        fault = faults.of_undefined(self._runner, self._first, next(iter(customary.values())))
+        return replace(outcome, poison=fault, poison_is_customary=True)
+
+    def explain(self, fault: Fault) -> Fault:
+        """A bad pointer may come of an undefined value. It does if the access changes with that value."""
+        trap = self._run.trap
+        for number, site in self._sites(causes.WRAPS, causes.NO_OTHER).items():
+            if trap and trap.cause == "memory" and self._again(Variation(poison=1, focus=number)).trap != trap:
+                before = self._fault(site)
+                message = f"{before.message}, and then {fault.message}"
+                fault = replace(fault, message=message, ops=(*before.ops, *fault.ops))
+                break
+        advice = (said for pattern, said in _ADVICE.items() if re.search(pattern, fault.message))
+        return replace(fault, advice=next(advice, fault.advice))
+
+    def beyond_a_view(self) -> Fault | None:
+        """A kernel may be meant to use a tensor's whole storage, but more often a mask is missing."""
+        launched = self._inputs
+        if not isinstance(launched, Launched) or not launched.outside:
+            return None
+        trap = self._runner.run(self._first, launched.confined(), Variation()).trap
+        if trap and trap.cause == "memory" and "out of bounds" in trap.text:
+            trap = trap._replace(text=trap.text.replace("out of bounds", "outside the tensor that it was given"))
+            return replace(faults.of_trap(self._runner, self._first, trap), advice=_INSIDE_STORAGE)
+        before = launched.results(launched.recorded.before)
+        for name in map(launched.name_of, launched.outside):
+            if before[name].tobytes() != self._run.values[name].tobytes():
+                return Fault(
+                    "defined", f"writes `{name}` outside the tensors that it was given", advice=_INSIDE_STORAGE
+                )
+        return None
