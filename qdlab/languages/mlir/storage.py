@@ -11,7 +11,7 @@ _VIEW: Final = re.compile(
     r"memref\.(subview|view|(reinterpret_)?cast|(expand|collapse)_shape|transpose)|ttg\.convert_layout"
     r"|tt\.(addptr|splat|broadcast|expand_dims|bitcast|reshape|trans|advance|make_tensor_(ptr|descriptor))"
 )
-_SYMBOL: Final = re.compile(r"@([\w$.-]+)")
+_SYMBOL: Final = re.compile(r'@"?((?<=")[^"]*|[\w$.-]+)')
 
 
 class Storage:
@@ -52,8 +52,8 @@ class Storage:
 def aliases(steps: Sequence[Step], text: str) -> dict[str, str]:
     lines, found = text.split("\n"), dict[str, str]()
     for key in {key for part in {step.parts[0] for step in steps} for op in part.ops for key in op.form.memory}:
-        function, _, number = key.rpartition("/")
-        if function:
+        function, is_parameter, number = key.rpartition("/")
+        if is_parameter and number.isdecimal():
             found[key] = source.parameter_names(text, function, int(number) + 1)[-1]
         elif key.startswith("@"):
             found[key] = key[1:]

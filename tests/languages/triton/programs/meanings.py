@@ -122,8 +122,8 @@ launch(pipelined, (1,), (a, b), a @ b, 64, tolerance=0.05, num_warps=4)
 
 
 @triton.jit
-def described(source, out):
-    target = tl.make_tensor_descriptor(out, [3, 4], [4, 1], [2, 8])
+def described(source, out, block: tl.constexpr):
+    target = tl.make_tensor_descriptor(out, [3, 4], [4, 1], block)
     row = tl.program_id(0) * 2
     target.store([row, 0], source.load([row + 1, 0]) + 1)
 
@@ -131,7 +131,7 @@ def described(source, out):
 @triton.jit
 def windows(x, out):
     source = tl.make_tensor_descriptor(x, [3, 4], [4, 1], [2, 8])
-    described(source, out)
+    described(source, out, (2, 8))  # its name in the IR needs quotes
 
 
 x = np.arange(12, dtype=np.float32).reshape(3, 4)
