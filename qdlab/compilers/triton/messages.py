@@ -1,5 +1,7 @@
 """What the program's process tells qdlab. The IR and the tensors go through files in the run's folder."""
 
+import contextlib
+import gzip
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -52,12 +54,18 @@ class Snapshot(msgspec.Struct):
 
 
 def snapshots_file(folder: Path, compilation: int) -> Path:
-    return folder / f"triton-{compilation}.jsonl"
+    """It is kept to the end, since a later test may launch the kernel again."""
+    return folder / f"triton-{compilation}.jsonl.gz"
+
+
+def packed(snapshot: Snapshot) -> bytes:
+    """To append to that file. It is whole by itself, so a crash of the compiler loses no earlier one."""
+    return gzip.compress(msgspec.json.encode(snapshot) + b"\n", compresslevel=1)
 
 
 def snapshots(folder: Path, compilation: int) -> Iterator[Snapshot]:
-    with open(snapshots_file(folder, compilation), "rb") as file:
-        yield from (msgspec.json.decode(line, type=Snapshot) for line in file if line.endswith(b"\n"))
+    with contextlib.suppress(FileNotFoundError, EOFError), gzip.open(snapshots_file(folder, compilation)) as file:
+        yield from (msgspec.json.decode(line, type=Snapshot) for line in file)
 
 
 def storages_folder(folder: Path, stretch: int) -> Path:

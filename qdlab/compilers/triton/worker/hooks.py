@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import shutil
 import threading
 import time
 from collections.abc import Callable
@@ -9,8 +10,6 @@ from dataclasses import dataclass
 from functools import partial, partialmethod
 from pathlib import Path
 from typing import Any, Final
-
-import msgspec
 
 from qdlab.compilers.following import Channel
 from qdlab.compilers.triton import messages, pipeline
@@ -45,6 +44,7 @@ class Hooks:
         self._channel, self._folder, self._pid = channel, folder, os.getpid()
         self._is_attached = True
         self._known: dict[str, _Known] = {}
+        self._cached: set[Path] = set()
         self._notes: set[str] = set()
         self._lock = threading.RLock()
         self._recorder = Recorder(settings, self._send, folder)
@@ -84,6 +84,8 @@ class Hooks:
     def settle(self) -> bool:
         """End a stretch. True if anything was launched in it."""
         with self._lock:
+            while self._cached:  # each kernel has read its files, and a long suite would fill the disk
+                shutil.rmtree(self._cached.pop(), ignore_errors=True)
             return self._recorder.settle()
 
     def detach(self) -> None:
@@ -108,6 +110,7 @@ class Hooks:
                 kernel = self._follow(number, run)
             else:
                 kernel = run()
+            self._cached.update(Path(file).parent for file in kernel.metadata_group.values())
         self._known[kernel.hash] = _Known(number, driver.Code(kernel))
         return kernel
 
@@ -124,7 +127,7 @@ class Hooks:
         with open(messages.snapshots_file(self._folder, number), "wb", buffering=0) as file:
 
             def tell(snapshot: Snapshot) -> None:
-                file.write(msgspec.json.encode(snapshot) + b"\n")
+                file.write(messages.packed(snapshot))
 
             try:
                 with pipeline.followed(tell, self.settings.skip):
