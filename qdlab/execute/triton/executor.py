@@ -63,7 +63,7 @@ class TritonExecutor(ModuleExecutor):
         self.is_emulated = False
         """Whether the real run was on the virtual GPU."""
         self._launched = {each.number: Launched(each) for each in launches}
-        self._last_on_tiles = next((step for step in reversed(steps) if step.changes and is_on_tiles(step)), steps[0])
+        self._last_on_tiles = self.runner.last_on_tiles
         later = steps[self._last_on_tiles.number + 1 : self.host.number + 1]
         self._on_threads = [step for step in later if step.changes]
         self._only_on_tiles: dict[int, str] = {}
@@ -78,6 +78,8 @@ class TritonExecutor(ModuleExecutor):
             self._choose_steps(checked=True)
         except CannotRun as reason:
             info.obstacle, info.launches, self.is_too_large = str(reason), (), isinstance(reason, TooLarge)
+        if info.early_end and all(each.recorded.after is None for each in self._launched.values()):
+            info.has_real_run = False  # what stopped the steps has stopped the virtual GPU too
 
     def prepare(self, given: object, *, checked: bool = True) -> None:
         """For a module that came with no launch. Its grid is made up, unless the runner has been given one."""

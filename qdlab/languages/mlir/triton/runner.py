@@ -41,6 +41,7 @@ _LOWER: Final = "qdlab.languages.mlir.lower.triton.module.lower"
 _PRODUCTS: Final = resources.files(__package__).joinpath("products.ll").read_text()
 _ADDRESSES: Final = re.compile(r"tt\.int_to_ptr|tt\.ptr_to_int|ptr<!tt\.ptr")
 _OPEN_ZERO: Final = re.compile(r"m(ax|in)(num|imum)f\b|tt\.(dot|reduce|scan|clampf|atomic_rmw|extern_elementwise)")
+_TENSOR_MAP: Final = re.compile(r"tt\.func public .*!tt\.tensordesc")
 _GLOBAL_ACCESS: Final = re.compile(r'"llvm\.inline_asm".*\.global\b.*')
 _THEN_BARRIER: Final = r'\g<0> "ttg.barrier"() : () -> ()'
 _UNKNOWN_MEMORY: Final = "it uses{at} an address that lies in none of the launch's tensors"
@@ -76,6 +77,8 @@ class Runner(runner.Runner):
         self.keeps_promises = False
         """These two are for inputs that are not `Launched`. With the second, their integers are changed to fit."""
         self._steps, self._generic = steps, generic
+        self.last_on_tiles = next((step for step in reversed(steps) if step.changes and is_on_tiles(step)), steps[0])
+        self._takes_tensor_maps = _TENSOR_MAP.search(self.last_on_tiles.text) is not None
         self._argument_count: int | None = None
         self._emulators: dict[int, _Guest] = {}
         self._replicating: set[int] = set()
@@ -140,6 +143,8 @@ class Runner(runner.Runner):
         scrutiny: Scrutiny = _USUAL,
     ) -> Run:
         """What a kernel prints is not among its values."""
+        if self._takes_tensor_maps and not is_on_tiles(step):
+            raise CannotRun("it cannot pass a descriptor as Hopper's tensor map")
         launched = self.launched(inputs)
         launch = launched.launch(self.function, holds_pointers=self.uses_addresses)
         perform = partial(self._perform, observes=observes) if step.language == "mlir" else self._emulate
