@@ -22,7 +22,13 @@ def call(w: Writer, each: Instruction) -> None:
     if callee and callee.is_kernel:
         w.stop(each, "limit", f"the program calls the kernel `{each.callee}`{{at}} without `{LAUNCH}`")
     elif callee and w.is_exact and not _fits(each, callee):
-        w.stop(each, "precondition", f"calls `{each.callee}`{{at}} with another type or convention than it has")
+        action = f"calls `{each.callee}`{{at}} with another type or convention than it has"
+        if callee.is_defined:
+            w.stop(each, "precondition", action)
+        else:  # its definition may well have the call's
+            w.stop(each, "limit", f"the program {action}")
+    elif not each.callee and not syntax.ASSEMBLY.search(each.text):
+        w.stop(each, "limit", "the program calls a constant{at} that is no function's name")
     elif each.callee.startswith("%"):
         _call_code(w, each, _code_at(w, each))
     elif each.callee in w.module.defined:

@@ -16,7 +16,7 @@ _INTRINSIC: Final = re.compile(
     r"|[su](?:add|sub|mul)\.with\.overflow|a?(?:sin|cos|tan)|(?:sin|cos|tan)h|atan2|sincos|sqrt|powi?|exp(?:2|10)?"
     r"|log(?:2|10)?|ldexp|frexp|modf|fma|fmuladd|fabs|copysign|floor|ceil|trunc|l{0,2}(?:rint|round)|roundeven"
     r"|nearbyint|m(?:in|ax)(?:num|imum|imumnum)|canonicalize|is\.fpclass|fpto[su]i\.sat|stepvector"
-    r"|vector\.reduce\.\w+|arithmetic\.fence|[su]mul\.fix\.sat)(?:\..*)?"
+    r"|vector\.reduce\.\w+|arithmetic\.fence|[su]mul\.fix)(?:\..*)?"
 )
 """Those that touch no memory, and are defined for all operands or have their rule in `undefined`."""
 _LIBC: Final = ("@rand", "@srand", "@abs", "@labs", "@llabs", "@ldexp", "@ldexpf", "@scalbn", "@scalbnf")

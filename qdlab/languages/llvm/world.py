@@ -26,9 +26,8 @@ _SCATTERED: Final = 64
 @functools.lru_cache(maxsize=64)
 def _numbers(kind: str, size: int, seed: int) -> Bytes:
     random, count = np.random.default_rng(seed), size // 2 + 1 if is_float(kind) else size
-    drawn = (
-        2 ** random.uniform(-1, 1, count) if is_float(kind) else random.integers(0, 2 if kind == "i1" else 16, count)
-    )
+    bounds = (0, 2) if kind == "i1" else (1, 16)
+    drawn = 2 ** random.uniform(-1, 1, count) if is_float(kind) else random.integers(*bounds, count)
     scalar = machine_kind(kind)
     return np.resize(values.encode(drawn.astype(values.dtype_of(scalar)), scalar).view(np.uint8), size)
 
