@@ -10,8 +10,10 @@ from qdlab.views import sharing
 
 MOST_BYTES: Final = 256 << 20
 """Of arrays."""
-MOST_WHOLE: Final = 12
-"""Older traces keep their arrays, and lose their steps."""
+MOST_LINES: Final = 1_500_000
+"""Of IR, over all steps. Past that, the older traces keep their arrays, and lose their steps."""
+_LINES_A_STEP: Final = 50
+"""A step that changes nothing takes room too."""
 _GONE: Final = "The kernel has let go of this trace for newer ones; run the cell again."
 _whole: Final[dict[str, Trace]] = {}
 _arrays: Final[dict[str, Trace]] = {}
@@ -25,7 +27,7 @@ def hold(token: str, trace: Trace) -> None:
     _arrays[token] = replace(trace, kernels=[replace(kernel, steps=[]) for kernel in trace.kernels])
     while len(_arrays) > 1 and _bytes_held() > MOST_BYTES:
         release(next(iter(_arrays)))
-    while len(_whole) > MOST_WHOLE:
+    while len(_whole) > 1 and _lines_held() > MOST_LINES:
         del _whole[next(iter(_whole))]
 
 
@@ -37,6 +39,12 @@ def release(token: str) -> None:
 def _bytes_held() -> int:
     kernels = [kernel for trace in list(_arrays.values()) for kernel in trace.kernels]
     return sum(len(blob.data) for blob in {array.blob for kernel in kernels for array in sharing.arrays_of(kernel)})
+
+
+def _lines_held() -> int:
+    kernels = [kernel for trace in list(_whole.values()) for kernel in trace.kernels]
+    lines = sum(map(len, {part for kernel in kernels for step in kernel.steps for part in step.parts}))
+    return lines + _LINES_A_STEP * sum(len(kernel.steps) for kernel in kernels)
 
 
 def whole(token: str) -> Trace:

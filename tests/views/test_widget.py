@@ -57,6 +57,17 @@ def test_it_holds_whole_arrays_for_the_latest_widgets_alone(monkeypatch):
     assert "run the cell again" in ask(old, **request)["error"]
 
 
+def test_it_runs_the_latest_traces_alone_and_names_the_line_of_a_mistake(monkeypatch):
+    monkeypatch.setattr(held, "MOST_LINES", 0)
+    trace = qdlab.explore(samples.PROGRAM, kernel="double")
+    old, new = qdlab.widget(trace), qdlab.widget(trace)
+    step = trace.kernel().steps[3]
+    request = {"type": "edit", "kernel": 0, "step": step.number, "text": step.text.replace("= add", "= add $9999")}
+    assert "run the cell again" in ask(old, **request)["error"]
+    assert ask(new, **request)["line"] == next(at for at, line in enumerate(step.lines, 1) if "= add" in line)
+    assert "cannot run anything" in ask(TraceWidget(trace), **request)["error"]
+
+
 @pytest.mark.parametrize("moved", [False, True])
 def test_the_verdict_moves_it_to_the_guilty_step_unless_the_reader_has_moved(moved):
     early, judged = samples.unchecked(), samples.blamed()

@@ -90,7 +90,7 @@ export function baseline(kernel, step) {
 
 /** The step that a kernel opens on: the guilty one, the user's error or edit, or where two runs part. */
 export function opening(kernel) {
-  const faulty = kernel.steps.find((step) => kernel.verdict === "user-error" && step.check === "undefined");
+  const faulty = kernel.verdict === "user-error" ? kernel.steps.find((step) => step.check === "undefined") : null;
   return kernel.guilty ?? kernel.divergence?.step ?? faulty?.number ?? kernel.edited ?? kernel.opens_at ?? 0;
 }
 
