@@ -218,7 +218,8 @@ class _Parser:
 
     def _declarator(self, model: Variable, lanes: int) -> Operand:
         t, scope, name = self._t, self.scopes[-1], self._t.name()
-        if name in scope.names and scope.number:
+        is_range = model.space == "reg" and t.next == "<"  # `a<2>` declares `a0` and `a1`, and not `a`
+        if name in scope.names and scope.number and not is_range:
             raise t.error(f"`{name}` is declared twice")
         if model.space != "reg":
             return self._variable(name, model, lanes)

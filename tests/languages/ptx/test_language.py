@@ -198,3 +198,18 @@ def test_a_local_address_of_32_bits_is_extended_and_made_generic():
     cvt.u64.u32 %d1, %r1; cvta.local.u64 %d1, %d1; ld.b32 %r0, [%d1+4];
     """
     assert both_ways(kernel(body), block=3) == [0, 1, 2]
+
+
+def test_a_register_and_a_range_may_share_a_name():
+    body = "{ .reg .b32 a; .reg .b16 a<2>; mov.b32 a, 0x50003; mov.b32 {a0, a1}, a; cvt.u32.u16 %r0, a1; }"
+    assert both_ways(kernel(body), block=1) == [5]
+
+
+def test_halves_are_added_into_a_float_and_a_launch_waits_for_nothing():
+    body = """
+    .reg .b16 %h; griddepcontrol.wait;
+    cvt.rn.f16.u32 %h, %i; mov.f32 %f1, 4096.0; add.rn.f32.f16 %f1, %h, %f1; fma.rn.f32.f16 %f1, %h, %h, %f1;
+    cvt.rzi.u32.f32 %r0, %f1;
+    """
+    text = re.sub(r"sm_\d+", "sm_100", re.sub(r"\.version \S+", ".version 8.8", kernel(body)))
+    assert both_ways(text, block=3) == [4096, 4098, 4102]

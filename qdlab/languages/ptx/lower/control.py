@@ -67,6 +67,13 @@ def idle(op: Op) -> None:
     op.arity(1)
 
 
+@means("griddepcontrol")
+def order_launches(op: Op) -> None:
+    """A launch begins only when the one before has ended."""
+    op.one_of("wait", "launch_dependents")
+    op.arity(0)
+
+
 def size_of(parameter: Variable | Register) -> int:
     return parameter.size if isinstance(parameter, Variable) else parameter.type.size
 

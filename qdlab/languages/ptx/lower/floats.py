@@ -53,8 +53,24 @@ def arithmetic(operation: str, mode: str, *operands: Lane) -> Lane:
     return reals.nearest((rounding.to_odd if rounds_twice else rounding.compute)(c, operation, *wide), kind)
 
 
+def _mixed(op: Op, count: int) -> list[Lane]:
+    """The operands of a form such as `add.f32.f16`, as f32: so many halves, and then one that is whole."""
+    whole, half = op.typed("f32", "f16 bf16")
+    *halves, last = op.sources(*[half] * count, whole)
+    return [*(reals.nearest(reals.widened(each), "float") for each in halves), last]
+
+
+def _give_mixed(op: Op, result: Lane) -> None:
+    result = reals.is_nan(result).select(reals.not_a_number(result), result)
+    op.give(reals.saturated(result) if op.flag("sat") else result)
+
+
 @means("add sub mul", floats=True)
 def add_or_multiply(op: Op) -> None:
+    if len(op.types) == 2 and op.opcode != "mul":
+        a, b = _mixed(op, 1)
+        _give_mixed(op, arithmetic("fadd", op.choice(*MODES) or "rn", a, reals.negated(b) if op.opcode == "sub" else b))
+        return
     kind, mode = op.type(FLOATS), op.choice(*MODES)
 
     def compute(a: Lane, b: Lane) -> Lane:
@@ -69,6 +85,9 @@ def add_or_multiply(op: Op) -> None:
 
 @means("fma mad", floats=True)
 def fused(op: Op) -> None:
+    if len(op.types) == 2 and op.opcode == "fma":
+        _give_mixed(op, arithmetic("fma", op.one_of(*MODES), *_mixed(op, 2)))
+        return
     _each(op, op.type(FLOATS), 3, functools.partial(arithmetic, "fma", op.one_of(*MODES)))
 
 

@@ -32,7 +32,6 @@ _NOT_EXECUTED: Final = frozenset(
         "discard",
         "elect",
         "getctarank",
-        "griddepcontrol",
         "istypep",
         "mapa",
         "mbarrier",
