@@ -42,8 +42,8 @@ class Suite:
         self.plugin = ["--qdlab", "--qdlab-timeout=400", f"--qdlab-dir={options.results.resolve() / 'traces'}"]
         if self.arch == "cuda":
             self.plugin.append("--qdlab-arch=cuda")
-        # The suite's conftest.py ends a worker after each failure.
-        self.spread = [f"--numprocesses={options.jobs}", f"--max-worker-restart={BATCH}"]
+        # The suite's conftest.py ends a worker after each failure. pytest-rerunfailures 15.1 then spins for ever.
+        self.spread = [f"--numprocesses={options.jobs}", f"--max-worker-restart={BATCH}", "-pno:rerunfailures"]
 
     def run(self, words):
         return subprocess.run(
