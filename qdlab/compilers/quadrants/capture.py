@@ -1,6 +1,5 @@
 """Run a Quadrants program in a worker, and gather its output, steps and launches into a Trace."""
 
-import os
 import signal
 import time
 from collections import deque
@@ -13,9 +12,9 @@ from qdlab.compilers.adapter import Program
 from qdlab.compilers.following import Channel
 from qdlab.compilers.python import whereabouts
 from qdlab.compilers.python.labels import label_for
-from qdlab.compilers.python.messages import Invocation
 from qdlab.compilers.python.notebook import Notebook
 from qdlab.compilers.python.sources import Sources
+from qdlab.compilers.python.starting import invocation_of, sources_of
 from qdlab.compilers.python.streams import Stream
 from qdlab.compilers.quadrants import messages, overrides, releases, timing, workers
 from qdlab.compilers.quadrants.destination import Destination, NeedsCpu
@@ -56,8 +55,8 @@ def explore(program: Program, options: Options, observer: Observer, checks: Chec
 
     def run(destination: Destination) -> Trace:
         with closing(workers.Worker(release, stdin=program.reads_stdin)) as worker:
-            request = request_for(_invocation(program, release), options, destination, worker.version)
-            sources = Sources(request.texts, os.path.dirname(program.path) if program.path else request.home)
+            request = request_for(invocation_of(program, release), options, destination, worker.version)
+            sources = sources_of(request)
             capture = Capture(worker, request, options, observer, checks, destination, sources)
             capture.notebook = program.notebook
             return capture.run()
@@ -66,21 +65,6 @@ def explore(program: Program, options: Options, observer: Observer, checks: Chec
         return run(Destination(options))
     except NeedsCpu as need:
         return run(Destination(options, need))
-
-
-def _invocation(program: Program, release: str | None) -> Invocation:
-    return Invocation(
-        name=program.name,
-        source=program.source,
-        path=program.path,
-        module=program.module,
-        argv=program.argv,
-        cwd=os.getcwd(),
-        environment=dict(os.environ),
-        search_path=workers.search_path(release),
-        home=os.path.dirname(os.path.realpath(program.path)) if program.path else program.home or os.getcwd(),
-        delivery=program.notebook.deliver(program.source or "") if program.notebook else None,
-    )
 
 
 def _while_compiling(recording: Recording) -> str:
