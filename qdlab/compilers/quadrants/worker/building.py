@@ -22,7 +22,7 @@ class Build:
     level_marks: list[tuple[int, int]] = field(default_factory=list[tuple[int, int]])
     serial_loops: list[int] = field(default_factory=list[int])
     never_activated: list[int] = field(default_factory=list[int])
-    checkpoints: list[range] = field(default_factory=list[range])
+    checkpoints: list[tuple[int, ...]] = field(default_factory=list[tuple[int, ...]])
     """The outermost loops in each. One that has other statements with effects is left out."""
     stops_gradients: bool = False
     number: int | None = None
@@ -159,7 +159,7 @@ class Builds:
         before, after = self._before_checkpoint, _outermost_so_far()
         if all(_LOOP.match(line) or _OF_BOUNDS.match(line) for line in after[len(before) :]):
             counts = [sum(bool(_LOOP.match(line)) for line in lines) for lines in (before, after)]
-            self._current.checkpoints.append(range(*counts))
+            self._current.checkpoints.append(tuple(range(*counts)))
         return original(builder)
 
     def _no_activate(self, original: Callable[..., Any], kernel: Any, node: Any) -> Any:
