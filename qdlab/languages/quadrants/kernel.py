@@ -51,7 +51,7 @@ class Callee(NamedTuple):
 
 
 class Checkpoint(NamedTuple):
-    loops: range
+    loops: tuple[int, ...]
     """Which of the kernel's outermost loops, counted in order, are in it."""
     flag: int
     """The argument that it yields on, or -1."""
