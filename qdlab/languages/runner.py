@@ -143,8 +143,6 @@ class Runner:
         self.written, self.function, self.main, self.deadline = written, function, main, deadline
         self.entry = function
         """As the module spells it."""
-        self.symbol = function
-        """Its name in the IR, which no other function has."""
         self.parameters: list[Parameter] = []
         self.results: list[str] = []
         self.meets_libdevice = False
