@@ -25,16 +25,23 @@ from qdlab.trace import Step
 OPEN_ORDER: Final = "the results depend on an order that Triton leaves open, of atomics, a reduction or a reshape"
 _REORDERED: Final = 0.05
 """A share of an array's largest value. Rounding in another order moves no element by that much."""
+_MARGIN: Final = 4
 _ACCESS: Final = re.compile(r"tt\.(load|store|atomic_\w+)|ttg\.async_copy_global_to_local")
 _ADVICE: Final = "Triton orders the threads of a program only at a `tl.debug_barrier()`."
+
+
+def _distance(one: NDArray[Any], other: NDArray[Any]) -> float:
+    """Of the elements that are farthest apart."""
+    with np.errstate(all="ignore"):
+        differs = (one != other) & ((one == one) | (other == other))
+        gaps = np.abs(one[differs].astype(float) - other[differs].astype(float))
+    return float(np.where(np.isnan(gaps), np.inf, gaps).max(initial=0))
 
 
 def _is_close(one: NDArray[Any], other: NDArray[Any]) -> bool:
     if one is other or one.dtype.kind != "f":
         return one is other or np.array_equal(one, other)
-    largest = float(np.abs(one[np.isfinite(one)]).max(initial=0))
-    with np.errstate(all="ignore"):
-        return np.allclose(one, other, rtol=0, atol=_REORDERED * largest, equal_nan=True)
+    return _distance(one, other) <= _REORDERED * float(np.abs(one[np.isfinite(one)]).max(initial=0))
 
 
 def moved(a: Values, b: Values) -> set[str]:
@@ -54,10 +61,16 @@ class Orders:
         return self._runner.run(step, self._inputs, variation, scrutiny=scrutiny)
 
     def explain(self, values: Values) -> bool:
-        """Whether the first step's lanes, in another order, change some arrays, and all that are far off in these."""
-        others = (self._run(self._runner.written, Scrutiny(keeps_programs_in_order=True), order) for order in (1, 2))
-        by_order = {name for other in others for name in moved(self._first.values, other.values)}
-        return bool(by_order) and moved(self._first.values, values) <= by_order
+        """Whether the first step's lanes, in another order, move each array that is far off here, and about as far."""
+        first, reach = self._first.values, dict[str, float]()
+        for order in (1, 2):
+            other = self._run(self._runner.written, Scrutiny(keeps_programs_in_order=True), order).values
+            for name in moved(first, other):
+                reach[name] = max(reach.get(name, 0), _distance(first[name], other[name]))
+        return bool(reach) and all(
+            name in reach and _distance(first[name], values[name]) <= _MARGIN * reach[name]
+            for name in moved(first, values)
+        )
 
     def may_meet_itself(self, on_tiles: Step) -> bool:
         """False if each storage that the kernel writes is known to be used by one operation."""

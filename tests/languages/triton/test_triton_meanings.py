@@ -72,6 +72,8 @@ def test_a_tile_s_values_are_those_of_one_program(meanings):
         ("between_columns", "agrees", r"writes `out.storage\(\)` outside the tensors"),
         ("no_barrier", "undecided", "tl.debug_barrier"),
         ("special_functions", "agrees", "same results.$"),
+        ("overflows_on_the_way", "agrees", "same results"),
+        ("reversed_bounds", "agrees", "a minimum that is above the maximum"),
         ("appends", "agrees", "an order that Triton leaves open"),
     ],
 )

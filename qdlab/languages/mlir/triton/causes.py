@@ -7,5 +7,5 @@ WRAPS: Final = "computes an offset{at} that overflows int32 and wraps"
 DIVIDES_BY_ZERO: Final = "divides by zero{at}"
 LOOSE_PROMISE: Final = "loosely "
 """Starts the text of a promise that is false only beyond what an access can rely on."""
-CUSTOMARY: Final = ("shifts ", "converts ", "clamps ")
+CUSTOMARY: Final = ("shifts", "converts", "clamps")
 """How the texts start of values for which programs commonly rely on what the GPU gives."""

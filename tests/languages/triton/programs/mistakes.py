@@ -83,6 +83,19 @@ def special_functions(x, out):
     tl.store(out + i, libdevice.erfinv(value) + libdevice.sinpi(value) + libdevice.cyl_bessel_i1(value))
 
 
+@triton.jit
+def overflows_on_the_way(a, b, out):
+    i = tl.arange(0, 16)[:, None] * 16 + tl.arange(0, 16)[None, :]
+    total = tl.zeros([16, 16], tl.float32)
+    tl.store(out + i, tl.dot(tl.load(a + i), tl.load(b + i), total, input_precision="ieee"))
+
+
+@triton.jit
+def reversed_bounds(x):
+    i = tl.arange(0, 4)
+    tl.store(x + i, tl.clamp(tl.load(x + i), 1.0, -1.0))
+
+
 two_programs[(1, 2)](ints(16))
 two_lanes[(1,)](ints(2))
 false_runs[(1,)](ints(16), ints(8) * 2, ints(8))
@@ -95,3 +108,6 @@ between_columns[(1,)](ints(8)[::2])
 no_barrier[(1,)](ints(128), ints(128))
 appends[(1,)](ints(1), ints(256))
 special_functions[(1,)](np.linspace(-1, 1, 16, dtype=np.float32), np.zeros(16, np.float32))
+huge = np.random.default_rng(0).normal(0, 1.5e19, (2, 256)).astype(np.float32)
+overflows_on_the_way[(1,)](*huge, np.zeros(256, np.float32))
+reversed_bounds[(1,)](np.zeros(4, np.float32))

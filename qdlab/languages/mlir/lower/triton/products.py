@@ -26,6 +26,7 @@ from qdlab.run.cpu.builder import Lane
 MEANINGS: Final = Table()
 _TF32, _TF32_THRICE, _IEEE, _BF16_THRICE = range(4)
 _TF32_SPARE: Final = (1 << 13) - 1
+_TF32_ERROR: Final = 2.0**-9
 _ERRORS: Final = {"f16": 2.0**-10, "bf16": 2.0**-7, "float": 2.0**-19, "double": 2.0**-48}
 """By the accumulator: the largest share of the magnitudes by which jitter moves a sum."""
 _LOOSE_ERROR: Final = 2.0**-13
@@ -49,32 +50,47 @@ def _accumulate(t: Translator, a: Tile, b: Tile, c: Tile) -> None:
         t.code.call("void", "qd.multiply", *matrices, rows, columns, depth)
 
 
+def _magnitudes(t: Translator, a: Tile, b: Tile, c: Tile) -> Tile:
+    left, right, total = (_doubles(t, each, reals.magnitude) for each in (a, b, c))
+    _accumulate(t, left, right, total)
+    return total
+
+
+def _jittered(t: Translator, total: Lane, magnitude: Lane, kind: str, error: float) -> Lane:
+    """Where finite terms can overflow on the way, the order decides between either infinity and a NaN."""
+    unit = number(t, error / numbers.MOST_JITTER)
+    noise = numbers.jitter(t.code, magnitude, 0, unit, numbers.MOST_JITTER, 1).op("fsub", magnitude)
+    is_finite, infinity = ~reals.is_nan(noise), number(t, math.inf)
+    may_overflow = is_finite & widened(t, rounded(t, magnitude, kind)).test("oeq", infinity)
+    return may_overflow.select(number(t, math.nan), is_finite.select(total.op("fadd", noise), total))
+
+
 def _product(t: Translator, a: Tile, b: Tile, c: Tile, error: float = 0.0) -> Tile:
     """`a` and `b` are doubles."""
     add_effort(t, c.count * a.shape[-1] // _PER_LANE)
     is_float, result = c.kind in _ERRORS, Tile.new(t, c.kind, c.shape)
     sums = _doubles(t, c, lambda lane: widened(t, lane) if is_float else lane.cast("sitofp", "double"))
-    if t.mode.jitter and is_float:
-        left, right, magnitudes = (_doubles(t, each, reals.magnitude) for each in (a, b, sums))
-        _accumulate(t, left, right, magnitudes)
-        unit = number(t, max(error, _ERRORS[c.kind]) / numbers.MOST_JITTER)
-        with t.code.repeat(c.count) as at:
-            size = magnitudes[at]
-            noise = numbers.jitter(t.code, size, 0, unit, numbers.MOST_JITTER, 1).op("fsub", size)
-            sums[at] = reals.is_nan(noise).select(sums[at], sums[at].op("fadd", noise))
+    magnitudes = _magnitudes(t, a, b, sums) if t.mode.jitter and is_float else None
     _accumulate(t, a, b, sums)
+    if magnitudes:
+        with t.code.repeat(c.count) as at:
+            sums[at] = _jittered(t, sums[at], magnitudes[at], c.kind, max(error, _ERRORS[c.kind]))
     with t.code.repeat(c.count) as at:
         result[at] = rounded(t, sums[at], c.kind) if is_float else sums[at].cast("fptosi", "i64").resized(c.kind)
     return result
 
 
-def as_tf32(t: Translator, lane: Lane) -> Lane:
-    """Tensor cores ignore the low bits. A product that is too small for them keeps those, and a pass may round."""
-    bits = lane.as_bits()
-    if not t.mode.jitter:
-        return widened(t, reals.is_nan(lane).select(lane, (bits & ~_TF32_SPARE).from_bits("float")))
-    unit, is_inexact = number(t, 2.0**-10 / numbers.MOST_JITTER), ~(bits & _TF32_SPARE).equals(0)
-    return numbers.jitter(t.code, widened(t, lane), 0, unit, numbers.MOST_JITTER, is_inexact)
+def _as_tf32(lane: Lane) -> Lane:
+    """Tensor cores ignore the low bits."""
+    return reals.is_nan(lane).select(lane, (lane.as_bits() & ~_TF32_SPARE).from_bits("float"))
+
+
+def _about_tf32(t: Translator, lane: Lane, *, mostly_cut: bool) -> Lane:
+    """As a double, for a run with jitter. The low bits may be cut off, kept or rounded."""
+    usual, other = (_as_tf32(lane), lane) if mostly_cut else (lane, _as_tf32(lane))
+    unit, is_inexact = number(t, _TF32_ERROR / numbers.MOST_JITTER), ~(lane.as_bits() & _TF32_SPARE).equals(0)
+    chosen = widened(t, numbers.either_way(t.code).select(usual, other))
+    return numbers.jitter(t.code, chosen, 0, unit, numbers.MOST_JITTER, is_inexact)
 
 
 @MEANINGS("arith.mulf")
@@ -85,7 +101,7 @@ def multiply(t: Translator, op: Operation) -> Results:
 
     def compute(t: Translator, *factors: Lane) -> Lane:
         if t.mode.jitter and is_outer and shaped.element.text == "f32":
-            factors = tuple(rounded(t, as_tf32(t, each), each.kind) for each in factors)
+            factors = tuple(rounded(t, _about_tf32(t, each, mostly_cut=True), each.kind) for each in factors)
         return combine(t, "mulf", *factors)
 
     return spread(t, op, compute)
@@ -97,8 +113,10 @@ def multiplied(t: Translator, op: Operation, a: Tile, b: Tile, c: Tile) -> Tile:
     precision = _IEEE if given is None else given.value
 
     def factor(tile: Tile, element: Type) -> Tile:
+        if element.text == "f32" and precision == _TF32 and t.mode.jitter:
+            return _doubles(t, tile, lambda lane: _about_tf32(t, lane, mostly_cut=False))
         if element.text == "f32" and precision == _TF32:
-            return _doubles(t, tile, lambda lane: as_tf32(t, lane))
+            return _doubles(t, tile, lambda lane: widened(t, _as_tf32(lane)))
         if element.text in ("i8", "i16"):
             return _doubles(t, tile, lambda lane: lane.cast("sitofp", "double"))
         if element.text.startswith("i"):

@@ -13,6 +13,11 @@ from qdlab.run.cpu.builder import Lane
 MEANINGS: Final = Table()
 
 
+def _is_otherwise(t: Translator) -> Lane:
+    """In some of the runs that take another order."""
+    return races.permuted(t.code, 0, 2).equals(1)
+
+
 def _combine(t: Translator, op: Operation, lines: list[Tile], left: Lane, right: Lane, target: Lane) -> None:
     arguments = [[line[place]] for place in (left, right) for line in lines]
     for line, lane in zip(lines, flat(t.evaluate(op.regions[0], arguments)), strict=True):
@@ -21,17 +26,19 @@ def _combine(t: Translator, op: Operation, lines: list[Tile], left: Lane, right:
 
 @MEANINGS("tt.reduce")
 def reduce(t: Translator, op: Operation) -> Results:
-    """As a tree, whose nodes follow its leaves in one line. That rounds about as little as a GPU does."""
+    """As a tree, whose nodes follow its leaves in one line. It is balanced, or in another order it may be a chain."""
     sources = [Tile.of(t, value).with_last(number_of(op, "axis")) for value in op.operands]
     results, length = [Tile.for_result(t, value) for value in op.results], sources[0].shape[-1]
     lines = [Tile.new(t, source.kind, (2 * length,)) for source in sources]
+    is_chain = _is_otherwise(t)
     with tiles.each_lane(t, results[0].count) as number:
         with t.code.repeat(length) as turn:
             place = number * length + races.permuted(t.code, turn, length)
             for line, source in zip(lines, sources, strict=True):
                 line[turn] = source[place]
         with t.code.repeat(length - 1) as turn:
-            _combine(t, op, lines, turn * 2, turn * 2 + 1, turn + length)
+            left = is_chain.select(turn.equals(0).select(0, turn + (length - 1)), turn * 2)
+            _combine(t, op, lines, left, is_chain.select(turn + 1, turn * 2 + 1), turn + length)
         for result, line in zip(results, lines, strict=True):
             result[number] = line[2 * length - 2]
     return [result.lanes for result in results]
@@ -43,7 +50,7 @@ def scan(t: Translator, op: Operation) -> Results:
     results = [Tile.of(t, value).copied() for value in op.operands]
     lines = [result.with_last(number_of(op, "axis")) for result in results]
     length, is_reversed = lines[0].shape[-1], attribute(op, "reverse").value
-    doubles = races.permuted(t.code, 0, 2).equals(1)
+    doubles = _is_otherwise(t)
     with t.code.repeat(lines[0].count // length) as row, tiles.at_lane(t, row * length):
 
         def place(index: Lane) -> Lane:
