@@ -65,8 +65,8 @@ def test_any_step_has_its_graphs_with_no_kernel(where, lab, desk, view, show):
         lab.write("saved.ipynb", saved_cell(output.of(trace).bundle()))
         lab.show(desk, "saved.ipynb", kernel=False)
     area = {"file": view, "output": lambda _: desk, "page": show}[where](trace).locator(".qd-stepper")
-    last = max(step.number for step in trace.worst.steps if step.changes)
-    for keys, number in ((["Home", "ArrowRight"], 1), (["End"], last)):
+    *_, last, _ = (step.number for step in trace.worst.steps if step.changes)  # assembly names no values
+    for keys, number in ((["Home", "ArrowRight"], 1), (["End", "ArrowLeft"], last)):
         for key in keys:
             area.press(key)
         expect(area).to_have_attribute("data-step", str(number))

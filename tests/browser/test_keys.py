@@ -11,7 +11,7 @@ from views import samples
 NEXT_PART = (Path(__file__).parent / "next_part.js").read_text()
 NOTEBOOKS_KEYS = ["x", "a", "m", "r", "0", "0", "d", "d", "j", "Shift+M"]
 """They cut, insert, retype, restart, delete, move and merge."""
-OTHER_KEYS = [*"iiyzcvkhloqbgnp123456", "Delete", "Shift+ArrowUp", "Shift+ArrowDown", "Enter", "Escape", "Escape"]
+OTHER_KEYS = [*"iiyzcvkhloqbgnp123456t7", "Delete", "Shift+ArrowUp", "Shift+ArrowDown", "Enter", "Escape", "Escape"]
 
 
 def opened(lab, page, name, how):
@@ -66,6 +66,7 @@ def test_no_plain_key_reaches_the_notebook_from_any_part(lab, desk):
 def test_clicks_and_chords_leave_the_keys_in_the_stepper(lab, page, extension):
     name = f"clicks-{extension}.ipynb"
     area = opened(lab, page, name, lambda page, name: lab.open(page, name, extension=extension))
+    area.locator(".qd-listing").press("PageUp")  # to the first fold
     clicked = [".qd-badge", ".qd-title", ".qd-listing .qd-fold", ".qd-minus .qd-value", ".qd-history button"]
     for part in (*clicked, ".qd-phase", "[role=option]", ".qd-source .qd-row", "button:text-is('Control')"):
         area.locator(part).first.click()

@@ -96,5 +96,5 @@ export function inOneColumn(graph) {
   };
   const routed = arrows.map(route);
   const width = Math.max(side, ...routed.map(({ label, labelAt: [x] }) => x + widthOf(label) / 2)) + MARGIN;
-  return { width, height: height - GAP + MARGIN, boxes, arrows: routed };
+  return { width, height: Math.max(height - GAP, 0) + MARGIN, boxes, arrows: routed };
 }
