@@ -48,7 +48,7 @@ def read(profile: str) -> dict[Calls, float]:
 def apportion(steps: Sequence[Step], profile: Mapping[Calls, float]) -> None:
     """A step whose first pass the profiler does not see is left as it is."""
     seconds = {calls[at:]: each for calls, each in profile.items() for at in range(len(calls)) if calls[at] in _ROOTS}
-    shares = [(step, list(_calls(step)), _size(step)) for step in steps]
+    shares = [(step, list(_calls(step)), max(_size(step), 1)) for step in steps]
     sizes = Counter[Calls]()
     for _, made_by, size in shares:
         for calls in made_by:

@@ -74,7 +74,7 @@ def test_a_passes_time_is_divided_among_its_steps_by_their_size():
         return Step(0, "simplify", "simplify_I", name, "quadrants", parts, None, Changes(), iteration)
 
     steps = [step("die", 30, 1), step("cfg_optimization", 30, 1), step("die", 10, 2), step("cfg_optimization", 10, 2)]
-    steps += [step("lower_access", 10), step("optimize_module", 99)]
+    steps += [step("lower_access", 10), step("optimize_module", 0)]
     timing.apportion(steps, timing.read(PROFILE))
     assert [each.seconds for each in steps] == pytest.approx([0.0015, 0.006, 0.0005, 0, None, 90])
 
