@@ -68,7 +68,7 @@ class _Runnable(Struct):
     steps: list[int]
 
 
-def encoded(setup: Struct) -> str:
+def encoded(setup: object) -> str:
     return msgspec.json.encode(setup).decode()
 
 

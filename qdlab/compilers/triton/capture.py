@@ -9,14 +9,13 @@ from typing import Final, Literal
 from qdlab.compilers.adapter import Program
 from qdlab.compilers.python import workers
 from qdlab.compilers.python.messages import Ended, Stopped
-from qdlab.compilers.python.starting import invocation_of, sources_of
+from qdlab.compilers.python.starting import invocation_of, sources_of, stop
 from qdlab.compilers.python.streams import Stream
 from qdlab.compilers.triton import destination, messages, process, releases
 from qdlab.compilers.triton.gathering import Gathering, Site
 from qdlab.compilers.triton.workers import host
 from qdlab.errors import QdlabError, own_bug
 from qdlab.execute.protocol import Checks
-from qdlab.ir.model import Location
 from qdlab.languages.mlir import process as mlir
 from qdlab.observer import Observer
 from qdlab.options import Options
@@ -87,7 +86,7 @@ class _Capture:
             self._follow()
             self._judge()
         except KeyboardInterrupt:
-            trace.failure = Failure("interrupt", f"Interrupted{self._doing()}", self._stop())
+            trace.failure = Failure("interrupt", f"Interrupted{self._doing()}", stop(self._worker, self._sources))
             self._take_output()
         except QdlabError:
             raise
@@ -152,15 +151,9 @@ class _Capture:
         activity = self._gathering.activity()
         return f" while {activity}" if activity else ""
 
-    def _stop(self) -> Location | None:
-        """End the program, and give the line that it had reached."""
-        position = self._worker.position()
-        self._worker.kill()
-        return self._sources.locate(*position) if position else None
-
     def _lose_worker(self, *, timed_out: bool) -> None:
         status = None if timed_out else self._worker.exit_status(wait=10)
-        where, doing, is_compiling = self._stop(), self._doing(), self._gathering.is_compiling
+        where, doing, is_compiling = stop(self._worker, self._sources), self._doing(), self._gathering.is_compiling
         self._take_output()
         if is_compiling:
             doing += f", in `{self._gathering.add_refused()}`"

@@ -1,5 +1,6 @@
 """What a trace keeps of a kernel's launches and options, so that its steps can be run and compiled again."""
 
+import dataclasses
 from collections.abc import Sequence
 from typing import Any, Final
 
@@ -9,8 +10,7 @@ from qdlab.compilers.triton.messages import Recipe
 from qdlab.errors import QdlabError
 from qdlab.execute import recorded
 from qdlab.languages.mlir.triton.launches import Launched
-from qdlab.run.launch import Shape
-from qdlab.run.recorded import Argument, Recorded, View
+from qdlab.run.recorded import Recorded, View
 from qdlab.trace import Array, Blob, Kernel, Launch, Trace, Value
 
 ROOM: Final = 32 << 20
@@ -27,17 +27,6 @@ class Setup(Struct):
 
     steps: list[int]
     """Those that can be run."""
-
-
-class _Setting(Struct):
-    """`Launch.setup`."""
-
-    grid: Shape
-    warps: int
-    shared: int
-    scratch: int
-    arguments: list[Argument]
-    addresses: list[int]
 
 
 def shown_options(recipe: Recipe) -> dict[str, str]:
@@ -63,13 +52,12 @@ def _launch(record: Recorded) -> Launch:
     for argument, given in zip(record.arguments, launched, strict=True):
         before, now = Array.of(given), Array.of(after.get(argument.name, given))
         values[argument.name] = Value(argument.name, before, None if now.blob.data == before.blob.data else now)
-    setting = _Setting(record.grid, record.warps, record.shared, record.scratch, record.arguments, record.addresses)
     return Launch(
         record.number,
         record.seconds,
         list(values.values()),
         stdout=record.printed[:_MOST_PRINTED],
-        setup=recorded.encoded(setting),
+        setup=recorded.encoded(dataclasses.replace(record, before=[], after=None, printed="")),
         memory=tuple(Array("uint8", (len(each),), Blob(each)) for each in record.before),
     )
 
@@ -81,17 +69,8 @@ def is_recorded(launch: Launch) -> bool:
 
 def record_of(launch: Launch, kernel: Kernel) -> Recorded:
     """With no results."""
-    setting = recorded.decoded(launch.setup, _Setting, kernel)
-    record = Recorded(
-        number=launch.number,
-        grid=setting.grid,
-        warps=setting.warps,
-        shared=setting.shared,
-        scratch=setting.scratch,
-        arguments=setting.arguments,
-        addresses=setting.addresses,
-        before=[each.blob.data for each in launch.memory],
-    )
+    record = recorded.decoded(launch.setup, Recorded, kernel)
+    record.number, record.before, record.after = launch.number, [each.blob.data for each in launch.memory], None
     try:
         Launched(record)
     except (IndexError, TypeError, ValueError):
