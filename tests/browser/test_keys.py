@@ -66,7 +66,7 @@ def test_no_plain_key_reaches_the_notebook_from_any_part(lab, desk):
 def test_clicks_and_chords_leave_the_keys_in_the_stepper(lab, page, extension):
     name = f"clicks-{extension}.ipynb"
     area = opened(lab, page, name, lambda page, name: lab.open(page, name, extension=extension))
-    area.locator(".qd-listing").press("PageUp")  # to the first fold
+    area.locator(".qd-work").evaluate("work => { work.style.height = '1000px'; }")  # for a fold and a change at once
     clicked = [".qd-badge", ".qd-title", ".qd-listing .qd-fold", ".qd-minus .qd-value", ".qd-history button"]
     for part in (*clicked, ".qd-phase", "[role=option]", ".qd-source .qd-row", "button:text-is('Control')"):
         area.locator(part).first.click()
