@@ -20,7 +20,7 @@ from qdlab.execute.triton.mistakes import Mistakes
 from qdlab.execute.triton.orders import OPEN_ORDER, Orders, moved
 from qdlab.languages.mlir.triton import causes
 from qdlab.languages.mlir.triton.launches import Launched
-from qdlab.languages.mlir.triton.runner import LANGUAGES, Generic, Runner, is_on_tiles
+from qdlab.languages.mlir.triton.runner import LANGUAGES, SHARED, Generic, Runner, is_on_tiles
 from qdlab.languages.runner import Run
 from qdlab.run.cpu.variation import Variation
 from qdlab.run.recorded import Recorded
@@ -167,7 +167,12 @@ class TritonExecutor(ModuleExecutor):
 
     def explain(self, step: Step, launch: int, fault: Fault) -> Fault:
         fault = super().explain(step, launch, fault)
-        return Mistakes(self.runner, self._trial(launch)).explain(fault) if step is self.first else fault
+        if step is self.first:
+            return Mistakes(self.runner, self._trial(launch)).explain(fault)
+        barriers = next((each for each in self.steps if each.name.endswith("membar")), None)
+        if barriers and fault.kind == "race" and SHARED in fault.message and step is self._on_threads[0]:
+            return replace(fault, message=f"{fault.message}. Its barriers were placed earlier, by `{barriers.name}`")
+        return fault
 
     def _race(self, step: Step, launch: int) -> Fault | None:
         if self._why_only_on_tiles(launch) or step.number not in self.info.steps:
