@@ -132,7 +132,8 @@ def report(results):
     verdicts = collections.Counter(kernel["verdict"] for _, kernel in launched)
     ends = collections.Counter(each["end"] for each in results.values())
     print(f"{len(results)} tests ({ends['passed']} passed, {ends['skipped']} skipped), {len(launched)} kernels")
-    print(f"decided: {1 - verdicts['undecided'] / max(len(launched), 1):.1%} {dict(verdicts)}")
+    undecided = verdicts["undecided"] + verdicts["unchecked"]
+    print(f"decided: {1 - undecided / max(len(launched), 1):.1%} {dict(verdicts)}")
     in_part = [kernel for _, kernel in launched if kernel["verdict"] == "agrees" and not kernel["complete"]]
     kinds = collections.Counter(each["kind"] for kernel in in_part for each in kernel["omissions"])
     print(f"agree in part: {len(in_part)} {dict(kinds)}")

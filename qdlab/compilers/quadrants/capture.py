@@ -14,7 +14,7 @@ from qdlab.compilers.python import whereabouts
 from qdlab.compilers.python.labels import label_for
 from qdlab.compilers.python.notebook import Notebook
 from qdlab.compilers.python.sources import Sources
-from qdlab.compilers.python.starting import invocation_of, sources_of
+from qdlab.compilers.python.starting import invocation_of, sources_of, stop
 from qdlab.compilers.python.streams import Stream
 from qdlab.compilers.quadrants import messages, overrides, releases, timing, workers
 from qdlab.compilers.quadrants.destination import Destination, NeedsCpu
@@ -28,7 +28,6 @@ from qdlab.compilers.quadrants.request import request_for
 from qdlab.compilers.quadrants.skipping import Skipping
 from qdlab.errors import QdlabError, own_bug
 from qdlab.execute.protocol import Checks
-from qdlab.ir.model import Location
 from qdlab.languages.quadrants.kernel import Compiling
 from qdlab.observer import Observer
 from qdlab.options import Options
@@ -143,7 +142,7 @@ class Capture:
             self._follow()
             self._trace.notes += self._assembler.finish()
         except KeyboardInterrupt:
-            self._trace.failure = Failure("interrupt", f"Interrupted{self._doing()}", self._stop())
+            self._trace.failure = Failure("interrupt", f"Interrupted{self._doing()}", stop(self._worker, self._sources))
             self._close_output()
         except (QdlabError, NeedsCpu):
             raise
@@ -377,15 +376,9 @@ class Capture:
             return _while_compiling(compiling)
         return f" in {running}" if (running := self._running()) else ""
 
-    def _stop(self) -> Location | None:
-        """End the program, and give the line that it had reached."""
-        position = self._worker.position()
-        self._worker.kill()
-        return self._sources.locate(*position) if position else None
-
     def _lose_worker(self, *, timed_out: bool) -> None:
         status = None if timed_out else self._worker.exit_status(wait=10)
-        where = self._stop()
+        where = stop(self._worker, self._sources)
         self._close_output()
         self._heed_lack(has_failed=not timed_out)
         self._read_all()

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import Any, cast
 
 from qdlab.compilers.python.pickling import is_data_oriented, leaves, unwrapped
-from qdlab.compilers.quadrants.worker.library import configured, core, impl, qd
+from qdlab.compilers.quadrants.worker.library import configured, core, impl, kernels, overridden, qd
 from qdlab.compilers.quadrants.worker.wrapping import wrap
 from qdlab.languages.quadrants.kernel import FieldName, Node
 from qdlab.languages.quadrants.layout import Trees
@@ -30,6 +30,10 @@ _container_address.__module__ = "quadrants.lang.snode"
 @qd.kernel
 def _address_of(node: qd.template()) -> qd.u64:  # pyright: ignore
     return _container_address(node)
+
+
+def _nothing(*_arguments: Any) -> None:
+    return None
 
 
 def note_chunk_sizes() -> None:
@@ -102,8 +106,10 @@ class Layouts:
         managers = runtime.target_tape, runtime.fwd_mode_manager
         runtime.target_tape = runtime.fwd_mode_manager = None  # they would record this launch as the user's
         _address_of._primal.reset()  # or it may run the code that it had for a tree that is destroyed
+        # Contexts are cached by `id`s, and those of the kernel that was just reset may be used again.
+        uncached = overridden(kernels.LaunchContextBufferCache, populate_launch_ctx_from_cache=_nothing, cache=_nothing)
         try:
-            with configured(offline_cache=False, print_ir=False):
+            with configured(offline_cache=False, print_ir=False), uncached:
                 return _address_of(qd.SNode(self._native[top.id]))
         finally:
             runtime.target_tape, runtime.fwd_mode_manager = managers
