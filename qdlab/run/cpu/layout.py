@@ -175,6 +175,9 @@ class Record(IntEnum):
     F64 = auto()
 
 
+FLOATS: Final = {"f16": Record.F16, "bf16": Record.BF16, "float": Record.F32, "double": Record.F64}
+
+
 HIDDEN: Final = 16
 
 # A pointer is no address. It holds an object's number and an offset, so that an access is checked against the very

@@ -9,11 +9,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from qdlab.run import values
-from qdlab.run.cpu.layout import HIDDEN, Record
+from qdlab.run.cpu.layout import FLOATS, HIDDEN, Record
 from qdlab.run.values import Printed, Values
 
 Records = NDArray[np.int64]
-FLOATS: Final = {"f16": Record.F16, "bf16": Record.BF16, "float": Record.F32, "double": Record.F64}
 _KINDS: Final = {record: kind for kind, record in FLOATS.items()}
 _MOST_SHOWN: Final = 1_000_000
 

@@ -6,8 +6,7 @@ from typing import Final
 
 from qdlab.run.cpu import layout
 from qdlab.run.cpu.builder import bits_of
-from qdlab.run.cpu.layout import Record
-from qdlab.run.cpu.output import FLOATS
+from qdlab.run.cpu.layout import FLOATS, Record
 
 
 class Head(IntEnum):

@@ -9,8 +9,7 @@ from numpy.typing import NDArray
 from qdlab.run import values
 from qdlab.run.cpu.journal.layout import LINE_SHIFT, PLACE_SHIFT, RECORD_SHIFT, WIDTH_SHIFT, Entry, extent_key
 from qdlab.run.cpu.journal.request import Words
-from qdlab.run.cpu.layout import Record
-from qdlab.run.cpu.output import FLOATS
+from qdlab.run.cpu.layout import FLOATS, Record
 
 Value = NDArray[Any]
 _VALUES: Final = (Entry.GIVES, Entry.TAKES, Entry.CARRIES)
