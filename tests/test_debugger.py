@@ -1,10 +1,9 @@
 """The values of a step's lines, the store that wrote an element, and edits."""
 
-import known
 import numpy as np
 import pytest
 from msgspec.structs import replace
-from programs import explore, need_release
+from programs import explore
 
 import qdlab
 from qdlab import debugger
@@ -344,30 +343,3 @@ def test_an_edit_that_strays_or_never_ends_is_stopped(rows):
     assert "outside its shape" in qdlab.edit(rows, 5, step.text.replace("const 600", "const 601")).message
     endless = step.text.removesuffix("}\n") + "$9000 : while true {\n}\n}\n"
     assert "never ends the loop" in qdlab.edit(rows, 5, endless).message
-
-
-@pytest.mark.reported
-def test_the_stale_loop_bound_is_seen_and_mended():
-    trace = qdlab.explore(
-        known.CASES / "quadrants" / "stale_loop_bound.py", quadrants=need_release("1.3.0"), arch="cpu"
-    )
-    guilty, found = trace.guilty, trace.worst.divergence
-    assert (found.cause.where.line, found.cause.iteration, found.cause.before, found.cause.after) == (
-        15,
-        (1,),
-        "1",
-        "0",
-    )
-    loop = next(op for op in guilty.ops if op.form.kind == "for" and op.where.line == 15)
-    for snapshot, bound in zip(found.effect.snapshots, (1, 0), strict=True):
-        assert (snapshot.turns[0].loop, snapshot.turns[0].number) == (-1, 1)
-        assert next(held.takes[1].numpy() for held in snapshot.held if held.op == loop.id) == bound
-    assert qdlab.values(trace, guilty.number)[f"{debugger._names(guilty)[loop.id]}[1]"] == 0
-
-    names = dict(zip((op.id for op in guilty.ops), guilty.parts[0].names, strict=True))
-    stale = next(op for op in guilty.ops if op.id == loop.operands[1])
-    lines, row = guilty.lines, guilty.ops.index(loop)
-    lines[row] = lines[row].replace(f"${names[stale.id]})", "$1000)")
-    lines.insert(row, f"<i32> $1000 = global load ${names[stale.operands[0]]}")
-    mended = qdlab.edit(trace, guilty.number, "\n".join(lines))
-    assert (mended.verdict, qdlab.results(mended)["out"], trace.verdict) == ("agrees", 1, "miscompiled")

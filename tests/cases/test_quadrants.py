@@ -5,6 +5,7 @@ import pytest
 from programs import need_release
 
 import qdlab
+from qdlab import debugger
 
 FOLDER = known.CASES / "quadrants"
 CASES = known.listed("quadrants")
@@ -49,3 +50,24 @@ def test_the_answer_for_the_stale_loop_bound():
         " outside the graph loop that writes `n`. out: 1 before, 0 after."
     )
     assert trace.worst.workaround == "advanced_optimization=False"
+
+
+@pytest.mark.reported
+def test_the_stale_loop_bound_is_seen_and_mended():
+    trace = qdlab.explore(FOLDER / "stale_loop_bound.py", quadrants=need_release("1.3.0"), arch="cpu")
+    guilty, found = trace.guilty, trace.worst.divergence
+    cause = found.cause
+    assert (cause.where.line, cause.iteration, cause.before, cause.after) == (15, (1,), "1", "0")
+    loop = next(op for op in guilty.ops if op.form.kind == "for" and op.where.line == 15)
+    for snapshot, bound in zip(found.effect.snapshots, (1, 0), strict=True):
+        assert (snapshot.turns[0].loop, snapshot.turns[0].number) == (-1, 1)
+        assert next(held.takes[1].numpy() for held in snapshot.held if held.op == loop.id) == bound
+    assert qdlab.values(trace, guilty.number)[f"{debugger._names(guilty)[loop.id]}[1]"] == 0
+
+    names = dict(zip((op.id for op in guilty.ops), guilty.parts[0].names, strict=True))
+    stale = next(op for op in guilty.ops if op.id == loop.operands[1])
+    lines, row = guilty.lines, guilty.ops.index(loop)
+    lines[row] = lines[row].replace(f"${names[stale.id]})", "$1000)")
+    lines.insert(row, f"<i32> $1000 = global load ${names[stale.operands[0]]}")
+    mended = qdlab.edit(trace, guilty.number, "\n".join(lines))
+    assert (mended.verdict, qdlab.results(mended)["out"], trace.verdict) == ("agrees", 1, "miscompiled")

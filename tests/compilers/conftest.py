@@ -1,7 +1,7 @@
 import pytest
 
 from qdlab.run.child import Child
-from qdlab.run.cuda import device, runner
+from qdlab.run.cuda import device, line_info, runner
 
 
 @pytest.fixture
@@ -32,7 +32,7 @@ def cpu_card(monkeypatch, tamper, tmp_path_factory):
             for old, new in faults:
                 assert old in text
                 text = text.replace(old, new)
-            cpu_card.file_for(answer[0]).write_text(text)
+            cpu_card.file_for(line_info.traced(answer[0], [], [])[0]).write_text(text)
         return answer
 
     tamper(keep)

@@ -5,9 +5,9 @@ import platform
 import re
 
 import pytest
+from programs import program
 
 import qdlab
-from programs import program
 from qdlab.compilers.quadrants import timing
 from qdlab.ir.graph_control import control_graph
 from qdlab.ir.graphs import Scene

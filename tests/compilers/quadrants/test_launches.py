@@ -9,7 +9,7 @@ from programs import explore, program
 
 import qdlab
 from qdlab import cli
-from qdlab.compilers.quadrants import capture
+from qdlab.compilers.quadrants import request
 from qdlab.views import output
 
 LOOK_UP = """
@@ -26,8 +26,8 @@ LOOK_UP = """
 @pytest.fixture
 def impatient(monkeypatch):
     """No time is allowed for checking every launch, and enough for those that stand out."""
-    monkeypatch.setattr(capture, "_SLOWDOWN", 0)
-    monkeypatch.setattr(capture, "_LEAST_ALLOWANCE", 0.5)
+    monkeypatch.setattr(request, "_SLOWDOWN", 0)
+    monkeypatch.setattr(request, "_LEAST_ALLOWANCE", 0.5)
 
 
 def test_the_budget_bounds_memory_and_not_the_number_of_launches():

@@ -1,9 +1,9 @@
 """`--skip` turns a pass off with the option that guards it."""
 
 import pytest
+from programs import program
 
 import qdlab
-from programs import program
 from qdlab.compilers.quadrants import passes
 from qdlab.compilers.quadrants.skipping import Skipping
 
