@@ -25,7 +25,7 @@ _own = threading.local()
 
 
 def file_for(ptx):
-    return Path(os.environ["CPU_CARD_FOLDER"], hashlib.sha256(ptx.encode()).hexdigest())
+    return Path(os.environ["CPU_CARD_FOLDER"], hashlib.sha256(ptx.strip().encode()).hexdigest())
 
 
 class Array(np.ndarray):
