@@ -47,7 +47,9 @@ def test_the_answer_for_the_stale_loop_bound():
     trace = explore({"name": "stale_loop_bound"}, "1.3.0")
     assert trace.message == (
         "`simplify` (simplify_II, iteration 1) replaced the load of `n` at line 15 with the one at line 12,"
-        " outside the graph loop that writes `n`. out: 1 before, 0 after."
+        " outside the graph loop that writes `n`. The values part in iteration (1, 0), where the store at line 16"
+        " writes 1 to out only before, since the `global load` at line 15 has 1 before and 0 after."
+        " out: 1 before, 0 after."
     )
     assert trace.worst.workaround == "advanced_optimization=False"
 
