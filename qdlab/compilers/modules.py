@@ -135,6 +135,14 @@ class Capture:
         if executor.is_made_up:
             self.say("The arguments are made up from the entry function's types; --args gives real ones.")
 
+    def run_and_judge(self, kernel: Kernel, executor: ModuleExecutor, checks: Checks | None) -> None:
+        """The executor is closed at the end."""
+        with contextlib.closing(executor):
+            self.execute(kernel, executor)
+            if checks:
+                checks.judge(kernel, executor)
+            self.record(kernel, executor)
+
     def ptx_of(self, llvm: str) -> str | None:
         """Of device code that has been edited."""
         with process.borrow(self.deadline) as child, contextlib.suppress(Died, TimeoutError):

@@ -2,7 +2,6 @@
 
 import contextlib
 import importlib
-import json
 import os
 import pickle
 import shutil
@@ -14,17 +13,14 @@ import tempfile
 from collections.abc import Generator
 from multiprocessing.connection import Connection
 from pathlib import Path
-from typing import Any, Final, cast
+from typing import Any, cast
 
 from qdlab.compilers.following import Follower, Link
 from qdlab.errors import QdlabError
 from qdlab.options import Options
 from qdlab.pytest_plugin.orders import STRETCH, Orders, Stretch
 from qdlab.pytest_plugin.results import Result
-
-_BOOT: Final = (
-    "import json, sys; sys.path[:] = json.loads(sys.argv[1]); import qdlab.pytest_plugin.checker as c; c.serve()"
-)
+from qdlab.run.child import python_command
 
 
 class CheckerLost(QdlabError):
@@ -69,11 +65,11 @@ class Watch:
         self.begin(Stretch())
         (control, their_control), (channel, their_channel) = socket.socketpair(), socket.socketpair()
         self._control, self._channel = _Channel(control), _Channel(channel)
-        path = [*(each for each in sys.path if each not in ("", os.getcwd())), str(Path(__file__).parents[2])]
+        command = python_command("import qdlab.pytest_plugin.checker as c; c.serve()", sys.path)
         with their_control, their_channel:
             descriptors = their_control.fileno(), their_channel.fileno()
             self._process = subprocess.Popen(
-                [sys.executable, "-P", "-c", _BOOT, json.dumps(path), *map(str, descriptors)],
+                [*command, *map(str, descriptors)],
                 pass_fds=descriptors,
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.DEVNULL,

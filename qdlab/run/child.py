@@ -15,14 +15,20 @@ import sys
 import tempfile
 import threading
 import time
-from collections.abc import Callable, Generator, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
 from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any, Final, Generic, TypeVar
 
 from qdlab.errors import Elsewhere, Expected
 
-_BOOT: Final = "import json, sys; sys.path[:] = json.loads(sys.argv[1]); import qdlab.run.child as c; c.serve()"
+_BOOT: Final = "import json, sys; sys.path[:] = json.loads(sys.argv[1]); "
+
+
+def python_command(statement: str, search_path: Iterable[str]) -> list[str]:
+    """Runs it with qdlab at hand, and without the current folder. Further arguments start at `sys.argv[2]`."""
+    path = [folder for folder in search_path if folder not in ("", os.getcwd())]
+    return [sys.executable, "-P", "-c", _BOOT + statement, json.dumps([*path, str(Path(__file__).parents[2])])]
 
 
 class Died(Expected):
@@ -41,10 +47,10 @@ class Child:
         ours, theirs = socket.socketpair()
         self._channel = Connection(ours.detach())
         self._said = tempfile.TemporaryFile()  # noqa: SIM115
-        path = [*(folder for folder in sys.path if folder not in ("", os.getcwd())), str(Path(__file__).parents[2])]
+        command = python_command("import qdlab.run.child as c; c.serve()", sys.path)
         with theirs:
             self._process = subprocess.Popen(
-                [sys.executable, "-P", "-c", _BOOT, json.dumps(path), str(theirs.fileno()), self._prepare],
+                [*command, str(theirs.fileno()), self._prepare],
                 pass_fds=[theirs.fileno(), *self._descriptors],
                 stdin=subprocess.PIPE,  # when this closes, the whole group ends
                 stdout=self._said,

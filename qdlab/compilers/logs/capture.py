@@ -1,6 +1,5 @@
 """Read a log into kernels, one for each function that can be run, and have them judged."""
 
-import contextlib
 import importlib
 import re
 import time
@@ -194,12 +193,9 @@ class _Capture(Capture):
             if checks:
                 checks.judge(kernel, Executor(KernelInfo(obstacle=str(reason))))
             return
-        with contextlib.closing(LogExecutor(kernel.steps, runner, self.exchange, self._gaps[logged])) as executor:
-            executor.hides_promises = logged.hides_promises
-            self.execute(kernel, executor)
-            if checks:
-                checks.judge(kernel, executor)
-            self.record(kernel, executor)
+        executor = LogExecutor(kernel.steps, runner, self.exchange, self._gaps[logged])
+        executor.hides_promises = logged.hides_promises
+        self.run_and_judge(kernel, executor, checks)
 
 
 def _listed(passes: Sequence[str]) -> str:

@@ -1,7 +1,5 @@
 """Put an edited text in the place of a log's step. There is no compiler to go on with, so the trace ends there."""
 
-import contextlib
-
 from qdlab.compilers.logs.executor import LogExecutor
 from qdlab.compilers.modules import Capture, Edited
 from qdlab.errors import EditError, QdlabError
@@ -59,8 +57,4 @@ class _Editing(Capture):
     def judge(self, kernel: Kernel, checks: Checks | None) -> None:
         first, options = kernel.steps[0], self.options
         runner = texts.runner_of(first, first.text, options.entry or "", self.trace.main, self.deadline, options)
-        with contextlib.closing(LogExecutor(kernel.steps, runner, self.exchange, [])) as executor:
-            self.execute(kernel, executor)
-            if checks:
-                checks.judge(kernel, executor)
-            self.record(kernel, executor)
+        self.run_and_judge(kernel, LogExecutor(kernel.steps, runner, self.exchange, []), checks)

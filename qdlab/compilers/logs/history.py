@@ -126,11 +126,15 @@ class History:
 
     def _look_ahead(self, at: int, dump: Dump) -> Iterator[Moment]:
         """A module's pass shows its work one function at a time, and a mixture of old and new is no program."""
-        if dump.shows == "module" and dump.name and not dump.units and (functions := self._first_sights(at + 1)[0]):
-            module = dict(self._later(at + 1) or self.module)
-            for ahead in sorted(self._first_sights(at + 1)[1]):
-                module = with_pieces(module, self._syntax.fitted(self._dumps[ahead], module, lambda: None) or functions)
-            yield from self._become(module, self._take_waiting(list(self._waiting)), ())
+        if dump.shows != "module" or not dump.name or dump.units:
+            return
+        functions, places = self._first_sights(at + 1)
+        if not functions:
+            return
+        module = dict(self._later(at + 1) or self.module)
+        for ahead in sorted(places):
+            module = with_pieces(module, self._syntax.fitted(self._dumps[ahead], module, lambda: None) or functions)
+        yield from self._become(module, self._take_waiting(list(self._waiting)), ())
 
     def _take_waiting(self, units: Sequence[str]) -> list[str]:
         return [name for unit in units for name in self._waiting.pop(unit, ())]

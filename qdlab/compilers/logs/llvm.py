@@ -31,11 +31,12 @@ def bare(text: str) -> str:
 
 def module_in(dump: Dump) -> str | None:
     """None if it refers to what its end would have defined."""
-    text = dumps.ir_at_start(dump.text())
+    printed = dump.text()
+    text = dumps.ir_at_start(printed)
     groups, nodes = re.findall(r" (#\d+)\b", text), re.findall(r"[ {(](!\d+)\b", text[-100_000:])
     last = [max(names, key=lambda name: int(name[1:])) for names in (groups, nodes) if names]
     is_whole = all(re.search(rf"^(?:attributes )?{name} = ", text, re.MULTILINE) for name in last)
-    is_open = re.match(r"\s*(?:;|define |declare |attributes |[@!%])", dump.text().lstrip()[len(text) :])
+    is_open = re.match(r"\s*(?:;|define |declare |attributes |[@!%])", printed.lstrip()[len(text) :])
     return (
         logged.MARK + text
         if is_whole and not (is_open and not is_open.string.lstrip().startswith("; ModuleID"))

@@ -13,7 +13,7 @@ from qdlab.ir.identity import Draft
 from qdlab.ir.model import Location
 from qdlab.languages.llvm import steps as llvm_steps
 from qdlab.languages.llvm.debug_info import File
-from qdlab.languages.mlir import stages
+from qdlab.languages.mlir import source, stages
 from qdlab.languages.mlir import steps as mlir_steps
 from qdlab.languages.steps import Pass, Places
 from qdlab.trace import Stage, Step
@@ -46,7 +46,7 @@ class Logged:
 
     @property
     def resources(self) -> str:
-        return "".join(self._first.text().partition("\n{-#")[1:]) if self.language == "mlir" else ""
+        return source.resource_section(self._first.text()) if self.language == "mlir" else ""
 
     @property
     def hides_promises(self) -> bool:

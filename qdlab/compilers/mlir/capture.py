@@ -307,11 +307,7 @@ class ModuleCapture(Capture):
         executor.info.invalid, executor.info.refusal = module.invalid, refusal
         executor.recompile = partial(self._recompile, module)
         executor.generated.remake = lambda edit: self.ptx_of(edit(spelling.for_llvm_22(kernel.steps[-2].text)))
-        with closing(executor):
-            self.execute(kernel, executor)
-            if checks:
-                checks.judge(kernel, executor)
-            self.record(kernel, executor)
+        self.run_and_judge(kernel, executor, checks)
 
     def _with_counterexample(self, module: Module, failure: Failure) -> str:
         if published := self._publications[module.kernel.label]:

@@ -72,7 +72,7 @@ class _Editing(ModuleCapture):
 
     def _open(self, module: Module, text: str) -> None:
         step, self.doing = self._edited.step, "parsing the edit"
-        resources = "" if "{-#" in text else "".join(self.text.partition("\n{-#")[1:])
+        resources = "" if "{-#" in text else source.resource_section(self.text)
         module.given, module.start = source.without_locations(text) + resources, len(module.steps.steps)
         try:
             printed = self.compiler.open(module.given)

@@ -6,6 +6,7 @@ import signal
 import subprocess
 from typing import Final
 
+from qdlab.languages.mlir import source
 from qdlab.languages.mlir.messages import Diagnostic, Printed, Refused
 from qdlab.run.child import Died
 
@@ -71,7 +72,7 @@ class External:
         return self._run("--allow-unregistered-dialect", text=bytecode)[0]
 
     def open(self, text: str) -> Printed:
-        self._text, self._resources = text, "".join(text.partition("\n{-#")[1:])
+        self._text, self._resources = text, source.resource_section(text)
         return self._printed()
 
     def apply(self, pipeline: str) -> Printed:

@@ -6,7 +6,6 @@ Each of these processes ends, and removes its files, when its socket to us close
 
 import atexit
 import contextlib
-import json
 import os
 import shutil
 import signal
@@ -20,11 +19,9 @@ from typing import Final, NamedTuple
 
 from qdlab.compilers.python import whereabouts
 from qdlab.errors import QdlabError
+from qdlab.run.child import python_command
 
-_BOOT: Final = (
-    "import json, sys; sys.path[:] = json.loads(sys.argv[1]); "
-    "from qdlab.compilers.python.forker import serve; serve(int(sys.argv[2]), *sys.argv[3:])"
-)
+_SERVE: Final = "from qdlab.compilers.python.forker import serve; serve(int(sys.argv[2]), *sys.argv[3:])"
 _MOST_WARM: Final = 3
 _NOT_INHERITED: Final = ("QDLAB_ELSEWHERE", "TRITON_INTERPRET")
 """Each would take effect as the compiler is imported."""
@@ -49,19 +46,10 @@ class _Forker:
     def __init__(self, host: Host) -> None:
         self.socket, theirs = socket.socketpair()
         # Without the current folder, where a user's `random.py` would stand in for the real one.
-        path = [folder for folder in search_path(host.release) if folder not in ("", os.getcwd())]
+        command = python_command(_SERVE, search_path(host.release))
         with theirs:
             self.process = subprocess.Popen(
-                [
-                    sys.executable,
-                    "-P",
-                    "-c",
-                    _BOOT,
-                    json.dumps([*path, str(Path(__file__).parents[3])]),
-                    str(theirs.fileno()),
-                    host.title,
-                    host.module,
-                ],
+                [*command, str(theirs.fileno()), host.title, host.module],
                 pass_fds=[theirs.fileno()],
                 env={name: value for name, value in os.environ.items() if name not in _NOT_INHERITED},
                 stdin=subprocess.DEVNULL,

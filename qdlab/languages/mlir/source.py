@@ -57,6 +57,11 @@ def parameter_names(text: str, function: str, count: int) -> list[str]:
     return names if len(set(names)) == count else [f"arg{at}" for at in range(count)]
 
 
+def resource_section(text: str) -> str:
+    """The end of a file, which printing in local scope drops."""
+    return "".join(text.partition("\n{-#")[1:])
+
+
 def resources(text: str) -> dict[str, str]:
     """Each blob at the end of the file, as the dense constant that it stands for. Its first word is its alignment."""
     blobs = re.findall(r'([\w$.-]+)"?\s*:\s*"0x\w{8}(\w*)"', text.partition("{-#")[2])
