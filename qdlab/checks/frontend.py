@@ -3,10 +3,10 @@
 from dataclasses import replace
 
 from qdlab.checks import wording
-from qdlab.checks.blame import Blame
+from qdlab.checks.blame import Blame, Ruling
 from qdlab.checks.compare import Difference
 from qdlab.checks.reference import Reference
-from qdlab.execute.protocol import Executor
+from qdlab.execute.protocol import Executor, Fault
 
 
 def differences(executor: Executor, reference: Reference) -> list[Difference]:
@@ -26,10 +26,15 @@ def require_faithful(blame: Blame, reference: Reference) -> None:
     if (written := executor.as_written(reference.launch)) is None:
         return
     first, action = kernel.steps[0], "makes IR that does not do what the kernel's Python does"
-    if fault and fault.kind == "undefined":
-        fault = executor.explain(blame.steps[0], reference.launch, fault)
+
+    def accused_of(fault: Fault) -> Ruling:
         places = (op.where for op in blame.steps[0].ops if op.id in fault.ops)
-        raise blame.accuse(first, action, f"The IR {fault.message}, and the Python does not.", places)
+        return blame.accuse(first, action, f"The IR {fault.message}, and the Python does not.", places)
+
+    if fault and fault.kind == "undefined":
+        raise accused_of(executor.explain(blame.steps[0], reference.launch, fault))
+    if fault := written.spurious:
+        raise accused_of(fault)
     if wrong := differences(executor, reference):
         kernel.mismatch = wording.mismatch(wrong[0], reference.launch)
         seen = wording.contrast(kernel.mismatch, "in Python", "in the IR and the real run")

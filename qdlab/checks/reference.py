@@ -41,8 +41,8 @@ class Reference:
         self.rule = Rule(executor.info.finite_math, zero_sign_counts=not self.outcome.zero_sign_is_open)
         self._bounded = Variation(most_work=patience(self.outcome.work))
         # Reordering shows the noise of a reduction, but would scramble draws, appends and races.
-        reorders = executor.info.reorders and not (self.outcome.unrepeatable or self.outcome.overlap)
-        self._unprobed = self._probes(reorders=reorders)
+        self.reorders: Final = executor.info.reorders and not (self.outcome.unrepeatable or self.outcome.overlap)
+        self._unprobed = self._probes(reorders=self.reorders)
         self._noise = Noise(self.outcome.values, self._unprobed)
         self._inputs = cache(lambda: executor.inputs(launch))
         self._steps: dict[int, Deviation] = {first.number: Deviation()}

@@ -16,6 +16,7 @@ from qdlab.run.values import Values
 from qdlab.trace import Check, Kernel, Omission, Step
 
 _LONGEST_TO_ASSERTION: Final = 1 << 30
+_ORDER_HIDES: Final = "Some results differ, and were left out because they depend on the order of atomic operations."
 
 
 class Validator:
@@ -158,6 +159,8 @@ class Validator:
                 self._imprecise = reference, step, reference.of_step(step).visible
         elif launch == self._info.launches[0]:
             self._search.sweep(reference, self._info.kernels)
+        if final.visible and reference.reorders and reference.order_matters():
+            self._blame.omit(Omission("steps", _ORDER_HIDES))
         if not self._info.has_real_run or self._imprecise:
             return
         if real is None:

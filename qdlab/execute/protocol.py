@@ -73,6 +73,8 @@ class Written(NamedTuple):
     values: Values
     places: Mapping[str, Location]
     """Of the last statement that changed each."""
+    spurious: Fault | None = None
+    """An undefined value that reaches the first step's results, and that the source does not have."""
 
 
 class ShortStack(NamedTuple):

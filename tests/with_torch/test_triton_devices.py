@@ -108,3 +108,20 @@ def test_under_pytest_the_gpu_appears_only_once_the_suite_itself_imports_triton(
     command = [sys.executable, "-m", "pytest", "--qdlab", "--qdlab-arch=cpu", "-q", "-p", "no:cacheprovider"]
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
     assert "2 passed" in done.stdout, done.stdout
+
+
+def test_what_is_written_through_an_address_is_compared():
+    trace = explore(
+        """
+        import torch
+        @triton.jit
+        def by_table(lookup_ptr, table_ptr):
+            out_ptr = tl.multiple_of(tl.load(table_ptr + 1).to(tl.pointer_type(tl.int32)), 16)
+            i = tl.arange(0, 512)
+            tl.store(out_ptr + i, tl.load(lookup_ptr + 16 + (i - 256) % 16))
+        lookup, out = torch.arange(32, dtype=torch.int32).cuda(), torch.zeros(512, dtype=torch.int32).cuda()
+        by_table[(1,)](lookup, torch.tensor([0, out.data_ptr()]).cuda())
+    """
+    )
+    assert (trace.verdict, trace.guilty.name) == ("miscompiled", "convert-triton-gpu-to-llvm")
+    assert "(*table_ptr[1])[1]: 1 before, 17 after" in trace.message

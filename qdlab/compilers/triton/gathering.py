@@ -3,7 +3,7 @@
 import dataclasses
 import shutil
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextlib import closing
 from dataclasses import dataclass, field
 from functools import cache
@@ -150,7 +150,8 @@ class Gathering:
     def _judge(self, compilation: int, checks: Checks, server: process.Server, room: int, said: str) -> int:
         """Gives the bytes of the launches that it has put into the trace."""
         use, compiled = self._uses[compilation], self._compiled.get(compilation)
-        kernel, records = use.kernel, self._records(use.launches)
+        content = cache(self._content)
+        kernel, records = use.kernel, [_record(*pair, content) for pair in use.launches]
         if compiled is None or compiled.has_failed:
             info = KernelInfo(obstacle="It did not compile.", refusal="It did not compile.")
             if use.steps.is_invalid:
@@ -167,25 +168,17 @@ class Gathering:
         with closing(CompilingExecutor(kernel, records, origin, self.trace.main)) as executor:
             executor.info.kernels = len(self._uses)
             executor.prepare_launches()
+            for launching, _ in use.launches:
+                if found := launching.interpreted:
+                    places = {storage: self._sources.locate(*place) for storage, place in found.places.items()}
+                    executor.add_written(launching.record.number, list(map(content, found.digests)), places)
             count = use.count or Count(launches=len(records))
             executor.unchecked = launches.sift(kernel, executor, checks, count, self._options)
             checks.judge(kernel, executor)
             return keeping.keep(kernel, records, executor.info.steps, room)
 
-    def _records(self, recorded: Sequence[tuple[Launching, Launched | None]]) -> list[Recorded]:
-        folder = messages.storages_folder(self._site.folder, self._stretch)
-
-        @cache
-        def content(digest: str) -> bytes:
-            return (folder / digest).read_bytes()
-
-        records: list[Recorded] = []
-        for before, after in recorded:
-            records.append(record := dataclasses.replace(before.record, before=list(map(content, before.digests))))
-            if after:
-                record.after = list(map(content, after.digests))
-                record.printed, record.seconds = after.printed, after.seconds
-        return records
+    def _content(self, digest: str) -> bytes:
+        return (messages.storages_folder(self._site.folder, self._stretch) / digest).read_bytes()
 
     def next_stretch(self) -> Trace:
         """Gives the trace of the one that has ended."""
@@ -193,3 +186,11 @@ class Gathering:
         shutil.rmtree(messages.storages_folder(self._site.folder, self._stretch), ignore_errors=True)
         self._uses, self._stretch = {}, self._stretch + 1
         return ended
+
+
+def _record(before: Launching, after: Launched | None, content: Callable[[str], bytes]) -> Recorded:
+    record = dataclasses.replace(before.record, before=list(map(content, before.digests)))
+    if after:
+        record.after = list(map(content, after.digests))
+        record.printed, record.seconds = after.printed, after.seconds
+    return record

@@ -49,9 +49,9 @@ def _launch(record: Recorded) -> Launch:
     launched = Launched(record)
     after = launched.results(record.after) if record.after else {}
     values: dict[str, Value] = {}
-    for argument, given in zip(record.arguments, launched, strict=True):
-        before, now = Array.of(given), Array.of(after.get(argument.name, given))
-        values[argument.name] = Value(argument.name, before, None if now.blob.data == before.blob.data else now)
+    for name, given in launched.named.items():
+        before, now = Array.of(given), Array.of(after.get(name, given))
+        values[name] = Value(name, before, None if now.blob.data == before.blob.data else now)
     return Launch(
         record.number,
         record.seconds,
@@ -79,7 +79,7 @@ def record_of(launch: Launch, kernel: Kernel) -> Recorded:
 
 
 def _size(record: Recorded) -> int:
-    views = (each.value for each in record.arguments if isinstance(each.value, View))
+    views = (each.value for each in (*record.arguments, *record.pointees) if isinstance(each.value, View))
     return sum(map(len, record.before)) + sum(view.of(record.before).nbytes for view in views)
 
 

@@ -10,6 +10,7 @@ from typing import Any, Final
 import msgspec
 
 from qdlab.compilers.python.messages import Invocation
+from qdlab.compilers.python.whereabouts import Position
 from qdlab.run.recorded import Recorded
 
 ELSEWHERE: Final = "triton-elsewhere"
@@ -101,11 +102,21 @@ class Compiled:
 
 
 @dataclass
+class Interpreted:
+    """What the kernel's own Python leaves in the storages."""
+
+    digests: list[str]
+    places: dict[int, Position]
+    """Of the last statement that stored to each."""
+
+
+@dataclass
 class Launching:
     compilation: int
     record: Recorded
     """Without its storages."""
     digests: list[str]
+    interpreted: Interpreted | None = None
 
 
 @dataclass

@@ -6,7 +6,7 @@ then run only to find the one that went wrong.
 """
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Final, TypeVar
 
@@ -14,13 +14,14 @@ from qdlab.errors import CannotRun, OutOfTime, TooLarge
 from qdlab.execute import faults
 from qdlab.execute.generated import Generated
 from qdlab.execute.module import ModuleExecutor
-from qdlab.execute.protocol import Fault, Leave, Outcome
+from qdlab.execute.protocol import Fault, Leave, Outcome, Written
 from qdlab.execute.screening import Trial
 from qdlab.execute.triton.mistakes import Mistakes
 from qdlab.execute.triton.orders import OPEN_ORDER, Orders, moved
+from qdlab.ir.model import Location
 from qdlab.languages.mlir.triton import causes
 from qdlab.languages.mlir.triton.launches import Launched
-from qdlab.languages.mlir.triton.runner import LANGUAGES, SHARED, Generic, Runner, is_on_tiles
+from qdlab.languages.mlir.triton.runner import LANGUAGES, SHARED, Generic, Runner, Scrutiny, is_on_tiles
 from qdlab.languages.runner import Run
 from qdlab.run.cpu.variation import Variation
 from qdlab.run.recorded import Recorded
@@ -68,6 +69,8 @@ class TritonExecutor(ModuleExecutor):
         self._on_threads = [step for step in later if step.changes]
         self._only_on_tiles: dict[int, str] = {}
         self._remarks: dict[str, None] = {}
+        self._reorderings: dict[int, Scrutiny | None] = {}
+        self._written: dict[int, Written] = {}
 
     def prepare_launches(self) -> None:
         info, first = self.info, next(iter(self._launched.values()))
@@ -104,6 +107,17 @@ class TritonExecutor(ModuleExecutor):
         after = self._launched[launch].recorded.after
         return None if after is None else self.values_of(launch, after)
 
+    def add_written(self, launch: int, storages: Sequence[bytes], places: Mapping[int, Location]) -> None:
+        """What the kernel's own Python left, and where it last stored to each storage."""
+        views = self._launched[launch].views
+        by_name = {name: places[view.storage] for name, view in views.items() if view.storage in places}
+        self._written[launch] = Written(self.values_of(launch, storages), by_name)
+
+    def as_written(self, launch: int) -> Written | None:
+        if (written := self._written.get(launch)) is None:
+            return None
+        return Mistakes(self.runner, self._trial(launch)).beside(written)
+
     def _trial(self, launch: int) -> Trial:
         return Trial(self.sets[launch - 1], self.plain_run(self.first, launch))
 
@@ -135,6 +149,18 @@ class TritonExecutor(ModuleExecutor):
             self._remarks[remark] = None
             self._plain[step.parts, launch] = Run(values=real)
         return super().plain_run(step, launch)
+
+    def _varied_run(self, step: Step, launch: int, variation: Variation) -> Run:
+        """An order that decides the results, as that of an atomic append does, must not pass for rounding noise."""
+        is_probe = variation.jitter and variation.order and not variation.own_streams
+        if not (is_probe and step is self.first and "tt.atomic" in step.text):
+            return super()._varied_run(step, launch, variation)
+        if launch not in self._reorderings:
+            self._reorderings[launch] = Orders(self.runner, self._trial(launch)).as_rounding()
+        if (scrutiny := self._reorderings[launch]) is None:
+            return super()._varied_run(step, launch, replace(variation, order=0))
+        variation = replace(variation, most_work=self._most_work(launch))
+        return self.runner.run(step, self.sets[launch - 1], variation, scrutiny=scrutiny)
 
     def _why_unchecked(self, ptx: Step, launch: int) -> str:
         """A sentence, if the real run is to stand for the PTX."""

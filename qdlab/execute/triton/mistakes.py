@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Final
 
 from qdlab.execute import faults, screening
-from qdlab.execute.protocol import Fault, Outcome
+from qdlab.execute.protocol import Fault, Outcome, Written
 from qdlab.execute.screening import Trial
 from qdlab.languages.mlir.triton import causes
 from qdlab.languages.mlir.triton.launches import Launched
@@ -21,6 +21,7 @@ _ADVICE: Final = {
     r"^(promises|assumes)": "The compiler relies on that, so correct it or take it out.",
 }
 """The first that fits."""
+_NOTICED_IN_PYTHON: Final = re.compile("out of bounds|whose step is")
 _INSIDE_STORAGE: Final = "That is still inside its storage. If it is not meant, check the access's `mask`."
 
 
@@ -52,6 +53,15 @@ class Mistakes:
             return outcome
         fault = faults.of_undefined(self._runner, self._first, next(iter(customary.values())))
         return replace(outcome, poison=fault, poison_is_customary=True)
+
+    def beside(self, written: Written) -> Written | None:
+        """None if the first step stops at a fault that a run of the kernel's Python would not notice."""
+        run = self._run
+        if run.trap:
+            is_noticed = _NOTICED_IN_PYTHON.search(run.trap.text)
+            return written if is_noticed and run.undefined.keys() <= self._sites(causes.NO_VALUE).keys() else None
+        unset = screening.culprit(run, self._again, list(self._sites(causes.NO_VALUE)))
+        return written if unset is None else written._replace(spurious=self._fault(run.undefined[unset]))
 
     def explain(self, fault: Fault) -> Fault:
         """A bad pointer may come of an undefined value. It does if the access changes with that value."""

@@ -60,6 +60,14 @@ class Orders:
         variation = Variation(order=order, stale=stale, most_work=self._most_work)
         return self._runner.run(step, self._inputs, variation, scrutiny=scrutiny)
 
+    def as_rounding(self) -> Scrutiny | None:
+        """How far the first step may be reordered, with no more effect than rounding has. None if not at all."""
+        for scrutiny in (Scrutiny(), Scrutiny(keeps_programs_in_order=True)):
+            others = (self._run(self._runner.written, scrutiny, order).values for order in (1, 2))
+            if not any(moved(self._first.values, other) for other in others):
+                return scrutiny
+        return None
+
     def explain(self, values: Values) -> bool:
         """Whether the first step's lanes, in another order, move each array that is far off here, and about as far."""
         first, reach = self._first.values, dict[str, float]()

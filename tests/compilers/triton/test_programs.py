@@ -157,3 +157,15 @@ def test_a_kernel_prints_in_order_and_a_failed_assertion_is_raised():
     assert "not positive" in last
     assert trace.verdict in ("agrees", "undecided")
     assert "not positive" in trace.message
+
+
+def test_the_order_of_programs_at_an_atomic_does_not_pass_for_rounding_noise():
+    trace = explore("""
+        @triton.jit
+        def append(lookup_ptr, out_ptr, count_ptr):
+            i = tl.arange(0, 512)
+            x = tl.load(lookup_ptr + 16 + (i - 256) % 16)
+            tl.store(out_ptr + tl.atomic_add(count_ptr, 1) * 512 + i, x + tl.program_id(0))
+        append[(3,)](np.linspace(0, 1, 32, dtype=np.float32), np.zeros(1536, np.float32), np.zeros(1, np.int32))
+    """)
+    assert (trace.verdict, trace.guilty.name) == ("miscompiled", "convert-triton-gpu-to-llvm")

@@ -5,7 +5,7 @@ import gc
 import operator
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any, Final, NamedTuple, cast
+from typing import Any, NamedTuple, cast
 
 import ml_dtypes
 import numpy as np
@@ -14,18 +14,7 @@ from numpy.typing import NDArray
 
 from qdlab.compilers.triton.library import WARP, nvidia_driver
 from qdlab.run.launch import Shape
-from qdlab.run.recorded import Argument, Recorded, View
-
-_FLOATS: Final[dict[str, Any]] = {
-    "fp16": np.float16,
-    "bf16": ml_dtypes.bfloat16,
-    "fp32": np.float32,
-    "f32": np.float32,
-    "fp64": np.float64,
-}
-_NARROW: Final = {"*fp8e4nv": "float8_e4m3fn", "*fp8e5": "float8_e5m2", "*bf16": "bfloat16"}
-"""For a tensor that `triton.reinterpret` gives another type."""
-_ALIGNMENT: Final = 16
+from qdlab.run.recorded import ALIGNMENT, DTYPES, Argument, Recorded, View, dtype_of
 
 
 class Array(np.ndarray[Any, Any]):
@@ -86,15 +75,10 @@ def _tensor(value: Any, spelled: str) -> _Tensor | None:
         extent = _Extent(min(low, start), max(high, end))
         return _Tensor(extent, array.ctypes.data, array.dtype.name, array.shape, array.strides)
     if hasattr(value, "base") and (base := _tensor(value.base, spelled)):
-        plain = spelled.removeprefix("*").replace("fp", "float").replace("i", "int").replace("u", "uint")
-        dtype = _NARROW.get(spelled, plain if hasattr(np, plain) else base.dtype)
-        same_size = _itemsize(dtype) == _itemsize(base.dtype)
+        dtype = DTYPES.get(spelled.removeprefix("*"), base.dtype)  # `triton.reinterpret` may have given it another
+        same_size = dtype_of(dtype).itemsize == dtype_of(base.dtype).itemsize
         return base._replace(dtype=dtype) if same_size else base
     return None
-
-
-def _itemsize(dtype: str) -> int:
-    return np.dtype(getattr(ml_dtypes, dtype, dtype)).itemsize
 
 
 def _descriptor(name: str, spelled: str, value: Any) -> Iterator[tuple[str, str, Any]]:
@@ -121,9 +105,9 @@ def _flattened(name: str, spelled: Any, value: Any) -> Iterator[tuple[str, str, 
 
 
 def _number(spelled: str, value: Any) -> bytes:
-    if spelled in _FLOATS:
+    if "float" in DTYPES.get(spelled, ""):
         with np.errstate(over="ignore"):
-            return np.array(float(value), _FLOATS[spelled]).tobytes()
+            return np.array(float(value), dtype_of(DTYPES[spelled])).tobytes()
     bits = 64 if spelled.startswith("*") else max(int(spelled[1:]), 8)
     number = value.data_ptr() if hasattr(value, "data_ptr") else operator.index(value or 0)
     return (number % (1 << bits)).to_bytes(bits // 8, "little")
@@ -148,7 +132,7 @@ class Bound:
         self.threads: int = metadata.num_warps * WARP
         tensors = [_tensor(value, spelled) if spelled.startswith("*") else None for _, spelled, value in given]
         # Triton takes an address that is a multiple of 16 for a promise, which the record must keep.
-        extents = [each.extent._replace(start=each.extent.start & -_ALIGNMENT) for each in tensors if each]
+        extents = [each.extent._replace(start=each.extent.start & -ALIGNMENT) for each in tensors if each]
         self._extents = _merged(extents)
         parameters: list[Argument] = []
         for (name, spelled, value), tensor in zip(given, tensors, strict=True):
@@ -186,17 +170,28 @@ class Bound:
         if (torch := sys.modules.get("torch")) is None:
             return
         tensors = (each for each in gc.get_objects() if type(each) in (torch.Tensor, torch.nn.Parameter))
-        others = [_of_torch(each).extent for each in tensors if each.layout == torch.strided and not each.is_meta]
-        given = [each.value for each in self.record.arguments if isinstance(each.value, bytes)]
-        pending = [np.frombuffer(each, np.uint8) for each in given] + self.contents()
-        for content in pending:
-            words = content[: len(content) // 8 * 8].view(np.uint64)
-            for extent in others:
+        others = [_of_torch(each) for each in tensors if each.layout == torch.strided and not each.is_meta]
+        pending = list(self.record.arguments)
+        for name, _, value in pending:
+            words, first = self._words(value)
+            for extent, _, dtype, _, _ in others:
                 is_new = all(each.end <= extent.start or extent.end <= each.start for each in self._extents)
-                if is_new and ((words >= extent.start) & (words < extent.end)).any():
-                    self._extents.append(extent)
-                    self.record.addresses.append(extent.start)
-                    pending.append(_content(extent))
+                if is_new and (places := np.flatnonzero((words >= extent.start) & (words < extent.end))).size:
+                    holder = name if first is None else f"{name}[{places[0] - first}]"
+                    pending.append(self._add_pointee(f"(*{holder})", extent, dtype))
+
+    def _words(self, value: View | bytes) -> tuple[NDArray[np.uint64], int | None]:
+        """Of a number or a tensor's storage, and the place of the tensor's first."""
+        content = np.frombuffer(value, np.uint8) if isinstance(value, bytes) else _content(self._extents[value.storage])
+        return content[: len(content) // 8 * 8].view(np.uint64), None if isinstance(value, bytes) else value.offset // 8
+
+    def _add_pointee(self, name: str, extent: _Extent, dtype: str) -> Argument:
+        size = dtype_of(dtype).itemsize
+        view = View(len(self._extents), 0, dtype, ((extent.end - extent.start) // size,), (size,))
+        self._extents.append(extent)
+        self.record.addresses.append(extent.start)
+        self.record.pointees.append(pointee := Argument(name, "", view))
+        return pointee
 
 
 def _content(extent: _Extent) -> NDArray[np.uint8]:

@@ -30,6 +30,7 @@ class _Known:
 
     compilation: int | None
     """None if it is not followed."""
+    kernel: Any
     code: driver.Code
 
 
@@ -111,7 +112,7 @@ class Hooks:
             else:
                 kernel = run()
             self._cached.update(Path(file).parent for file in kernel.metadata_group.values())
-        self._known[kernel.hash] = _Known(number, driver.Code(kernel))
+        self._known[kernel.hash] = _Known(number, kernel, driver.Code(kernel))
         return kernel
 
     def _recipe(self, source: Any, target: Any, options: dict[str, Any]) -> Recipe:
@@ -185,7 +186,7 @@ class Hooks:
         run = partial(driver.on_gpu, on_gpu) if on_gpu else partial(known.code.launch, bound)
         with self._lock:
             if is_recorded and known.compilation is not None:
-                self._recorder.record(known.compilation, bound, run)
+                self._recorder.record(known.compilation, known.kernel, bound, run)
             else:
                 run()
         return None

@@ -9,7 +9,7 @@ from typing import Any
 from qdlab.compilers.python import exceptions
 from qdlab.compilers.python.messages import Stopped
 from qdlab.compilers.python.whereabouts import Position, is_library
-from qdlab.compilers.triton.library import FOLDER, VERSION, jit, triton
+from qdlab.compilers.triton.library import FOLDER, VERSION, jit, position_of, triton
 from qdlab.compilers.triton.worker import torch_cuda
 from qdlab.compilers.triton.worker.hooks import Hooks
 from qdlab.errors import own_bug
@@ -22,11 +22,10 @@ def _functions() -> list[Any]:
 
 
 def _position(error: Any) -> Position | None:
-    """Triton quotes a function's text, and counts lines from its `def`."""
+    """Triton quotes a function's text."""
     for function in _functions():
         if function.src == error.src and hasattr(error.node, "lineno"):
-            header = next(at for at, line in enumerate(function.raw_src) if line.lstrip().startswith("def "))
-            return function.fn.__code__.co_filename, function.starting_line_number + header + error.node.lineno - 1
+            return position_of(function, error.node.lineno)
     return None
 
 

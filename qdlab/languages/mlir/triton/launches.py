@@ -6,7 +6,6 @@ from dataclasses import replace
 from functools import cached_property
 from typing import Any, Final
 
-import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 
@@ -18,22 +17,11 @@ from qdlab.run import values
 from qdlab.run.cpu.journal.request import Cells, kind_of
 from qdlab.run.cpu.layout import WARP
 from qdlab.run.launch import Launch, Link, Region, Shape
-from qdlab.run.recorded import Argument, Recorded, View
+from qdlab.run.recorded import ALIGNMENT, DTYPES, Argument, Recorded, View, dtype_of
 from qdlab.run.values import Inputs, Values
 
 SCRATCH_PARAMETERS: Final = 2
 """The lowering appends so many pointers: to global scratch memory, and to the profiler's."""
-ALIGNMENT: Final = 16
-_NAMES: Final = {
-    "fp16": "float16",
-    "bf16": "bfloat16",
-    "fp32": "float32",
-    "fp64": "float64",
-    "i1": "bool",
-    "u1": "bool",
-    **{f"i{bits}": f"int{bits}" for bits in (8, 16, 32, 64)},
-    **{f"u{bits}": f"uint{bits}" for bits in (8, 16, 32, 64)},
-}
 _MADE_UP_LANES: Final = 1 << 14
 
 
@@ -45,8 +33,7 @@ def _comparable(array: NDArray[Any]) -> NDArray[Any]:
 def _shown(argument: Argument, storages: list[bytes]) -> NDArray[Any]:
     if isinstance(argument.value, View):
         return _comparable(argument.value.of(storages))
-    name = _NAMES.get(argument.type, "")
-    dtype = np.dtype(getattr(ml_dtypes, name, name) or f"u{len(argument.value)}")
+    dtype = dtype_of(DTYPES.get(argument.type, f"u{len(argument.value)}"))
     if dtype.itemsize != len(argument.value):
         dtype = np.dtype(f"{'f' if argument.type.startswith(('f', 'b')) else 'i'}{len(argument.value)}")
     return _comparable(np.frombuffer(argument.value, dtype).reshape(()))
@@ -56,9 +43,12 @@ class Launched(list[NDArray[Any]]):
     """The inputs of a run, with the launch that they are views of."""
 
     def __init__(self, recorded: Recorded) -> None:
-        super().__init__(_shown(each, recorded.before) for each in recorded.arguments)
+        every = [*recorded.arguments, *recorded.pointees]
+        shown = [_shown(each, recorded.before) for each in every]
+        super().__init__(shown[: len(recorded.arguments)])
         self.recorded = recorded
-        self.views = {each.name: each.value for each in recorded.arguments if isinstance(each.value, View)}
+        self.named = {each.name: array for each, array in zip(every, shown, strict=True)}
+        self.views = {each.name: each.value for each in every if isinstance(each.value, View)}
 
     def _views_of(self, storage: int) -> dict[str, View]:
         return {name: view for name, view in self.views.items() if view.storage == storage}
@@ -93,9 +83,9 @@ class Launched(list[NDArray[Any]]):
         before = self.recorded.before
         after = [old if old == new else new for old, new in zip(before, storages, strict=True)]
         found: Values = {}
-        for argument, given in zip(self.recorded.arguments, self, strict=True):
-            if isinstance(view := argument.value, View):
-                found[argument.name] = given if after[view.storage] is before[view.storage] else _shown(argument, after)
+        for name, view in self.views.items():
+            is_unchanged = after[view.storage] is before[view.storage]
+            found[name] = self.named[name] if is_unchanged else _comparable(view.of(after))
         for storage, outside in self.outside.items():
             dtype = next(iter(self._views_of(storage).values())).of(before).dtype
             rest = np.frombuffer(after[storage], np.uint8) * outside
@@ -198,7 +188,7 @@ def keep_promises(parameters: Sequence[Parameter], inputs: Inputs, text: str) ->
 def _stored(parameter: Parameter, given: NDArray[Any]) -> NDArray[Any]:
     narrow = next((name for spelled, name in BYTE_FLOATS.items() if spelled in parameter.spelled), None)
     narrow = "bfloat16" if parameter.kind == "bf16" else narrow
-    return np.array(given, getattr(ml_dtypes, narrow) if narrow else given.dtype, order="C")
+    return np.array(given, dtype_of(narrow) if narrow else given.dtype, order="C")
 
 
 def made_up(parameters: Sequence[Parameter], inputs: Inputs, grid: Shape, warps: int, shared: int) -> Launched:

@@ -27,6 +27,7 @@ from qdlab.run.cpu.memory import Memory
 from qdlab.run.cpu.sites import Trap
 from qdlab.run.cpu.variation import Variation
 from qdlab.run.launch import Device, Launch, Region, Shape
+from qdlab.run.recorded import ALIGNMENT
 from qdlab.run.values import Inputs
 from qdlab.trace import Step
 
@@ -194,7 +195,7 @@ class Runner(runner.Runner):
 
         def start(memory: Memory) -> None:
             for each in launch.buffers:
-                padding = 0 if on_tiles else -len(each.data) % launches.ALIGNMENT  # as for PTX
+                padding = 0 if on_tiles else -len(each.data) % ALIGNMENT  # as for PTX
                 memory.put(each.placed(pointers) + bytes(padding), each.symbol)
             given = [int.from_bytes(each.placed(pointers)[:8], "little", signed=True) for each in launch.parameters]
             memory.words[:] = 0

@@ -142,7 +142,7 @@ def poison(t: Translator, op: Operation) -> Results:
     if shaped.family == "aggregate":  # an address that is flipped could not be checked
         return [[t.code.constant(0, kind) for kind in shaped.lanes]]
     zero = t.code.constant(0, shaped.element.lanes[0])
-    (lane,) = t.poisoned([zero], t.true, "uses the undefined value of `ub.poison` {at}", "filler")
+    (lane,) = t.poisoned([zero], t.true, causes.NO_VALUE, "filler")
     return [Tile.splat(t, lane, shaped.dims).lanes]
 
 
