@@ -116,6 +116,10 @@ def _fitted(label: str, value: object, parameter: Parameter) -> NDArray[Any]:
     is_bytes = is_array and values.dtype.name in ("uint8", "int8") and parameter.guessed_length > 0
     if is_bytes and not values.size % dtype.itemsize and dtype.itemsize > 1:
         return values
+    if parameter.has_narrow_floats and values.dtype == np.float64:
+        if is_array:
+            raise refuse("has dtype float64, though the kernel has no such floats")
+        return values.astype(np.float32 if dtype.kind != "f" else dtype)
     if parameter.takes_any_dtype and (is_array or (values.dtype.kind == "f" and dtype.kind != "f")):
         return values
     if is_array:

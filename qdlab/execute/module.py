@@ -13,6 +13,7 @@ from qdlab.execute.exchange import Exchange
 from qdlab.execute.generated import Generated, printed
 from qdlab.execute.outline import Outline
 from qdlab.execute.protocol import Executor, Fault, KernelInfo, Leave, Outcome
+from qdlab.execute.reach import Reach
 from qdlab.execute.recorded import Recorded
 from qdlab.execute.screening import Trial
 from qdlab.ir.model import Listing
@@ -26,6 +27,7 @@ from qdlab.trace import Omission, Step
 
 Recompile = Callable[[Edit, Step], tuple[Step, Step] | None]
 """Edits the program, and runs the same passes again. Gives the first step, and the one in that step's place."""
+_CUT_OFF: Final = "With the values that qdlab made up, half of its code or more did not run."
 _MOST_SUSPECTS: Final = 64
 _MOST_WORK_TO_SHRINK: Final = 1_000_000
 
@@ -257,8 +259,18 @@ class ModuleExecutor(Executor):
     # Facts for the checks
 
     def omissions(self) -> Sequence[Omission]:
-        steps = [*self.generated.gaps, *filter(None, [self.runner.partly_blind()])]
-        return [*self._omissions, *(Omission("steps", said) for said in steps)]
+        steps = [Omission("steps", said) for said in (*self.generated.gaps, *self.runner.partly_blind())]
+        return [*self._omissions, *steps, *self._cut_off()]
+
+    def _cut_off(self) -> list[Omission]:
+        """With one set of arguments, a made-up result may send the run past nearly everything."""
+        if self._search or not self.runner.makes_up_values or len(self.first.ops) > search.MOST_OBSERVED:
+            return []
+        reach = Reach(self.first)
+        for launch in self.info.launches:
+            variation = Variation(most_work=self._most_work(launch))
+            reach.add(self.runner.run(self.first, self.sets[launch - 1], variation, observes=True))
+        return [Omission("inputs", _CUT_OFF)] if reach.share <= 0.5 else []
 
     def outline(self, step: Step, launch: int) -> Outline:
         return (

@@ -40,6 +40,7 @@ class _Stopped(Exception):
 class Emulator(Runner):
     def __init__(self, step: Step, deadline: float) -> None:
         super().__init__(step, "", "", deadline)
+        self.text = step.text
         self.firsts: dict[str, Launch] = {}
         """Each kernel's first launch, without its memory."""
         self._variation = Variation()

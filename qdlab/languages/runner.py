@@ -1,7 +1,7 @@
 """What a language of modules gives the executor: a function's parameters, and runs of its steps on the machine."""
 
 import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from typing import Any, Final, NamedTuple, Protocol
@@ -53,6 +53,8 @@ class Parameter:
     is_index: bool = False
     """Whether it holds sizes or positions."""
     takes_any_dtype: bool = False
+    has_narrow_floats: bool = False
+    """Whether it takes no `float64` all the same, which is what NumPy makes unasked."""
     guessed_length: int = 0
     """For a bare pointer, how many elements to make up."""
     holds_pointers: bool = False
@@ -209,9 +211,9 @@ class Runner:
         """Why these steps would agree whatever one of their passes did."""
         return None
 
-    def partly_blind(self) -> str | None:
-        """A sentence, if that is so for a lesser part of the code."""
-        return None
+    def partly_blind(self) -> Iterable[str]:
+        """A sentence for each lesser part of the code, or of its results, of which that is so."""
+        return ()
 
     def remarks(self) -> Sequence[str]:
         """Sentences that follow a verdict of `agrees`."""

@@ -79,3 +79,5 @@ class Recorded:
     seconds: float = 0.0
     pointees: list[Argument] = field(default_factory=list[Argument])
     """The whole of each storage that the kernel reaches only through an address, as from a table of pointers."""
+    restored: list[str] | None = None
+    """If the autotuner ran the kernel first, the arguments that it resets between its runs."""

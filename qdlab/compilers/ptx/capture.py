@@ -14,6 +14,7 @@ from qdlab.errors import CannotRun, QdlabError, SourceError
 from qdlab.execute.module import ModuleExecutor
 from qdlab.execute.protocol import Checks
 from qdlab.ir.model import Location
+from qdlab.languages.llvm import names
 from qdlab.languages.ptx import parser, reader
 from qdlab.languages.ptx.lower.modules import MOST_SHARED
 from qdlab.languages.ptx.model import Function, Module
@@ -71,7 +72,8 @@ class _Capture(Capture):
     def _chosen(self, module: Module) -> list[Function]:
         wanted, entries = self.options.entry or self.options.kernel, module.entries
         known = ", ".join(each.name for each in entries[:12]) + ", …" * (len(entries) > 12)
-        if wanted and not (entries := [each for each in entries if each.name == wanted]):
+        called = names.called(wanted, (f"@{each.name}" for each in entries)) if wanted else []
+        if wanted and not (entries := [each for each in entries if f"@{each.name}" in called]):
             raise QdlabError(f"The PTX has no kernel called {wanted!r}; it has {known or 'none'}.")
         if len(entries) > (1 if self.options.args is not None else _MOST_KERNELS):
             raise QdlabError(f"Choose the kernel to run with --entry; the PTX has {known}.")

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from qdlab.execute.virtual_gpu.errors import Lack
 from qdlab.execute.virtual_gpu.memory import Mapping
 from qdlab.execute.virtual_gpu.processor import Kernel, Processor
+from qdlab.languages.ptx.convergence import converged
 from qdlab.run.cpu.layout import WARP
 from qdlab.run.launch import Launch
 from qdlab.run.recorded import Recorded, View
@@ -54,7 +55,7 @@ class Module:
         is_light = 0 < threads <= _MOST_UNOPTIMISED and self._seconds < self._lines * _SECONDS_A_LINE
         level = int(1 in self._kernels or not is_light)
         if level not in self._kernels:
-            (self._kernels[level],) = _processor().load(self._ptx, level).values()
+            (self._kernels[level],) = _processor().load(converged(self._ptx), level).values()
         return self._kernels[level]
 
     def launch(self, record: Recorded, addresses: Sequence[int]) -> str:

@@ -210,8 +210,10 @@ class TritonExecutor(ModuleExecutor):
         trial = self._trial(launch)
         mistakes = Mistakes(self.runner, trial)
         found = [mistakes.met(causes.LOOSE_PROMISE), mistakes.beyond_a_view()]
-        is_cheap = bool(self._on_threads) and trial.run.work <= _SMALL
-        if is_cheap and Orders(self.runner, trial).may_meet_itself(self._last_on_tiles):
+        may_meet_itself = Orders(self.runner, trial).may_meet_itself(self._last_on_tiles)
+        if may_meet_itself or "tt.atomic" in self.first.text:
+            found.append(mistakes.piles_up())
+        if may_meet_itself and self._on_threads and trial.run.work <= _SMALL:
             found.append(self._race(self.host, launch))
         return [each for each in found if each]
 

@@ -7,6 +7,7 @@ from typing import Final
 from qdlab.execute import faults, screening
 from qdlab.execute.protocol import Fault, Outcome, Written
 from qdlab.execute.screening import Trial
+from qdlab.execute.triton.orders import moved
 from qdlab.languages.mlir.triton import causes
 from qdlab.languages.mlir.triton.launches import Launched
 from qdlab.languages.mlir.triton.runner import Runner
@@ -16,7 +17,9 @@ from qdlab.run.cpu.variation import Variation, patience
 
 _ADVICE: Final = {
     r"overflows int32": "Convert the index with `.to(tl.int64)` first.",
-    r"no `other`": "Give the load an `other`, or leave those lanes out with `tl.where`.",
+    r"no `other`": (
+        "Give the load an `other` (a block pointer's, a `padding_option`), or leave those lanes out with `tl.where`."
+    ),
     r"out of bounds": "Check the access's `mask`, and its offsets.",
     r"^(promises|assumes)": "The compiler relies on that, so correct it or take it out.",
 }
@@ -90,4 +93,20 @@ class Mistakes:
                 return Fault(
                     "defined", f"writes `{name}` outside the tensors that it was given", advice=_INSIDE_STORAGE
                 )
+        return None
+
+    def piles_up(self) -> Fault | None:
+        """On a GPU the autotuner launches it over and over, before the launch that counts."""
+        launched = self._inputs
+        if not isinstance(launched, Launched):
+            return None
+        recorded, views = launched.recorded, launched.views
+        if recorded.restored is None or recorded.after is None:
+            return None
+        restored = {views[name].storage for name in recorded.restored if name in views}
+        left = [(recorded.before if at in restored else recorded.after)[at] for at in range(len(recorded.before))]
+        again = self._runner.run(self._first, Launched(replace(recorded, before=left)), Variation())
+        if name := min(moved(self._run.values, again.values), default=None):
+            message = f"changes `{name}` anew each time that it runs, and on a GPU the autotuner runs it many times"
+            return Fault("defined", message, advice="Name that argument in `reset_to_zero` or `restore_value`.")
         return None

@@ -93,7 +93,7 @@ class Orders:
         """Between two accesses to a tensor, if it matters."""
         watching = Scrutiny(watches_tensors=True)
         run = self._run(on_threads, watching)
-        race = run.trap or run.overlap
+        race = run.trap if run.trap and run.trap.cause == "race" else run.overlap
         if not race or race.cause != "race" or SHARED in race.text or race.row == race.other:
             return None
         others = (self._run(on_threads, watching, 1, stale=stale) for stale in (False, True))
@@ -105,4 +105,6 @@ class Orders:
         """If so, no missing barrier is why."""
         with contextlib.closing(self._runner.in_lockstep()) as runner:
             run = runner.run(on_threads, self._inputs, Variation())
-        return not run.trap and bool(moved(self._first.values, run.values))
+        if run.trap:
+            return run.trap.cause == "memory"
+        return bool(moved(self._first.values, run.values))

@@ -12,6 +12,7 @@ from qdlab.run.cpu import layout, objects
 
 FRAME: Final = "%qd.frame"
 CALLER: Final = Operand("ptr", "%qd.caller")
+_CONSTRAINING: Final = ("memory(", "noreturn", "speculatable", "allockind")
 
 
 def call(w: Writer, each: Instruction) -> None:
@@ -93,16 +94,25 @@ def _code_at(w: Writer, each: Instruction) -> str:
         if name in w.symbols and (function.is_variadic or len(function.parameters) == len(each.operands)):
             is_it = w.emit(f"icmp eq {pointer}, {w.names[name]}")
             code = w.emit(f"select i1 {is_it}, ptr {w.symbols[name]}, ptr {code}")
-    if w.image.outside and not attributes.of(each.printed).function:
-        distance = w.emit(f"sub i64 {w.word(pointer)}, {layout.TAG}")
-        is_made_up = w.emit(f"icmp ult i64 {distance}, {w.image.first_variable << layout.OFFSET_BITS}")
-        model = stub(f"@{w.fresh()}", declared.POINTED_TO, each.line, each.type, [one.type for one in each.operands])
-        w.stubs.append(model)
-        w.symbols[model.name] = w.image.symbol(syntax.bare(model.name))
-        code = w.emit(f"select i1 {is_made_up}, ptr {w.symbols[model.name]}, ptr {code}")
+    if w.image.outside:
+        code = _or_made_up(w, each, code)
     is_wild = w.emit(f"icmp eq ptr {code}, null")
     w.stop_if(each.line, is_wild, "memory", "calls through a pointer{at} that is no function")
     return code
+
+
+def _or_made_up(w: Writer, each: Instruction, code: str) -> str:
+    """A pointer that qdlab made up leads to a function that may do anything."""
+    assert w.function
+    distance = w.emit(f"sub i64 {w.word(Operand('ptr', each.callee))}, {layout.TAG}")
+    is_made_up = w.emit(f"icmp ult i64 {distance}, {w.image.first_variable << layout.OFFSET_BITS}")
+    if any(word.startswith(_CONSTRAINING) for word in attributes.of(each.printed).of_function(w.function.notes)):
+        w.stop_if(each.line, is_made_up, "limit", "the program calls a made-up function{at}, and promises what it does")
+        return code
+    model = stub(f"@{w.fresh()}", declared.POINTED_TO, each.line, each.type, [one.type for one in each.operands])
+    w.stubs.append(model)
+    w.symbols[model.name] = w.image.symbol(syntax.bare(model.name))
+    return w.emit(f"select i1 {is_made_up}, ptr {w.symbols[model.name]}, ptr {code}")
 
 
 def stub(name: str, callee: str, line: int, result: str, kinds: list[str], convention: str = "") -> Function:

@@ -1,7 +1,6 @@
 """Constants that are `undef` or `poison`, as a whole or in part."""
 
 import re
-from collections import defaultdict
 from collections.abc import Iterator
 from typing import Final
 
@@ -91,29 +90,21 @@ def picks(mask: Operand) -> list[int | None]:
     return [int(each) if each.isdecimal() else None for each in listed]
 
 
-class Unseen:
-    """Most undefined vectors only start a chain of insertions, or fill a shuffle. A run need not note those."""
+def is_unseen(function: Function, each: Instruction, at: int) -> bool:
+    """Whether no member of that operand is ever looked at, as when it only starts a chain of insertions."""
+    kind = each.operands[at].type
+    count = len(syntax.split(kind[1:-1])) if kind.startswith("{") else lanes(kind)[0]
+    return bool(count) and _are_unseen(function, each, at, set(range(count)))
 
-    def __init__(self, function: Function) -> None:
-        self._users: defaultdict[str, list[tuple[Instruction, int]]] = defaultdict(list)
-        for each in function if "insert" in function.body else ():
-            for at, one in enumerate(each.operands):
-                self._users[one.value].append((each, at))
 
-    def __call__(self, each: Instruction, at: int) -> bool:
-        """Whether no member of that operand is ever looked at."""
-        kind = each.operands[at].type
-        count = len(syntax.split(kind[1:-1])) if kind.startswith("{") else lanes(kind)[0]
-        return bool(count) and self._is_unseen(each, at, set(range(count)))
-
-    def _is_unseen(self, each: Instruction, at: int, members: set[int]) -> bool:
-        if each.opcode == "shufflevector":
-            first = at * lanes(each.type)[0]
-            return members.isdisjoint(pick - first for pick in picks(each.operands[2]) if pick is not None)
-        if each.opcode not in ("insertelement", "insertvalue") or at or len(each.operands) != 3:
-            return False
-        index = each.operands[2].value or each.operands[2].type
-        if not index.isdecimal() or int(index) not in members:
-            return False
-        rest = members - {int(index)}
-        return not rest or all(self._is_unseen(user, place, rest) for user, place in self._users[each.result])
+def _are_unseen(function: Function, each: Instruction, at: int, members: set[int]) -> bool:
+    if each.opcode == "shufflevector":
+        first = at * lanes(each.type)[0]
+        return members.isdisjoint(pick - first for pick in picks(each.operands[2]) if pick is not None)
+    if each.opcode not in ("insertelement", "insertvalue") or at or len(each.operands) != 3:
+        return False
+    index = each.operands[2].value or each.operands[2].type
+    if not index.isdecimal() or int(index) not in members:
+        return False
+    rest = members - {int(index)}
+    return not rest or all(_are_unseen(function, user, place, rest) for user, place in function.users[each.result])

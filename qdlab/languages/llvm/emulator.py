@@ -28,7 +28,7 @@ class Emulator(emulator.Emulator):
 
     @cached_property
     def _module(self) -> Module:
-        text = spelling.for_llvm_22(self.written.text)
+        text = spelling.for_llvm_22(self.text)
         try:
             return Module(self.machine().call(process.SERVER + "parse", text, "device"))
         except TimeoutError:

@@ -31,6 +31,7 @@ _EMPTY_ASSEMBLY: Final = re.compile(r'void asm (?:\w+ )*"", "(?![^"]*=)')
 
 
 def call(w: Writer, each: Instruction) -> None:
+    each = libc.unfortified(each)
     if entry := known.meaning_of(each):
         meaning, found = entry
         meaning(w, each, found)

@@ -71,7 +71,7 @@ class _Localiser:
     """Gives an instruction the machine's names for globals, and a value in place of what is undefined."""
 
     def __init__(self, w: Writer, function: Function, copies: dict[str, Operand]) -> None:
-        self._w, self._copies, self._is_unseen = w, copies, constants.Unseen(function)
+        self._w, self._function, self._copies = w, function, copies
 
     def __call__(self, each: Instruction) -> Instruction:
         is_open = "undef" in each.text or "poison" in each.text
@@ -82,7 +82,7 @@ class _Localiser:
             is_mask = each.opcode == "shufflevector" and at == 2
             if is_mask or not constants.UNDEFINED.search(one.value):
                 continue
-            if library.HINT.fullmatch(each.callee) or self._is_unseen(each, at):
+            if library.HINT.fullmatch(each.callee) or constants.is_unseen(self._function, each, at):
                 operands[at] = constants.zeroed(one)
             else:
                 operands[at] = Operand(one.type, constants.stand_in(self._w, each.line, one))

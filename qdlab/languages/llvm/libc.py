@@ -13,6 +13,24 @@ from qdlab.run.cpu.layout import Kind, Manner, Record, Stop
 from qdlab.run.cpu.strings import UNBOUNDED
 
 _FORMS: Final = "(?:_unlocked)?"
+_FORTIFIED: Final = {
+    **dict.fromkeys(("memcpy", "mempcpy", "memmove", "memset", "strncpy", "stpncpy", "strncat"), (3,)),
+    **dict.fromkeys(("strcpy", "stpcpy", "strcat"), (2,)),
+    "printf": (0,),
+    "fprintf": (1,),
+    "sprintf": (1, 2),
+    "snprintf": (2, 3),
+}
+"""The places of the arguments that `_FORTIFY_SOURCE` adds."""
+
+
+def unfortified(call: Instruction) -> Instruction:
+    """The machine checks every access anyway."""
+    name = call.callee.removeprefix("@__").removesuffix("_chk")
+    if call.callee != f"@__{name}_chk" or name not in _FORTIFIED:
+        return call
+    kept = tuple(one for at, one in enumerate(call.operands) if at not in _FORTIFIED[name])
+    return call._replace(callee=f"@{name}", operands=kept)
 
 
 # Memory

@@ -6,7 +6,7 @@ from qdlab.languages.llvm import attributes, contracts, poison
 from qdlab.languages.llvm.layout import bits, is_vector, is_word
 from qdlab.languages.llvm.syntax import Instruction, Operand
 from qdlab.languages.llvm.writer import Writer
-from qdlab.run.cpu import fast_paths, layout, objects, shadows
+from qdlab.run.cpu import fast_paths, layout, objects, shadows, traps
 from qdlab.run.cpu.layout import Kind, Manner
 
 _MANNERS: Final = {
@@ -22,10 +22,25 @@ def _manner(each: Instruction) -> Manner:
     return _MANNERS[each.ordering]
 
 
+def _sets_a_bit_field(w: Writer, load: Instruction) -> bool:
+    """Front ends read its whole unit, clear its bits, and store the unit back with the new ones."""
+    if w.function is None or load.opcode != "load" or " = and " not in w.function.body:
+        return False
+    value, users = load.result, w.function.users
+    for opcodes in (("and",), ("or", "store"), ("store",)):
+        if len(users[value]) != 1 or (user := users[value][0][0]).opcode not in opcodes:
+            return False
+        if user.opcode == "store":
+            return user.operands[1] == load.operands[0]
+        value = user.result
+    return False
+
+
 def _read(w: Writer, each: Instruction, pointer: Operand, kind: str, manner: Manner) -> Operand:
     size = w.module.layout.stored_size(kind)
     poison.require(w, each.line, pointer, "uses poison as an address{at}")
-    site = w.site(each.line, "undef" if bits(kind) or is_vector(kind) else "filler")  # a struct may have padding
+    cause = "undef" if bits(kind) or is_vector(kind) else "filler"  # a struct may have padding
+    site = w.site(each.line, cause, traps.PARTLY_WRITTEN if _sets_a_bit_field(w, each) else "")
     if is_word(kind):
         how = layout.aligned(manner.value, each.alignment)
         word = w.call(fast_paths.load(size, how), site, pointer, size, how)

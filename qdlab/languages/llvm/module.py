@@ -4,6 +4,7 @@ import copy
 import functools
 import re
 import weakref
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -77,6 +78,15 @@ class Function:
     @cached_property
     def mentions(self) -> set[str]:
         return set(syntax.symbols(self.body))
+
+    @cached_property
+    def users(self) -> defaultdict[str, list[tuple[Instruction, int]]]:
+        """Of each value, with its place among their operands."""
+        found: defaultdict[str, list[tuple[Instruction, int]]] = defaultdict(list)
+        for each in self:
+            for at, one in enumerate(each.operands):
+                found[one.value].append((each, at))
+        return found
 
     @cached_property
     def blocks(self) -> dict[str, list[Instruction]]:
@@ -156,8 +166,9 @@ class Module:
         return replace(head, line=at, end=end, lines=lines[at : max(end, at + 1)], notes=self._notes)
 
     def with_bodies_of(self, earlier: "Module") -> "Module":
-        """A pass may drop the body of a function that another module also has. Its calls still do what they did."""
-        if all(each.is_defined or name not in earlier.defined for name, each in self.functions.items()):
+        """A pass may drop a body that another module also has, or a global that this one no longer uses."""
+        has_bodies = all(each.is_defined or name not in earlier.defined for name, each in self.functions.items())
+        if has_bodies and all(name in self.globals for name, each in earlier.globals.items() if each.is_public):
             return self
         whole = copy.copy(self)
         borrowed = {name: replace(each, is_borrowed=True) for name, each in earlier.defined.items()}

@@ -24,6 +24,7 @@ from qdlab.run.cpu.shadows import POISONED
 from qdlab.run.values import Values
 
 _MOST_FOLLOWED: Final = 16
+_LASTING: Final = (Kind.HEAP, Kind.STATIC, Kind.CONSTANT)
 
 
 @dataclass(frozen=True)
@@ -120,7 +121,7 @@ def of_events(records: Records, channels: Mapping[Channel, int]) -> Pieces:
 
 
 class _Link(NamedTuple):
-    """A pointer among the results that leads to the heap."""
+    """A pointer among the results that leads to the heap, or to a global of the module's own."""
 
     holder: str
     word: int
@@ -136,20 +137,22 @@ class Baseline:
     last_event: int = 0
     """For a run that does not end: the call of a declared function after which every run is stopped."""
     first: Pieces = field(default_factory=Pieces)
+    unfollowed: list[str] = field(default_factory=list[str])
+    """The results that hold a pointer of which only being null counts."""
     _kept: dict[str, Bytes] = field(default_factory=dict[str, Bytes])
-    """1 for each byte that counts, unless all do."""
+    """The bits that count, unless all do."""
     _pointers: dict[str, NDArray[np.intp]] = field(default_factory=dict[str, NDArray[np.intp]])
     """The words of which it counts only whether they are null."""
     _links: dict[str, _Link] = field(default_factory=dict[str, _Link])
 
     def take(self, pieces: Pieces, memory: Memory, image: Image, roots: Iterable[str]) -> None:
-        """What the `roots` point to on the heap is added to the pieces."""
+        """What the `roots` point to is added to the pieces."""
         stable, seen = image.outside.stable if image.outside else [], set[int]()
         waiting, roots = list(pieces), set(roots)
         for name in waiting:
             piece = self.first[name] = pieces[name]
             if not piece.marks.all():
-                self._kept[name] = np.minimum(piece.marks, 1)
+                self._kept[name] = np.minimum(piece.marks, 1) * np.uint8(0xFF)
             words = typed(piece.data, np.dtype(np.uint64))
             if not piece.may_hold_pointers or not len(places := _are_pointers(words).nonzero()[0]):
                 continue
@@ -158,7 +161,8 @@ class Baseline:
             self._pointers[name] = places[is_moved]
             for place in self._pointers[name][:_MOST_FOLLOWED].tolist() if name in roots else ():
                 number, offset = layout.locate(int(words[place]))
-                if memory.row(number)[Field.KIND] != Kind.HEAP or number in seen or len(seen) == _MOST_FOLLOWED:
+                is_lasting = memory.row(number)[Field.KIND] in _LASTING and len(memory.data(number))
+                if not is_lasting or number in seen or len(seen) == _MOST_FOLLOWED:
                     continue
                 seen.add(number)
                 pointee = behind(name if len(words) == 1 else f"word {place} of {name}")
@@ -167,6 +171,8 @@ class Baseline:
                 pieces[pointee] = _followed(memory, piece, link)
                 waiting.append(pointee)
                 roots.add(pointee)
+            if name in roots and not seen.issuperset(numbers[is_moved].tolist()):
+                self.unfollowed.append(name)
 
     def follow(self, pieces: Pieces, memory: Memory) -> None:
         """The same for a later run."""
@@ -174,18 +180,21 @@ class Baseline:
             if link.holder in pieces and len(pieces[link.holder].data) >= 8 * link.word + 8:
                 pieces[name] = _followed(memory, pieces[link.holder], link)
 
-    def leave_out(self, varied: Sequence[Pieces], *, is_meant: bool) -> None:
+    def leave_out(self, varied: Sequence[Pieces], *, is_meant: bool, has_padding: bool) -> None:
         """Elements that are undefined, by the runs that vary undefined values.
 
         `is_meant` says that the program spells out all that it leaves undefined, so that it is no mistake anywhere.
+        With `has_padding`, an element may be a whole struct, so only its undefined bits go.
         """
         undefined = {name: _undefined(piece, [each.get(name) for each in varied]) for name, piece in self.first.items()}
+        if not has_padding:
+            undefined = {name: _by_elements(bits, self.first[name].width) for name, bits in undefined.items()}
         returned = [name for name, piece in self.first.items() if piece.is_returned]
         is_alone = len(returned) == len(self.first)
-        returns_nothing = all(undefined[name].all() for name in returned) and (is_alone or not is_meant)
+        returns_nothing = all((undefined[name] == 0xFF).all() for name in returned) and (is_alone or not is_meant)
         for name, piece in self.first.items():
             if (is_meant or piece.may_be_undefined) and not (piece.is_returned and returns_nothing):
-                self._kept[name] = self._kept.get(name, 1) * (~undefined[name]).astype(np.uint8)
+                self._kept[name] = self._kept.get(name, np.uint8(0xFF)) & ~undefined[name]
 
     def values(self, pieces: Pieces) -> Values:
         found: Values = {name: np.array(0, np.int64) for name, first in self.first.items() if first.is_count}
@@ -193,7 +202,7 @@ class Baseline:
             first, data = self.first.get(name, piece), piece.data
             if len(data) == len(first.data):
                 piece = first
-                data = data * self._kept[name] if name in self._kept else data
+                data = data & self._kept[name] if name in self._kept else data
                 if len(places := self._pointers.get(name, ())):
                     words = typed(data := data.copy(), np.dtype(np.uint64))
                     words[places] = words[places] != 0
@@ -228,12 +237,18 @@ def _followed(memory: Memory, holder: Piece, link: _Link) -> Piece:
     return replace(piece, may_be_undefined=True, pointer=pointer)
 
 
-def _undefined(first: Piece, varied: Sequence[Piece | None]) -> NDArray[np.bool_]:
-    """For each byte, whether its element is."""
-    found = np.zeros(len(first.data), np.bool_)
+def _undefined(first: Piece, varied: Sequence[Piece | None]) -> Bytes:
+    """Its bits that are."""
+    found = np.zeros(len(first.data), np.uint8)
     for each in varied:
         if each and len(each.data) == len(found):
-            found |= ((each.data != first.data) | (each.marks != 1)) & (first.marks != 0)
-    elements = found[: len(found) // first.width * first.width].reshape(-1, first.width)
-    elements |= elements.any(1, keepdims=True)
+            found |= np.where(each.marks == 1, each.data ^ first.data, np.uint8(0xFF))
+    found[first.marks == 0] = 0
     return found
+
+
+def _by_elements(bits: Bytes, width: int) -> Bytes:
+    """All those of each element that has one."""
+    elements = bits[: len(bits) // width * width].reshape(-1, width)
+    elements[elements.any(1)] = 0xFF
+    return bits

@@ -3,7 +3,7 @@
 import math
 import re
 import zlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Final, NamedTuple
 
 import numpy as np
@@ -17,7 +17,6 @@ from qdlab.languages.llvm import (
     harness,
     library,
     names,
-    optnone,
     outside,
     parameters,
     promises,
@@ -25,6 +24,7 @@ from qdlab.languages.llvm import (
     steps,
     streams,
     targets,
+    unchecked,
 )
 from qdlab.languages.llvm.launches import Launches
 from qdlab.languages.llvm.module import Function
@@ -34,7 +34,7 @@ from qdlab.languages.llvm.world import World, first_scalar, scatter
 from qdlab.languages.llvm.writer import ENTRY_ARGUMENTS, Image, Mode
 from qdlab.languages.runner import GUESSED_LAUNCH, CalledOtherwise, Code, Run
 from qdlab.run import values
-from qdlab.run.cpu import layout
+from qdlab.run.cpu import layout, traps
 from qdlab.run.cpu.layout import Stop, Word
 from qdlab.run.cpu.memory import Memory
 from qdlab.run.cpu.shadows import Setting
@@ -45,6 +45,8 @@ from qdlab.run.values import Inputs
 from qdlab.trace import Step
 
 _OPEN_ZERO: Final = re.compile(library.EITHER_ZERO.pattern + r"| (?:nsz|fast) ")
+_MEANT: Final = (constants.ACTION, traps.PARTLY_WRITTEN)
+"""A front end reads a small struct as one integer, padding and all."""
 _ONE: Final = (1, 1, 1)
 _MOST_NAMED: Final = 3
 _LONG_RUN, _FIRST_EVENTS = 100_000, 200
@@ -165,10 +167,11 @@ class Runner(runner.Runner):
         baseline.take(ran.pieces, ran.memory, ran.image, roots if self._outside else ())
         self._baselines[id(inputs)] = inputs, baseline
         if causes and self._outside:
-            is_meant = all(site.cause == "filler" or site.text == constants.ACTION for site in causes)
+            is_meant = all(site.cause == "filler" or site.text in _MEANT for site in causes)
+            has_padding = is_meant and any(site.text == traps.PARTLY_WRITTEN for site in causes)
             variations = (Variation(poison=flips, most_work=patience(ran.run.work)) for flips in (1, 2))
             varied = [self._ran(step, inputs, variation, _Manner()).pieces for variation in variations]
-            baseline.leave_out(varied, is_meant=is_meant)
+            baseline.leave_out(varied, is_meant=is_meant, has_padding=has_padding)
 
     def _ran(self, step: Step, inputs: Inputs, variation: Variation, manner: _Manner) -> _Ran:
         jitter, device = bool(variation.jitter), manner.device
@@ -305,8 +308,7 @@ class Runner(runner.Runner):
         called = [name for name, effects in made_up.items() if not effects.is_event or declared.count_of(name) in seen]
         if not called:
             return ()
-        listed = ", ".join([*map(names.quoted, called[:_MOST_NAMED]), *(["others"] if called[_MOST_NAMED:] else [])])
-        return [f"Only declared, so compared by calls and arguments, with any result made up: {listed}."]
+        return [f"Only declared, so compared by calls and arguments, with any result made up: {_listed(called)}."]
 
     def blind_spot(self, run: Run) -> str | None:
         if run.values and self.module.kernels and self.entry == harness.MAIN and not run.launches:
@@ -316,15 +318,28 @@ class Runner(runner.Runner):
         return super().blind_spot(run)
 
     def blind_to(self, steps: Sequence[Step]) -> str | None:
-        skipped, share = optnone.skipped(self.module, self.entry)
+        skipped, share = unchecked.optnone(self.module, self.entry)
         advice = "Give clang `-Xclang -disable-O0-optnone`"
-        return f"the passes skip {', '.join(skipped[:_MOST_NAMED])}, for `optnone`. {advice}" if share > 0.5 else None
+        return f"the passes skip {_listed(skipped)}, for `optnone`. {advice}" if share > 0.5 else None
 
-    def partly_blind(self) -> str | None:
-        if any(baseline.last_event for _, baseline in self._baselines.values()):
-            return f"Where it did not end, only its first {_FIRST_EVENTS} calls of declared functions were compared."
-        skipped, _ = optnone.skipped(self.module, self.entry)
-        return f"The passes skip {', '.join(skipped[:_MOST_NAMED])}, for `optnone`." if skipped else None
+    def partly_blind(self) -> Iterator[str]:
+        baselines = [baseline for _, baseline in self._baselines.values()]
+        if any(baseline.last_event for baseline in baselines):
+            yield f"Where it did not end, only its first {_FIRST_EVENTS} calls of declared functions were compared."
+        if skipped := unchecked.optnone(self.module, self.entry)[0]:
+            yield f"The passes skip {_listed(skipped)}, for `optnone`."
+        if self._outside is None:
+            return
+        if idle := unchecked.called_from_outside(self.module, [self.entry, *self._start_up]):
+            yield f"What is only called from outside the module, or at its end, was not executed: {_listed(idle)}."
+        if self.entry != harness.MAIN and (kept := unchecked.state(self.module, self._reached)):
+            yield f"What it leaves in {_listed(kept)} for a later call was not compared."
+        if holder := next((name for baseline in baselines for name in baseline.unfollowed), None):
+            yield f"Of a pointer in {holder}, only whether it is null was compared."
+
+
+def _listed(symbols: Sequence[str]) -> str:
+    return ", ".join([*map(names.quoted, symbols[:_MOST_NAMED]), *(["others"] if symbols[_MOST_NAMED:] else [])])
 
 
 def _signature(function: Function) -> list[str]:

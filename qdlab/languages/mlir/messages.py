@@ -5,6 +5,7 @@ from typing import Final, NamedTuple
 
 from qdlab.errors import EditError, Expected
 from qdlab.languages.mlir.types import Type
+from qdlab.run.cpu import layout
 from qdlab.run.cpu.sites import Site
 
 BORROWED: Final = {
@@ -12,6 +13,9 @@ BORROWED: Final = {
     "complex": "convert-complex-to-standard",
 }
 """Dialects that get their meaning from MLIR's own conversions."""
+
+
+EXPORTED: Final = layout.MOST_WORDS // 2
 
 
 class Diagnostic(NamedTuple):
@@ -76,3 +80,5 @@ class Lowered(NamedTuple):
     """The memref parameters that the program lets bufferization overwrite."""
     handovers: Mapping[int, Handover]
     """By their sites."""
+    exported: Mapping[str, Type] = {}
+    """The globals that other modules can see change. At the end, the words from `EXPORTED` on point to them."""

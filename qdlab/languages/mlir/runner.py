@@ -45,7 +45,7 @@ class Runner(runner.Runner):
     def __init__(self, written: Step, text: str, function: str, main: str, deadline: float) -> None:
         """`text` is the user's, which has the parameters' names and the resources."""
         super().__init__(written, function, main, deadline)
-        self.signature = Signature({}, {}, frozenset())
+        self.signature = Signature({}, {}, frozenset(), {})
         printed = written.text
         self._flushes = _FLUSHES.search(printed) is not None
         self.has_fast_math = self._flushes or _FAST_MATH.search(printed) is not None

@@ -1,6 +1,8 @@
 """Call a lowered step as the first step is called: through the same lanes."""
 
 import itertools
+import math
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Self
@@ -10,7 +12,7 @@ import numpy as np
 from qdlab.errors import CannotRun
 from qdlab.languages.mlir import buffers, source
 from qdlab.languages.mlir.buffers import Descriptor
-from qdlab.languages.mlir.messages import Lowered
+from qdlab.languages.mlir.messages import EXPORTED, Lowered
 from qdlab.languages.mlir.types import Type
 from qdlab.languages.runner import CalledOtherwise, Parameter
 from qdlab.run import values
@@ -24,6 +26,8 @@ class Signature:
     parameters: Mapping[str, Type]
     results: Mapping[str, Type]
     unobserved: frozenset[int]
+    exported: Mapping[str, Type]
+    """The public `memref.global`s that the module uses."""
 
     @classmethod
     def of(cls, code: Lowered, text: str, function: str) -> Self:
@@ -34,10 +38,12 @@ class Signature:
         results = ["result"] if len(code.results) == 1 else [f"result {at}" for at in range(len(code.results))]
         written = source.parameter_names(text, function, len(code.parameters))
         names = [f"%{name}" if name in results else name for name in written]
+        used = re.findall(r"memref\.get_global (@[\w$.]+)", text)
         return cls(
             parameters=dict(zip(names, code.parameters, strict=True)),
             results=dict(zip(results, code.results, strict=True)),
             unobserved=code.unobserved,
+            exported={name: each for name, each in code.exported.items() if name in used and _fits_numpy(each)},
         )
 
     def described(self) -> list[Parameter]:
@@ -99,6 +105,9 @@ class Call:
         if not (_stand_for(code.parameters, parameters) and _stand_for(code.results, results)):
             raise CalledOtherwise("the entry function is called in another way")
         memory.words[: len(lanes)] = lanes
+        self._exported = list(code.exported)
+        if lost := signature.exported.keys() - code.exported.keys():
+            raise CalledOtherwise(f"the global `{min(lost)}` is gone, or is not public any more")
 
     def _put_arguments(self, inputs: Inputs) -> list[int]:
         lanes: list[int] = []
@@ -134,6 +143,11 @@ class Call:
             else:
                 bits = np.array(lanes, np.int64).view(np.uint64).reshape(shaped.inner_shape)
                 found[name] = values.decode(bits, shaped.lanes[0], shaped.dtype)
+        for name, shaped in signature.exported.items():
+            pointer = int(memory.words[EXPORTED + self._exported.index(name)])
+            strides = [math.prod(shaped.dims[axis + 1 :]) for axis in range(len(shaped.dims))]
+            self._read[name] = shaped, Descriptor(pointer, 0, shaped.dims, strides)
+            found[name], _ = buffers.take(memory, *self._read[name], flips=0)
         return found, any_unwritten
 
     def buffers(self) -> dict[str, tuple[Type, Descriptor]]:

@@ -16,7 +16,7 @@ from qdlab.run.launch import Launch
 class Emulator(emulator.Emulator):
     @cached_property
     def _launcher(self) -> Launcher:
-        return Launcher(self, parser.parse(self.written.text), is_generated=True)
+        return Launcher(self, parser.parse(self.text), is_generated=True)
 
     def restart(self) -> None:
         if "_launcher" in vars(self):

@@ -135,6 +135,11 @@ class _Uses:
             found.update(edges[node])
         return waiting
 
+    @property
+    def widest_float(self) -> int:
+        """In bits, of those that the kernel computes with."""
+        return max((each.bits for each in self._floats.values()), default=0)
+
     def is_converted(self, word: _Node) -> bool:
         """Whether its very value goes to a `cvta`."""
         return any(each in self._converted for each in self._flows[word])
@@ -214,7 +219,7 @@ def _described(
         is_marked = isinstance(whole, Variable) and whole.is_pointer
         accessed = uses.accessed(word) if kind.bits == 64 and not kind.is_float else []
         if accessed and (is_marked or not needs_conversion or uses.is_converted(word)):
-            yield Field(_pointer(name, accessed, length), owner, offset, 8)
+            yield Field(_pointer(name, accessed, length, uses.widest_float), owner, offset, 8)
         else:
             yield Field(_scalar(name, uses.loaded_as(word, kind)), owner, offset, kind.size)
 
@@ -224,7 +229,7 @@ def _scalar(name: str, kind: Type) -> Parameter:
     return Parameter(name, f".{kind.name}", scalar, values.dtype_of(scalar), may_be_buffer=scalar == "i64")
 
 
-def _pointer(name: str, accessed: list[Type | None], length: int) -> Parameter:
+def _pointer(name: str, accessed: list[Type | None], length: int, widest_float: int) -> Parameter:
     kinds = Counter(each for each in accessed if each and 8 <= each.bits <= 64)
     ranked = [each for each, _ in kinds.most_common()]
     floats = [each for each in ranked if each.is_float]
@@ -238,6 +243,7 @@ def _pointer(name: str, accessed: list[Type | None], length: int) -> Parameter:
         is_buffer=True,
         is_mutable=True,
         takes_any_dtype=True,
+        has_narrow_floats=0 < widest_float < 64 and all(each and each.bits < 64 for each in accessed),
         guessed_length=length,
         may_be_number=True,
     )

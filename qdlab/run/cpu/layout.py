@@ -66,6 +66,9 @@ class Word(IntEnum):
     VOTES = auto()
     SKIPPER = auto()
     POLLS = auto()
+    POLLED = auto()  # a hash of the place that the latest poll read, and of what it found
+    POLLER = auto()
+    VAIN_POLLS = auto()
     IS_UNEVEN = auto()  # whether the block has met a named barrier or a spin
 
 
@@ -92,6 +95,7 @@ class Stop(IntEnum):
     TOO_MUCH_OUTPUT = auto()
     BAD_FORMAT = auto()
     NOT_IN_KERNEL = auto()
+    ENDLESS_SPIN = auto()
     BLOCK_TOO_LARGE = auto()
     BREAKPOINT = auto()  # of a journal
 
@@ -200,7 +204,9 @@ PORTS: Final = 4
 """The keys under which one operation's values are observed: its first three operands', and then all the rest."""
 IN_FLIGHT: Final = MOST_SITES
 """Added to the site of an undefined value that was read from the target of an asynchronous copy."""
-THREAD_SHIFT, BLOCK_SHIFT = 25, 36
+PARTLY_WRITTEN: Final = 2 * MOST_SITES
+"""And to that of one which was read together with bytes that were written."""
+THREAD_SHIFT, BLOCK_SHIFT = 26, 37
 """Above that, the list of such sites has the thread plus one, and the block."""
 MOST_WORDS: Final = 1 << 15
 MOST_PRINTED: Final = 1 << 22

@@ -295,6 +295,7 @@ def load(c: Body, site: Lane, pointer: Lane, size: Lane, manner: Lane) -> Lane:
     unwritten = (c.get(address + layout.HEAP_SIZE) ^ WRITTEN) & low_bytes(c, size)
     with c.when(~unwritten.equals(0)):
         origin = site | has(unwritten, IN_FLIGHT).select(layout.IN_FLIGHT, 0)
+        origin |= has(~unwritten & WRITTEN, low_bytes(c, size)).select(layout.PARTLY_WRITTEN, 0)
         c.ret(bits.get() ^ (numbers.poison(c, origin, 1) & (unwritten & WRITTEN) * 0xFF))
     return bits.get()
 

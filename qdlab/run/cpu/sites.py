@@ -50,6 +50,7 @@ class Origin(NamedTuple):
 
     site: int
     is_in_flight: bool
+    is_partly_written: bool
     thread: int
     """-1 outside a kernel."""
     block: int
@@ -57,7 +58,13 @@ class Origin(NamedTuple):
     @classmethod
     def of(cls, word: int) -> "Origin":
         block, rest = divmod(word, 1 << layout.BLOCK_SHIFT)
-        return cls(word % layout.MOST_SITES, bool(word & layout.IN_FLIGHT), (rest >> layout.THREAD_SHIFT) - 1, block)
+        return cls(
+            site=word % layout.MOST_SITES,
+            is_in_flight=bool(word & layout.IN_FLIGHT),
+            is_partly_written=bool(word & layout.PARTLY_WRITTEN),
+            thread=(rest >> layout.THREAD_SHIFT) - 1,
+            block=block,
+        )
 
 
 @dataclass

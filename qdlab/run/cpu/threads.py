@@ -12,6 +12,9 @@ from qdlab.run.cpu.thread_table import NAMED_BARRIERS, PER_STACK, Slot, State, T
 REGISTERS: Final = ("tid", "ntid", "ctaid", "nctaid")
 ALL_LANES: Final = (1 << WARP) - 1
 _MOST_SPINS: Final = 1 << 12
+_MOST_VAIN_POLLS: Final = 1 << 22
+_AFTER_A_WAIT: Final = 16
+"""A poll counts so many times if the block's other threads have run since the last."""
 
 
 def converged(site: int) -> int:
@@ -91,6 +94,17 @@ def poll(c: Body, site: Lane) -> None:
     with c.when((c[Word.POLLS] > _MOST_SPINS) & (c[Word.THREAD] >= 0)):
         c[Word.IS_UNEVEN] = 1
         _wait(c, site, State.SPINNING, 0, 0)
+
+
+@routine("i64 i64 i64")
+def note_polled(c: Body, site: Lane, place: Lane, value: Lane) -> None:
+    """Stop a thread that keeps finding the same, as it does at a barrier of the whole grid."""
+    polled = place + value * 0x9E3779B97F4A7C1 + (c[Word.BLOCK] << 40)
+    with c.when(~polled.equals(c[Word.POLLED])):
+        c[Word.POLLED], c[Word.POLLER], c[Word.VAIN_POLLS] = polled, c[Word.THREAD], c.constant(0)
+    with c.when(c[Word.POLLER].equals(c[Word.THREAD])):
+        c[Word.VAIN_POLLS] += (c[Word.POLLS] <= 1).select(_AFTER_A_WAIT, 1)
+        stop_if(c, c[Word.VAIN_POLLS] > _MOST_VAIN_POLLS, Stop.ENDLESS_SPIN, site)
 
 
 @routine("i64 i64 i64 -> i64")

@@ -16,6 +16,7 @@ LIMITS: Final = {
     Stop.TOO_MUCH_OUTPUT: f"it prints more than {layout.MOST_PRINTED:,} characters and numbers{{at}}",
     Stop.BAD_FORMAT: "it prints{at} with a conversion that is not supported",
     Stop.NOT_IN_KERNEL: "it waits for threads outside a kernel, or launches one inside another,{at}",
+    Stop.ENDLESS_SPIN: "it waits{at} for a value that never comes, since its blocks run one after another here",
 }
 _FAULTS: Final[dict[Stop, tuple[Cause, str]]] = {
     Stop.BAD_FREE: ("memory", "frees memory{at} that is not from the heap, or is already freed"),
@@ -31,6 +32,7 @@ _FAULTS: Final[dict[Stop, tuple[Cause, str]]] = {
     ),
     Stop.DEADLOCK: ("undefined", "deadlocks: the warp operation{at} waits for {thread}, which waits{other}"),
 }
+PARTLY_WRITTEN: Final = "reads memory{at} of which a part was never written"
 _TOO_EARLY: Final = "reads shared memory{at} before the `cp.async` that fills it is waited for"
 VERBS: Final = {
     Access.READ: "reads",
@@ -85,7 +87,8 @@ def _in_thread(text: str, thread: int, block: int) -> str:
 
 def undefined(site: Site, origin: Origin) -> Site:
     """The site, with all that is known of the undefined value that it gave."""
-    text = _TOO_EARLY if origin.is_in_flight else site.text or "reads memory{at} that was never written"
+    unwritten = PARTLY_WRITTEN if origin.is_partly_written else "reads memory{at} that was never written"
+    text = _TOO_EARLY if origin.is_in_flight else site.text or unwritten
     return site._replace(text=_in_thread(text, origin.thread, origin.block))
 
 

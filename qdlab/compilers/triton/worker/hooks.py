@@ -179,6 +179,7 @@ class Hooks:
         if on_gpu and not (is_recorded and known.compilation is not None):
             return on_gpu()
         bound = bind()
+        bound.record.restored = self._tuning.restored
         if on_gpu and driver.is_capturing():
             bound.obstacle = "it was captured in a CUDA graph"
         elif known.code.uses_addresses and self.settings.budget:

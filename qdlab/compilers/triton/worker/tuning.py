@@ -13,6 +13,8 @@ class Tuning:
     def __init__(self, settings: Settings, note: Callable[[str], None]) -> None:
         self.is_timing = False
         """Whether launches are being timed on a GPU, which recording them would disturb."""
+        self.restored: list[str] | None = None
+        """For the launches of a tuning with no hook of the user's, the arguments that it resets in between."""
         self._settings, self._note = settings, note
         self._has_chosen = False
         tuner = autotuner.Autotuner
@@ -22,7 +24,10 @@ class Tuning:
 
     def _run(self, run: Callable[..., Any], tuner: Any, /, *given: Any, **named: Any) -> Any:
         self._has_chosen, known = False, len(tuner.cache)
-        kernel = run(tuner, *given, **named)
+        try:
+            kernel = run(tuner, *given, **named)
+        finally:
+            self.restored = None
         if len(tuner.cache) > known and self._settings.kernel in (None, tuner.base_fn.__name__):
             self._say(tuner)
         return kernel
@@ -38,6 +43,8 @@ class Tuning:
 
     def _bench(self, bench: Callable[..., Any], tuner: Any, /, *given: Any, **named: Any) -> list[float]:
         is_virtual = self._settings.virtual_sm is not None
+        if not (tuner.user_defined_pre_hook or tuner.user_defined_post_hook or named["config"].pre_hook):
+            self.restored = [*tuner.reset_to_zero, *tuner.restore_value]
         if self._settings.tries_all_configurations:
             times = _with_benchmarker(tuner, _once, lambda: bench(tuner, *given, **named))
             if is_virtual:

@@ -259,9 +259,13 @@ def address_of(t: Translator, op: Operation) -> Results:
     definition = t.lookup(symbol(attribute(op, "global_name")))
     if definition.name == "llvm.func":
         return [[functions.address_of(t, definition)]]
+    return [[address_of_global(t, definition)]]
+
+
+def address_of_global(t: Translator, definition: Operation) -> Lane:
     stored, initial = read_type(attribute(definition, "global_type").value), attribute(definition, "value")
     if is_shared(definition) and not stored.size:
-        return [dynamic_shared(t)[:1]]
+        return dynamic_shared(t)[0]
 
     def make() -> Lane:
         if is_shared(definition):
@@ -270,9 +274,9 @@ def address_of(t: Translator, op: Operation) -> Results:
             return constant_data(t, initial, stored, memrefs.kind_of_global(definition))
         address, region = t.allocate(stored.size), definition.regions[0]
         if not len(region.blocks):
-            raise Unsupported(f"the external global {attribute(op, 'global_name')}")
+            raise Unsupported(f"the external global @{attribute(definition, 'sym_name').value}")
         if len(region.blocks[0].operations) > 2 or region.blocks[0].operations[0].name != "llvm.mlir.undef":
             t.store(t.evaluate(region)[0], stored, address)
         return address
 
-    return [[t.lasting(definition, make)]]
+    return t.lasting(definition, make)

@@ -20,7 +20,7 @@ from qdlab.run.cpu.layout import Kind, Manner
 MEANINGS: Final = Table()
 ALIGNED, OFFSET, SIZES = 8, 16, 24
 """Places in a descriptor."""
-_IN_WORKGROUP: Final = re.compile(r", (?:3(?: : i\d+)?|#gpu\.address_space<workgroup>)>$")
+IN_WORKGROUP: Final = re.compile(r", (?:3(?: : i\d+)?|#gpu\.address_space<workgroup>)>$")
 ATOMIC_KINDS: Final = (
     *("addf", "addi", "andi", "assign", "maximumf", "maxnumf", "maxsi", "maxui"),
     *("minimumf", "minnumf", "minsi", "minui", "mulf", "muli", "ori", "xori"),
@@ -58,20 +58,23 @@ def kind_of_global(definition: Operation) -> Kind:
 
 @MEANINGS("memref.get_global")
 def get_global(t: Translator, op: Operation) -> Results:
-    definition = t.lookup(symbol(attribute(op, "name")))
+    return [view_of_global(t, t.lookup(symbol(attribute(op, "name")))).lanes]
+
+
+def view_of_global(t: Translator, definition: Operation) -> View:
     shaped, initial = read_type(attribute(definition, "type").value), attribute(definition, "initial_value")
-    if initial is None and not _IN_WORKGROUP.search(shaped.text):
-        raise Unsupported(f"the external global {attribute(op, 'name')}")
+    if initial is None and not IN_WORKGROUP.search(shaped.text):
+        raise Unsupported(f"the external global @{attribute(definition, 'sym_name').value}")
 
     def make() -> Lane:
         size = math.prod(shaped.dims) * shaped.element.size
-        if _IN_WORKGROUP.search(shaped.text):
+        if IN_WORKGROUP.search(shaped.text):
             return t.allocate(size, Kind.SHARED)
         if isinstance(initial, ir.UnitAttr):
             return t.allocate(size)
         return constant_data(t, initial, shaped, kind_of_global(definition))
 
-    return [View.at(t, shaped.element, t.lasting(definition, make), sizes_of(t, shaped, ())).lanes]
+    return View.at(t, shaped.element, t.lasting(definition, make), sizes_of(t, shaped, ()))
 
 
 @MEANINGS("memref.load", "tensor.extract")

@@ -1,5 +1,8 @@
 """Lower one step to an LLVM module with one public function, which runs the entry on the machine's words."""
 
+import contextlib
+import itertools
+from collections.abc import Iterator
 from typing import Final
 
 from qdlab.languages.mlir.bindings import Operation, passmanager
@@ -19,12 +22,12 @@ from qdlab.languages.mlir.lower import (
     transfers,
     vectors,
 )
-from qdlab.languages.mlir.lower.reading import attribute
+from qdlab.languages.mlir.lower.reading import attribute, read_type
 from qdlab.languages.mlir.lower.translator import Meaning, Results, Translator, body_of, flat
-from qdlab.languages.mlir.messages import BORROWED, Lowered, Mode
-from qdlab.languages.mlir.types import BYTE_FLOATS, Unsupported
-from qdlab.run.cpu import control, layout
-from qdlab.run.cpu.builder import Builder, bits_of
+from qdlab.languages.mlir.messages import BORROWED, EXPORTED, Lowered, Mode
+from qdlab.languages.mlir.types import BYTE_FLOATS, Type, Unsupported
+from qdlab.run.cpu import control
+from qdlab.run.cpu.builder import Builder, Lane, bits_of
 
 _TOPICS: Final = (
     arithmetic,
@@ -92,7 +95,7 @@ def _lower(t: Translator, function: Operation, name: str) -> Lowered:
     t.op = function
     parameters, results = functions.parameter_types(function), functions.result_types(function)
     kinds = [kind for each in (*parameters, *results) for kind in each.lanes]
-    if len(kinds) > layout.MOST_WORDS or any(bits_of(kind) > 64 for kind in kinds):
+    if len(kinds) > EXPORTED or any(bits_of(kind) > 64 for kind in kinds):
         raise Unsupported("an entry function with arguments or results this wide")
     t.code = main = Builder(name, ["i64"], t.declarations)
     main.do("call void @prologue()")
@@ -101,8 +104,36 @@ def _lower(t: Translator, function: Operation, name: str) -> Lowered:
     arguments = [main.load("i64", words + 8 * at).from_bits(kind) for at, kind in enumerate(kinds)]
     for at, lane in enumerate(flat(functions.invoke(t, functions.name_of(t, function), arguments, results))):
         main.store(lane.word(), words + 8 * at)
+    exported: dict[str, Type] = {}
+    for at, (op, shaped, pointer) in enumerate(itertools.islice(_exported(t, function), EXPORTED), EXPORTED):
+        main.store(pointer, words + 8 * at)
+        exported[f"@{attribute(op, 'sym_name').value}"] = shaped
     functions.define_pending(t)
-    return Lowered(name, text_of(t, main), t.sites.listed, parameters, results, _unobserved(function), t.handovers)
+    return Lowered(
+        entry=name,
+        module=text_of(t, main),
+        sites=t.sites.listed,
+        parameters=parameters,
+        results=results,
+        unobserved=_unobserved(function),
+        handovers=t.handovers,
+        exported=exported,
+    )
+
+
+def _exported(t: Translator, function: Operation) -> Iterator[tuple[Operation, Type, Lane]]:
+    """The public variables beside the entry. After `main`, nobody looks."""
+    if attribute(function, "sym_name").value == "main":
+        return
+    for op in (each.operation for each in body_of(function.parent).operations):
+        is_own = "private" in str(attribute(op, "sym_visibility")) or "private" in str(attribute(op, "linkage"))
+        if is_own or attribute(op, "constant") is not None:
+            continue
+        with contextlib.suppress(Unsupported):
+            if op.name == "memref.global" and not memrefs.IN_WORKGROUP.search(str(attribute(op, "type"))):
+                yield op, read_type(attribute(op, "type").value), memrefs.view_of_global(t, op).lanes[1]
+            elif op.name == "llvm.mlir.global" and not gpu.is_shared(op):
+                yield op, read_type(attribute(op, "global_type").value), llvm.address_of_global(t, op)
 
 
 def text_of(t: Translator, main: Builder) -> str:

@@ -19,6 +19,7 @@ from qdlab.languages.mlir.triton import launches, words
 from qdlab.languages.mlir.triton.launches import Launched
 from qdlab.languages.mlir.triton.wording import Wording
 from qdlab.languages.ptx import emulator as ptx
+from qdlab.languages.ptx.convergence import converged
 from qdlab.languages.runner import Code, Run, entry_names
 from qdlab.run.cpu import layout, objects
 from qdlab.run.cpu.layout import Field, Kind, Word
@@ -87,7 +88,8 @@ class Runner(runner.Runner):
 
     def _lower(self, step: Step, mode: Mode) -> Lowered:
         with self.reading(step):
-            arguments = self._generic(step.text), self.function, next(entry_names), mode, self._argument_count
+            text = self._generic(step.text) if is_on_tiles(step) else converged(self._generic(step.text))
+            arguments = text, self.function, next(entry_names), mode, self._argument_count
             return self.process.call(_LOWER, *arguments)
 
     def bind(self, step: Step, *, hands_over: bool = False) -> None:
@@ -249,6 +251,7 @@ class _Guest(Emulator):
     def __init__(self, step: Step, host: Runner) -> None:
         super().__init__(step, host.deadline)
         self._host, self.most_work = host, host.most_work
+        self.text = converged(self.text)
 
     def machine(self) -> Machine:
         return self._host.machine()

@@ -206,7 +206,9 @@ def load_or_store(op: Op) -> None:
         elif buffer:
             op.write(register, op.frame.read_buffer(place, buffer[1] + offset, f"i{kind.bits}"), kind)
         else:
-            op.write(register, _load(op, place + offset, kind.size, manner, alignment), kind)
+            op.write(register, value := _load(op, place + offset, kind.size, manner, alignment), kind)
+            if manner != Manner.PLAIN and not at:
+                threads.note_polled(op.c, op.site(), place, value.resized("i64"))
 
 
 def _float_sum(old: Lane, value: Lane, kind: Type, is_global: Lane) -> Lane:
@@ -250,9 +252,12 @@ def atomic(op: Op) -> None:
     first = op.opcode == "atom"
     op.arity(first + 2 + (name == "cas"))
     place, values = pointer(op, space, op.operands[first]), [op.bits(each, kind) for each in op.operands[first + 1 :]]
-    if first and (name in ("cas", "exch") or values[0].known == 0):  # a lock, or a way to read a flag
+    polls = first and (name in ("cas", "exch") or values[0].known == 0)  # a lock, or a way to read a flag
+    if polls:
         _poll(op)
     old = _load(op, place, kind.size, (_READS if name == "cas" else _READS | Manner.UPDATE).value, kind.size)
+    if polls:
+        threads.note_polled(c, op.site(), place, old.resized("i64"))
     if name == "cas":
         with c.when(old.equals(values[0])):
             _store(op, place, values[1], writing, 1)

@@ -15,10 +15,10 @@ from qdlab.languages.mlir.lower.reading import attribute, integers, number_of, t
 from qdlab.languages.mlir.lower.scalars import combine, number
 from qdlab.languages.mlir.lower.tiles import Tile
 from qdlab.languages.mlir.lower.translator import Results, Table, Translator, segments
-from qdlab.languages.mlir.lower.triton.state import note_lane
-from qdlab.languages.mlir.triton import causes
+from qdlab.languages.mlir.lower.triton.state import note_lane, word
+from qdlab.languages.mlir.triton import causes, words
 from qdlab.languages.mlir.types import BYTE_FLOATS, Type, Unsupported
-from qdlab.run.cpu import layout
+from qdlab.run.cpu import layout, threads
 from qdlab.run.cpu.builder import Lane, Lanes
 from qdlab.run.cpu.layout import Manner
 
@@ -128,6 +128,14 @@ def _ordering(op: Operation) -> int:
     return Manner.ATOMIC | Manner.RELEASE | (Manner.ACQUIRE if waits else Manner.PLAIN)
 
 
+def _note_polled(t: Translator, op: Operation, places: Places, found: Tile) -> None:
+    """If it reads one flag in a `while`."""
+    is_in_while = op.parent is not None and op.parent.name == "scf.while"
+    if is_in_while and places.width == 1 and _ordering(op) & Manner.ACQUIRE:
+        first, program = t.code.constant(0), t.code.load("i64", word(t, words.PROGRAM))
+        threads.note_polled(t.code, t.site(), places.locate(first)[0] + (program << 40), found[first].word())
+
+
 def _padding(t: Translator, element: Type, is_nan: Lane) -> Lane:
     zero = t.code.constant(0, element.lanes[0])
     if element.text in BYTE_FLOATS:
@@ -146,6 +154,7 @@ def load(t: Translator, op: Operation) -> Results:
         is_nan = t.true if padding.value == _PADS_WITH_NAN else t.false
         other = Tile.splat(t, _padding(t, places.element, is_nan), result.shape).__getitem__
     read(t, places, result, other, _ordering(op))
+    _note_polled(t, op, places, result)
     return [result.lanes]
 
 
@@ -176,7 +185,9 @@ def atomic(t: Translator, op: Operation) -> Results:
     name = _UPDATES[number_of(op, "atomic_rmw_op")]
     if values.kind[0] != "i" and name not in ("add", "exchange"):
         name = f"{name[:3]}numf"
-    return [_update(t, places, name, values, _ordering(op), is_used=_is_used(op)).lanes]
+    result = _update(t, places, name, values, _ordering(op), is_used=_is_used(op))
+    _note_polled(t, op, places, result)
+    return [result.lanes]
 
 
 @MEANINGS("tt.atomic_cas")
@@ -187,6 +198,7 @@ def compare_and_swap(t: Translator, op: Operation) -> Results:
         (old,) = t.load(places.element, pointer, manner=manner)
         t.store([new[lane]], places.element, pointer, old.as_bits().equals(expected[lane].as_bits()), manner)
         result[lane] = old
+    _note_polled(t, op, places, result)
     return [result.lanes]
 
 

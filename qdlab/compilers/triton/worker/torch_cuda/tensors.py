@@ -1,35 +1,28 @@
-"""Let a torch with no CUDA answer for the virtual GPU.
+"""Where each tensor seems to be.
 
 Every tensor lies in the host's memory. A storage that a GPU's torch would have kept on the host is marked so, and all
 others count as the GPU's. Only the program is told that: torch's own code, and qdlab's, see CPU tensors and no CUDA.
 """
 
-import contextlib
-import functools
-import math
 import sys
 import types
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any, Final, cast
-
-from qdlab.execute.virtual_gpu.driver import MEMORY, MULTIPROCESSORS, NAME
-from qdlab.run.cuda import occupancy
 
 _ON_HOST: Final = "_qdlab_on_host"
 _KNOWING: Final = ("torch", "qdlab")
-_NOT_COMPILED: Final = "With no GPU, `torch.compile` was left out, so the kernels that it would make were not checked."
 
 
-def _is_from(frame: types.FrameType | None, packages: tuple[str, ...] = _KNOWING) -> bool:
+def is_from(frame: types.FrameType | None, packages: tuple[str, ...] = _KNOWING) -> bool:
     return frame is not None and str(frame.f_globals.get("__name__")).partition(".")[0] in packages
 
 
-def _caller() -> types.FrameType | None:
+def caller() -> types.FrameType | None:
     """That of the function that calls this."""
     return sys._getframe(1).f_back  # pyright: ignore[reportPrivateUsage]
 
 
-def _names_gpu(device: object) -> bool:
+def names_gpu(device: object) -> bool:
     """Raises RuntimeError for any but the first, as a machine with one GPU does."""
     if type(device) is int:
         device = f"cuda:{device}"
@@ -39,7 +32,7 @@ def _names_gpu(device: object) -> bool:
     return kind == "cuda"
 
 
-class _Tensors:
+class Tensors:
     def __init__(self, torch: Any) -> None:
         self.default_is_gpu = False
         self._torch, tensor = torch, torch.Tensor
@@ -65,6 +58,9 @@ class _Tensors:
     def _is_on_gpu(self, tensor: Any) -> bool:
         return self._has_storage(tensor) and not hasattr(tensor.untyped_storage(), _ON_HOST)
 
+    def any_on_gpu(self, values: Any) -> bool:
+        return any(map(self._is_on_gpu, self._within(values)))
+
     def keep_on_host(self, result: Any) -> Any:
         with self._torch._C.DisableTorchFunction():
             for tensor in filter(self._has_storage, self._within(result)):
@@ -88,7 +84,7 @@ class _Tensors:
             target = given[0]
         if isinstance(target, self._torch.Tensor) or target is None:
             to_gpu = self._is_on_gpu(tensor if target is None else target)
-        elif (to_gpu := _names_gpu(target)) and "device" in named:
+        elif (to_gpu := names_gpu(target)) and "device" in named:
             named["device"] = "cpu"
         elif to_gpu:
             given = ("cpu", *given[1:])
@@ -101,7 +97,7 @@ class _Tensors:
         if function in self._moves:
             # Where torch's own code asks for the CPU, it means the device of another tensor.
             targets = *given[1:2], named.get("device")
-            asks_for_gpu = function is self._torch.Tensor.cuda or any(map(_names_gpu, targets))
+            asks_for_gpu = function is self._torch.Tensor.cuda or any(map(names_gpu, targets))
             return (self._moves[function] if asks_for_gpu or not is_knowing else function)(*given, **named)
         if function is self._torch.Tensor.pin_memory:
             return given[0]
@@ -111,11 +107,11 @@ class _Tensors:
             return function("cuda", *given) if given and type(given[0]) is int else function(*given, **named)
         named.pop("pin_memory", None)
         inputs = [*self._within(given), *self._within(list(named.values()))]
-        if (device := named.get("device")) is None or (is_knowing and not _names_gpu(device)):
-            on_gpu = any(map(self._is_on_gpu, inputs)) if inputs else self.default_is_gpu or device is not None
+        if (device := named.get("device")) is None or (is_knowing and not names_gpu(device)):
+            on_gpu = self.any_on_gpu(inputs) if inputs else self.default_is_gpu or device is not None
             result = self._compute(function, given, named, on_gpu=on_gpu)
             return result if on_gpu else self.keep_on_host(result)
-        to_gpu = _names_gpu(device)
+        to_gpu = names_gpu(device)
         result = function(*given, **named | {"device": "cpu" if to_gpu else device})
         if not isinstance(result, self._torch.Tensor):
             return result
@@ -134,124 +130,3 @@ class _Tensors:
 
         wide = function(*map(widened, given), **{name: widened(value) for name, value in named.items()})
         return wide.to(given[0].dtype)
-
-
-class _Idle(contextlib.nullcontext[None]):
-    """A stream, an event or a choice of device. Every launch has ended when its call returns."""
-
-    cuda_stream = 0
-
-    def __init__(self, *_: object, **_named: object) -> None:
-        super().__init__()
-
-    def _nothing(self, *_: object) -> None:
-        pass
-
-    record = wait = synchronize = wait_stream = wait_event = _nothing
-
-    def record_event(self, *_: object) -> "_Idle":
-        return self
-
-    def query(self) -> bool:
-        return True
-
-    def elapsed_time(self, _end: object) -> float:
-        return math.nan
-
-
-def _answer_for_the_device(cuda: Any, sm: int) -> None:
-    major, minor = divmod(sm, 10)
-    properties = types.SimpleNamespace(
-        name=NAME,
-        major=major,
-        minor=minor,
-        total_memory=MEMORY,
-        multi_processor_count=MULTIPROCESSORS,
-        max_threads_per_multi_processor=2048,
-        regs_per_multiprocessor=1 << 16,
-        shared_memory_per_block_optin=occupancy.most_shared(sm),
-        warp_size=32,
-    )
-    answers: dict[str, object] = {
-        "is_available": True,
-        "is_bf16_supported": True,
-        "is_current_stream_capturing": False,
-        "device_count": 1,
-        "current_device": 0,
-        "get_device_capability": (major, minor),
-        "get_device_name": NAME,
-        "get_device_properties": properties,
-        "mem_get_info": (MEMORY, MEMORY),
-        **dict.fromkeys(("current_stream", "default_stream", "stream"), _Idle()),
-        **dict.fromkeys(("memory_allocated", "max_memory_allocated", "memory_reserved", "max_memory_reserved"), 0),
-        **dict.fromkeys(("init", "synchronize", "set_device", "set_stream", "empty_cache", "reset_peak_memory_stats")),
-    }
-
-    def answering(original: Callable[..., Any], answer: object) -> Callable[..., Any]:
-        @functools.wraps(original)
-        def call(*given: Any, **named: Any) -> Any:
-            return original(*given, **named) if _is_from(_caller()) else answer
-
-        return call
-
-    for name, answer in answers.items():
-        setattr(cuda, name, answering(getattr(cuda, name), answer))
-    cuda.Stream = cuda.Event = cuda.device = _Idle
-
-
-def _replace_the_rest(torch: Any, tensors: _Tensors, note: Callable[[str], None]) -> None:
-    """What a function mode does not see."""
-    from_numpy, generator = torch.from_numpy, torch.Generator
-    context = sys.modules["torch.utils._device"].DeviceContext
-    choose_device = context.__init__
-
-    def from_host(array: Any) -> Any:
-        return from_numpy(array) if _is_from(_caller(), ("qdlab",)) else tensors.keep_on_host(from_numpy(array))
-
-    class Generators(type):
-        def __instancecheck__(cls, value: object) -> bool:
-            return isinstance(value, generator)
-
-        def __call__(cls, device: object = "cpu") -> Any:
-            return generator("cpu" if _names_gpu(device) else device)
-
-    def choose_default(self: Any, device: object) -> None:
-        tensors.default_is_gpu = _names_gpu(device)
-        choose_device(self, "cpu" if tensors.default_is_gpu else device)
-
-    def leave_out(model: Any = None, **_: object) -> Any:
-        note(_NOT_COMPILED)
-        return leave_out if model is None else model
-
-    torch.from_numpy, torch.Generator, torch.compile = from_host, Generators("Generator", (), {}), leave_out
-    context.__init__ = choose_default
-
-
-def install(torch: Any, sm: int, note: Callable[[str], None]) -> None:
-    """For the thread that calls it."""
-    __import__("torch.utils._device")
-    tensors = _Tensors(torch)
-
-    class Mode(torch.overrides.TorchFunctionMode):
-        def __torch_function__(self, function: Any, _types: Any, given: Any = (), named: Any = None) -> Any:
-            caller = _caller()
-            while caller and caller.f_code.co_name in ("handle_torch_function", "__torch_function__"):
-                caller = caller.f_back
-            return tensors.call(function, given, dict(named or {}), is_knowing=_is_from(caller))
-
-    # torch leaves the mode to carry out `Tensor.backward`, and the program's own `backward` runs inside that.
-    backward = torch.autograd.function.BackwardCFunction
-
-    def within_mode(original: Callable[..., Any]) -> Callable[..., Any]:
-        def apply(*given: Any) -> Any:
-            with Mode():
-                return original(*given)
-
-        return apply
-
-    for name in ("apply", "apply_boxed"):
-        if hasattr(backward, name):
-            setattr(backward, name, within_mode(getattr(backward, name)))
-    _answer_for_the_device(torch.cuda, sm)
-    _replace_the_rest(torch, tensors, note)
-    Mode().__enter__()
