@@ -18,7 +18,7 @@ from qdlab import compilers, tracefile
 from qdlab.checks import triage, verdict
 from qdlab.compilers import callables, files
 from qdlab.compilers.adapter import Program
-from qdlab.compilers.options import changed
+from qdlab.compilers.options import FLAGS, changed
 from qdlab.compilers.reproducer import Reproducer
 from qdlab.errors import QdlabError
 from qdlab.execute.protocol import Checks
@@ -161,6 +161,8 @@ def run_or_load(program: Program, options: Options, observer: Observer) -> Trace
     if options.skip:
         raise QdlabError("--skip needs the program; for that of a trace, use qdlab compare FILE --skip PASS.")
     trace = load_program(program)
+    if not options.edit and (unused := [each.spelled for each in FLAGS.values() if options.get(each.name) is not None]):
+        print(f"qdlab: a trace is shown as it was saved, so {', '.join(unused)} has no effect.", file=sys.stderr)
     if options.kernel:
         chosen = verdict.only(trace, options.kernel)
         # A comparison has no verdict to work out anew.

@@ -130,7 +130,8 @@ def _require_reached(taken: Snapshot, turns: Sequence[Turn], path: list[int]) ->
             raise QdlabError(f"The loop has no iteration {', '.join(map(str, indices))}.")
     if len(iteration_of(ran)) < len(path) and not taken.fault:
         counts = " or ".join(dict.fromkeys(f"{each.count:,}" for each in taken.turns if each not in ran))
-        known = f"its loops there have {counts} turns" if counts else "it has fewer loops than that"
+        extent = "what repeats there has one turn" if counts == "1" else f"its loops there have {counts} turns"
+        known = extent if counts else "it has fewer loops than that"
         raise QdlabError(f"Step {taken.step} has no iteration {', '.join(map(str, path))}; {known}.")
 
 

@@ -104,7 +104,8 @@ def loads(data: bytes, name: str = "The trace") -> Trace:
     except (msgspec.DecodeError, RecursionError):
         header = None
     if header is None or header.format != FORMAT:
-        raise QdlabError(f"{name} is not a qdlab trace.")
+        advice = "; if it is a log or a program, unpack it first" if name.endswith(".gz") else ""
+        raise QdlabError(f"{name} is not a qdlab trace{advice}.")
     if header.version > VERSION:
         versions = f"format version {header.version}, and this qdlab reads up to {VERSION}"
         raise QdlabError(f"{name} has {versions}; upgrade qdlab to open it.")

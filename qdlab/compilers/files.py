@@ -16,8 +16,8 @@ _GZIP: Final = b"\x1f\x8b"
 _SNIFFED: Final = 16 << 20
 _LLVM_DUMP: Final = re.compile(r"\*\*\* IR Dump (?:After|Before|At Start).*\n")
 _MLIR_DUMP: Final = re.compile(r"// (?:-----//|\*\*\*) IR Dump (?:After|Before) .*\n(?=[^/])")
-_AS_TEXT: Final = {".bc": ".ll", ".mlirbc": ".mlir"}
-SUFFIXES: Final = (*compilers.SUFFIXES, *_AS_TEXT, TRACE)
+_SAME_AS: Final = {".bc": ".ll", ".llir": ".ll", ".mlirbc": ".mlir"}
+SUFFIXES: Final = (*compilers.SUFFIXES, *_SAME_AS, TRACE)
 
 
 def _suffix_of(start: bytes, given: str) -> str | None:
@@ -54,7 +54,7 @@ def program_in(path: str, argv: tuple[str, ...]) -> Program:
             raise QdlabError(f"{path} is a folder, and not one from --mlir-print-ir-tree-dir.")
         return Program(file.name, path=str(file), suffix=compilers.LOG)
     data, is_pipe = _read(path, file)
-    given = _AS_TEXT.get(file.suffix.lower(), file.suffix.lower())
+    given = _SAME_AS.get(file.suffix.lower(), file.suffix.lower())
     name = "<stdin>" if path == STANDARD_INPUT else "<pipe>" if is_pipe and not given else file.name
     suffix = _suffix_of(data[:_SNIFFED], given) or (given if given in SUFFIXES else None)
     if suffix is None and (is_pipe or not given):

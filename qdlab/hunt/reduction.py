@@ -83,8 +83,9 @@ class _Shrinker(Shrinker):
 
 def reduce(reproducer: Reproducer, progress: Progress) -> Reduction:
     if reproducer.compiler.reducer is None:
-        able = " or ".join(dict.fromkeys(each.name for each in COMPILERS if each.reducer))
-        raise QdlabError(f"reduce takes a program for {able}.")
+        able = " or ".join(each.name for each in COMPILERS if each.reducer and each.package)
+        modules = " or ".join(each.name for each in COMPILERS if each.reducer and not each.package)
+        raise QdlabError(f"reduce takes a Python program for {able}, or a module for {modules}.")
     reducer = cast(Reducer, importlib.import_module(reproducer.compiler.reducer))
     progress("Running the program as it is")
     trace = run(reproducer, progress)

@@ -1,6 +1,7 @@
 """A bug report for the compiler's tracker: Markdown, with the reduced program, its trace and its page beside it."""
 
 import importlib.metadata
+import io
 import os
 import platform
 import re
@@ -9,6 +10,8 @@ import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
+
+import numpy as np
 
 from qdlab import tracefile
 from qdlab.compilers.reproducer import Reproducer
@@ -22,6 +25,7 @@ from qdlab.trace import Trace
 from qdlab.views import excerpt, page, phrases, sharing
 
 _MOST_CHANGES = 12
+_ARGUMENTS = "arguments.npz"
 
 
 @dataclass(repr=False)
@@ -63,23 +67,42 @@ def _workaround(option: str | None, call: str) -> str:
     return f"A real run with `{code}` gives the right results."
 
 
-def _markdown(reduced: Reduction, releases: Bisection | None, file: str) -> str:
+def _arguments(reduced: Reduction) -> dict[str, Any]:
+    """Of the launch that goes wrong. A Python program has its own."""
+    kernel = reduced.trace.worst
+    if reduced.reproducer.is_python or not kernel or not kernel.mismatch:
+        return {}
+    values = (value for launch in kernel.launches if launch.number == kernel.mismatch.launch for value in launch.values)
+    return {each.name: each.before.numpy() for each in values if each.before and not each.before.every}
+
+
+def _packed(arguments: dict[str, Any]) -> bytes:
+    np.savez_compressed(file := io.BytesIO(), *arguments.values())
+    return file.getvalue()
+
+
+def _markdown(reduced: Reduction, releases: Bisection | None, file: str, arguments: dict[str, Any]) -> str:
     trace, compiler = reduced.trace, reduced.reproducer.compiler
     kernel = trace.worst or trace.kernel()
     culprit = f"`{trace.guilty.name}`" if trace.guilty else "Code generation"
     action = "changes float results under `fast_math` in" if trace.verdict == "imprecise" else "miscompiles"
     system = f"Python {platform.python_version()}, {platform.system()} {platform.machine()}"
+    builds = [flag for flag in compiler.flags if flag.kind == "path" and reduced.reproducer.options.get(flag.name)]
+    own = "".join(f" It was run with the reporter's own `{flag.spelled}`." for flag in builds)
     parts = [
         "# " + _prose(f"{culprit} {action} `{kernel.name}`"),
         _prose(trace.message),
         "## Versions",
-        _prose(f"{phrases.ran_on(trace)} {system}, qdlab {importlib.metadata.version('qdlab')}."),
+        _prose(f"{phrases.ran_on(trace)} {system}, qdlab {importlib.metadata.version('qdlab')}.{own}"),
         "## Program",
         _fenced(reduced.source or "", compiler.fence),
     ]
     if kernel.mismatch:
         parts += ["## Expected and actual", _prose(phrases.mismatch(kernel.mismatch))]
-        if trace.stdout:
+        if arguments:
+            listed = (f"{name} = {np.array2string(each, 100, threshold=64)}" for name, each in arguments.items())
+            parts += [f"Its arguments, which `{_ARGUMENTS}` holds in this order:", _fenced("\n".join(listed), "text")]
+        if trace.stdout and (reduced.reproducer.is_python or kernel.mismatch.launch == 1):
             parts += ["The program prints:", _fenced(trace.stdout[-2000:], "text")]
     if trace.guilty and (found := excerpt.of_guilty(trace, kernel, _MOST_CHANGES)):
         said = f"The IR gives the right results before {phrases.title(trace.guilty)}, and wrong ones after it."
@@ -128,10 +151,12 @@ def report(
     can_bisect = reproducer.compiler.releases and not reduced.interrupted
     releases = bisection.bisect(reduced.reproducer, progress) if can_bisect else None
     file = f"reduced{reproducer.program.suffix}"
-    markdown = _markdown(reduced, releases, file)
+    arguments = {} if no_arrays else _arguments(reduced)
+    markdown = _markdown(reduced, releases, file, arguments)
     trace: Trace = sharing.without_arrays(reduced.trace) if no_arrays else reduced.trace
     texts = {"report.md": markdown, file: reduced.source, "trace.html": page.render(trace)}
-    _write(folder, {name: text.encode() for name, text in texts.items()} | {"trace.qdtrace": tracefile.dumps(trace)})
+    files = {name: text.encode() for name, text in texts.items()} | {"trace.qdtrace": tracefile.dumps(trace)}
+    _write(folder, files | ({_ARGUMENTS: _packed(arguments)} if arguments else {}))
     interrupted = reduced.interrupted or bool(releases and releases.interrupted)
     partly = ", as far as it got before the interrupt" if interrupted else ""
     message = f"The report is in `{folder}`{partly}. Nothing was sent."

@@ -186,7 +186,7 @@ def shrink(shrinker: Shrinker) -> None:
 
 
 def finished(shrinker: Shrinker, reproducer: Reproducer) -> Iterator[str]:
-    trace = shrinker.trial(reproducer)
+    trace = shrinker.trial(reproducer, quick=False)
     if trace and trace.worst:
         given = pipeline.chosen(reproducer.options.passes, reproducer.source, "").without([passes.FOLD])
         command = shlex.join(["-S", f"-passes={','.join(given.items)}", *given.flags])

@@ -1,6 +1,7 @@
 """Find the dumps in a log. Their IR is not read yet, so this takes little time and no memory."""
 
 import re
+from codecs import BOM_UTF8
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import takewhile
@@ -12,6 +13,7 @@ from qdlab.errors import QdlabError
 from qdlab.languages.llvm import dumps as llvm
 
 _MARK: Final = re.compile(rb"IR D(?:ump|eleted) (?:After|Before|At Start)|\*\*\* IR Pass ")
+_PREFIX: Final = re.compile(rb"(?:%b)?(.{0,200}?) ?(?:// (?:-----//|\*\*\*)|(?:[;#] )?\*\*\*) IR " % BOM_UTF8)
 _MLIR: Final = re.compile(r"// (?:-----//|\*\*\*) IR Dump (Before|After) (.*?) (?://-----|\*\*\*)")
 _MLIR_UNIT: Final = re.compile(r""" \('([\w.]+)' operation(?:: @"?(.*?)"?)?\)$""")
 _MLIR_FLAG: Final = re.compile(r"(?: \(|: )([\w.-]+)(?:\)|\{.*\}|)$")
@@ -89,8 +91,19 @@ def _of_llvm(heading: llvm.Heading, body: memoryview, latest: tuple[str, ...]) -
     return dump
 
 
+def _without_prefixes(data: bytes) -> bytes:
+    """A CI service or a test runner begins every line alike, but for the digits of a time or a count."""
+    if not (mark := _MARK.search(data)):
+        return data
+    start, after = data.rfind(b"\n", 0, mark.start()) + 1, data.find(b"\n", mark.end()) + 1
+    if not (prefix := _PREFIX.match(data, start, mark.end())) or not prefix[1].strip():
+        return data
+    alike = re.compile(b"(?m)^(?:%b)?%b ?" % (BOM_UTF8, rb"\d+".join(map(re.escape, re.split(rb"\d+", prefix[1])))))
+    return alike.sub(b"", data) if alike.match(data, after) else data
+
+
 def dumps_in(data: bytes) -> Iterator[Dump]:
-    data = data.decode("utf-16", "replace").encode() if data.startswith(UTF_16) else data
+    data = _without_prefixes(data.decode("utf-16", "replace").encode() if data.startswith(UTF_16) else data)
     view, latest = memoryview(data), tuple[str, ...]()
     lowered: set[tuple[str, ...]] = set()
     starts = list(dict.fromkeys(data.rfind(b"\n", 0, mark.start()) + 1 for mark in _MARK.finditer(data)))

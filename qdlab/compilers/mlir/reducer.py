@@ -115,7 +115,7 @@ def shrink(shrinker: Shrinker) -> None:
 
 
 def finished(shrinker: Shrinker, reproducer: Reproducer) -> Iterator[str]:
-    trace = shrinker.trial(reproducer)
+    trace = shrinker.trial(reproducer, quick=False)
     if trace and trace.worst:
         heading = (
             [f"// RUN: mlir-opt %s --pass-pipeline={shlex.quote(reproducer.options.passes)}"]

@@ -142,7 +142,7 @@ class _Capture:
         if self._gathering.has_refused and stopped.kind == "compile-error":
             failure.kind, running = "compile-error", self._gathering.add_refused()
             if running != messages.FRONT_END:
-                words, file, line = process.first_error(self._streams["stderr"].text) or (failure.message, "", 0)
+                words, file, line = process.first_error(self._streams["stderr"].text, failure.message)
                 failure.message = f"Triton's `{running}` fails: {scrub(words)}"
                 failure.where = self._sources.locate(file, line) if line else where
         return failure

@@ -78,7 +78,7 @@ def _compile(server: process.Server, steps: Steps, kernel: Kernel, old: Step, te
         steps.add_edit(text, old)
         binary: Binary = server.call("build", text, recipe, done)
     except Refused as refusal:
-        words, file, line = process.first_error(server.said) or ("Triton gave no reason", "", 0)
+        words, file, line = process.first_error(server.said, "Triton gave no reason")
         begun = [each.name for each in refusal.args[0] if not each.language]
         culprit = f"`{begun[-1]}` fails on it: " if begun else ""
         raise EditError(f"{culprit}{words.rstrip('.')}.", line if file == FILE and line else None) from None

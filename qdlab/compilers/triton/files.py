@@ -16,9 +16,9 @@ from qdlab.compilers.triton import capture, destination, keeping, naming, proces
 from qdlab.compilers.triton.aliases import unescaped
 from qdlab.compilers.triton.messages import FILE, FRONT_END, Recipe, Snapshot
 from qdlab.compilers.triton.server import Refused
-from qdlab.compilers.triton.steps import LOWERING, Steps, require_known
+from qdlab.compilers.triton.steps import LOWERING, Steps, not_compiled, require_known
 from qdlab.errors import QdlabError
-from qdlab.execute.protocol import Checks, Executor, KernelInfo
+from qdlab.execute.protocol import Checks, Executor
 from qdlab.execute.triton import TritonExecutor
 from qdlab.ir.model import Location
 from qdlab.languages.llvm.debug_info import File
@@ -64,6 +64,7 @@ class Modules(Capture):
         super().__init__("triton", program, text, dataclasses.replace(options, arch="cpu"), observer)
         self.server = process.Server(release, self.deadline)
         self._sources = Sources(self.trace, program.path)
+        self.wanted = options.entry or options.kernel
 
     def identify(self) -> None:
         try:
@@ -91,7 +92,7 @@ class Modules(Capture):
     def add(self, steps: Steps, options: dict[str, str]) -> None:
         found = _KERNEL.search(steps.steps[0].text)
         name = found[1] if found else "module"
-        if self.options.kernel in (None, name):
+        if self.wanted in (None, name):
             label = label_for(name, self.trace.kernels)
             self.trace.kernels.append(Kernel(name, label, steps.steps, options, aliases=steps.aliases()))
 
@@ -101,7 +102,7 @@ class Modules(Capture):
             work()
         except Refused as refusal:
             steps.extend(refusal.args[0])
-            words, file, line = process.first_error(self.server.said) or ("it gave no reason", "", 0)
+            words, file, line = process.first_error(self.server.said)
             message = f"Triton's `{steps.running}` fails: {words}" if steps.steps else words
             where = Location(self.trace.main, line) if file == FILE and line else None
             self.trace.failure = Failure("compile-error", message, where)
@@ -115,9 +116,7 @@ class Modules(Capture):
         trace, self.server.deadline = self.trace, self.deadline
         if trace.failure:
             if checks:
-                checks.judge(
-                    kernel, Executor(KernelInfo(obstacle="It did not compile.", refusal="It did not compile."))
-                )
+                checks.judge(kernel, Executor(not_compiled()))
             return
         executor = TritonExecutor(
             kernel.steps, [], self.server.generic, function=kernel.name, main=trace.main, deadline=self.deadline
@@ -195,6 +194,6 @@ class _Log(Modules):
                 steps.extend([Snapshot(name, phase, "mlir", None if text == before else self._printed(text))])
             self.add(steps, {})
         if not self.trace.kernels:
-            raise QdlabError(f"The log has no kernel called {self.options.kernel!r}.")
+            raise QdlabError(f"The log has no kernel called {self.wanted!r}.")
         named = (op.where.file for op in self.trace.kernels[0].steps[0].ops if op.where)
         self.trace.main = next(named, self.trace.main)

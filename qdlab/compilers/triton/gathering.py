@@ -17,7 +17,7 @@ from qdlab.compilers.python.whereabouts import is_library
 from qdlab.compilers.triton import keeping, launches, messages, process
 from qdlab.compilers.triton.executor import CompilingExecutor, Origin
 from qdlab.compilers.triton.messages import Compiled, Compiling, Count, Counted, Launched, Launching, Note, Settle
-from qdlab.compilers.triton.steps import Steps, require_known
+from qdlab.compilers.triton.steps import Steps, not_compiled, require_known
 from qdlab.execute.protocol import Checks, Executor, Fault, KernelInfo
 from qdlab.observer import Observer
 from qdlab.options import Options
@@ -153,9 +153,9 @@ class Gathering:
         content = cache(self._content)
         kernel, records = use.kernel, [_record(*pair, content) for pair in use.launches]
         if compiled is None or compiled.has_failed:
-            info = KernelInfo(obstacle="It did not compile.", refusal="It did not compile.")
+            info = not_compiled()
             if use.steps.is_invalid:
-                words, _, _ = process.first_error(said) or ("it gave no reason", "", 0)
+                words, _, _ = process.first_error(said)
                 info.invalid = Fault("invalid", f"is invalid: {self._sources.scrub(words)}")
             checks.judge(kernel, Executor(info))
             return 0

@@ -25,10 +25,11 @@ def warm(release: str | None) -> None:
     _pool(release).warm()
 
 
-def first_error(said: str) -> tuple[str, str, int] | None:
+def first_error(said: str, otherwise: str = "it gave no reason") -> tuple[str, str, int]:
     """The words, the file and the line of MLIR's first diagnostic. With no place, the line is 0."""
-    found = _ERROR.search(said)
-    return found and (found[5].strip(), found[1] or found[3] or "", int(found[2] or found[4] or 0))
+    if not (found := _ERROR.search(said)):
+        return otherwise, "", 0
+    return found[5].strip(), found[1] or found[3] or "", int(found[2] or found[4] or 0)
 
 
 class Server:
@@ -59,7 +60,7 @@ class Server:
         try:
             return self.call(function, *arguments)
         except Refused:
-            words, _, line = first_error(self.said) or ("it gave no reason", "", 0)
+            words, _, line = first_error(self.said)
             place = f" at line {line}" if line else ""
             raise CannotRun(f"Triton refuses the step{place}: {words}") from None
         except Died as death:

@@ -1,13 +1,13 @@
 """The steps of one compilation, from its snapshots."""
 
-import difflib
 from collections.abc import Callable, Iterable, Sequence
 from typing import Final
 
+from qdlab.compilers.skipping import require_met
 from qdlab.compilers.triton import debug_information
 from qdlab.compilers.triton.aliases import Aliases, Place
 from qdlab.compilers.triton.messages import FRONT_END, TRANSLATION, Snapshot
-from qdlab.errors import QdlabError
+from qdlab.execute.protocol import KernelInfo
 from qdlab.ir.identity import Draft
 from qdlab.ir.model import Location
 from qdlab.languages import steps
@@ -25,12 +25,11 @@ LOWERING: Final = "convert-triton-gpu-to-llvm"
 
 def require_known(skip: Sequence[str], passes: Sequence[str]) -> None:
     """A name that no pass has would leave the user believing that one was left out."""
-    optional = [name for name in dict.fromkeys(passes) if name not in (TRANSLATION, "nvptx", "ptxas")]
-    for name in skip:
-        if name not in optional:
-            near = difflib.get_close_matches(name, optional, n=1)
-            advice = f"did you mean {near[0]}?" if near else f"it can leave out {', '.join(optional)}."
-            raise QdlabError(f"Triton has no pass {name} to leave out; {advice}")
+    require_met(skip, set(passes) - {TRANSLATION, "nvptx", "ptxas"}, passes)
+
+
+def not_compiled() -> KernelInfo:
+    return KernelInfo(obstacle="It did not compile.", refusal="It did not compile.")
 
 
 class Steps(steps.Steps):

@@ -4,7 +4,7 @@ import gc
 import traceback
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, Final
 
 from qdlab.compilers.python import exceptions
 from qdlab.compilers.python.messages import Stopped
@@ -13,6 +13,11 @@ from qdlab.compilers.triton.library import FOLDER, VERSION, jit, position_of, tr
 from qdlab.compilers.triton.worker import torch_cuda
 from qdlab.compilers.triton.worker.hooks import Hooks
 from qdlab.errors import own_bug
+
+_HINTS: Final = {
+    "fp8e4nv not supported in this architecture": "On the virtual GPU, `--sm 89` has that type",
+    "module 'ast' has no attribute": f"For this, Triton {VERSION} needs a Python before 3.14",
+}
 
 
 def _functions() -> list[Any]:
@@ -32,7 +37,8 @@ def _position(error: Any) -> Position | None:
 def _is_ours(error: BaseException) -> bool:
     """The hooks raise none of these on purpose, but torch's own errors pass through `torch_cuda`."""
     files = [frame.filename for frame in traceback.extract_tb(error.__traceback__)]
-    is_here = bool(files) and files[-1].startswith(str(Path(__file__).parents[1])) and files[-1] != torch_cuda.__file__
+    folders = Path(files[-1]).parents if files else ()
+    is_here = Path(__file__).parents[1] in folders and Path(torch_cuda.__file__).parent not in folders
     return is_here and isinstance(error, AttributeError | LookupError | NameError)
 
 
@@ -50,7 +56,11 @@ def describe(error: BaseException, withheld: Mapping[str, str]) -> Stopped:
             break
         cause = cause.__cause__
     said = getattr(cause, "error_message", None) or traceback.format_exception_only(cause)[-1]
-    stopped.kind, stopped.message = "compile-error", " ".join(f"{type(error).__name__}: {said}".split())
+    hints = [hint for symptom, hint in _HINTS.items() if symptom in said]
+    stopped.kind, stopped.message = (
+        "compile-error",
+        ". ".join([" ".join(f"{type(error).__name__}: {said}".split()), *hints]),
+    )
     return stopped
 
 

@@ -256,8 +256,9 @@ def atomic(op: Op) -> None:
     if polls:
         _poll(op)
     old = _load(op, place, kind.size, (_READS if name == "cas" else _READS | Manner.UPDATE).value, kind.size)
-    if polls:
-        threads.note_polled(c, op.site(), place, old.resized("i64"))
+    if polls or (first and name in ("add", "or") and not kind.is_float):
+        with c.when(c.constant(1, "i1") if polls else values[0].equals(0)):
+            threads.note_polled(c, op.site(), place, old.resized("i64"))
     if name == "cas":
         with c.when(old.equals(values[0])):
             _store(op, place, values[1], writing, 1)

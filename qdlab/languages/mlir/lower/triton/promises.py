@@ -13,6 +13,7 @@ from qdlab.run.cpu.builder import Lane
 
 OFFSET: Final = "offset"
 """Among the flags of an operation that computes one."""
+_SPECIALISED: Final = "an argument's `tt.divisibility`"
 _WIDEST_ACCESS: Final = 16
 """In elements. Kernels commonly promise longer runs than they have, and no access relies on more."""
 _HINTS: Final = {"tt.divisibility": "multiple_of", "tt.contiguity": "max_contiguous", "tt.constancy": "max_constancy"}
@@ -75,7 +76,10 @@ def check_hints(t: Translator, value: Value) -> None:
         step = shaped.element.members[0].size if shaped.is_address else 1
         for axis, number in enumerate(numbers[: len(tile.shape) or 1]):
             if number > 1 and name == "tt.divisibility":
-                _check_multiples(t, tile, axis, number, step, is_address=shaped.is_address)
+                source = _SPECIALISED if isinstance(value.owner, ir.Block) else "`tl.multiple_of`"
+                found = "the pointer is not aligned to that many bytes" if shaped.is_address else "the value is {0}"
+                said = f"promises {{at}} a multiple of {number} ({source}), and {found}"
+                _check_multiples(t, tile, axis, number, step, said)
             elif number > 1 and tile.shape:
                 _check_runs(t, tile, axis, number, name, step if name == "tt.contiguity" else 0)
 
@@ -87,7 +91,7 @@ def _follows_on(tile: Tile, number: Lane, axis: int, step: int) -> Lane:
     return ~is_first & tile[number].equals(tile[before] + step)
 
 
-def _check_multiples(t: Translator, tile: Tile, axis: int, factor: int, step: int, *, is_address: bool) -> None:
+def _check_multiples(t: Translator, tile: Tile, axis: int, factor: int, step: int, said: str) -> None:
     """The promise is about the first of each run of consecutive values. The compiler uses its power of two alone.
 
     Along one axis of several, it is commonly made for the rows' starts, so an element that is in any run is let pass.
@@ -97,8 +101,7 @@ def _check_multiples(t: Translator, tile: Tile, axis: int, factor: int, step: in
         holds = (own & ((factor & -factor) - 1)).equals(0)
         for each in range(len(tile.shape)):
             holds |= _follows_on(tile, number, each, step)
-        found = "the pointer is not aligned to that many bytes" if is_address else "the value is {0}"
-        t.require(holds, f"promises {{at}} a multiple of {factor} (`tl.multiple_of`), and {found}", own)
+        t.require(holds, said, own)
 
 
 def _check_runs(t: Translator, tile: Tile, axis: int, length: int, name: str, step: int) -> None:
