@@ -46,6 +46,7 @@ def test_a_saved_trace_gives_the_same_answers(qdlab):
     printed = qdlab("k.py", "--print", "2", "--save", "k.qdtrace")[1]
     assert printed.startswith("kernel {\n")
     assert qdlab("k.qdtrace", "--print", "2") == (0, printed, "")
+    assert "--args has no effect" in qdlab("k.qdtrace", "--args", "1")[2]
     assert "define void @" in qdlab("k.qdtrace", "--print", "last")[1]
 
 

@@ -70,9 +70,9 @@ def _workaround(option: str | None, call: str) -> str:
 def _arguments(reduced: Reduction) -> dict[str, Any]:
     """Of the launch that goes wrong. A Python program has its own."""
     kernel = reduced.trace.worst
-    if reduced.reproducer.is_python or not kernel or not kernel.mismatch:
+    if reduced.reproducer.is_python or not kernel or not (found := kernel.mismatch or kernel.divergence):
         return {}
-    values = (value for launch in kernel.launches if launch.number == kernel.mismatch.launch for value in launch.values)
+    values = (value for launch in kernel.launches if launch.number == found.launch for value in launch.values)
     return {each.name: each.before.numpy() for each in values if each.before and not each.before.every}
 
 
@@ -97,11 +97,11 @@ def _markdown(reduced: Reduction, releases: Bisection | None, file: str, argumen
         "## Program",
         _fenced(reduced.source or "", compiler.fence),
     ]
+    if arguments:
+        listed = (f"{name} = {np.array2string(each, 100, threshold=32)}" for name, each in arguments.items())
+        parts += [f"Its arguments, which `{_ARGUMENTS}` holds in this order:", _fenced("\n".join(listed), "text")]
     if kernel.mismatch:
         parts += ["## Expected and actual", _prose(phrases.mismatch(kernel.mismatch))]
-        if arguments:
-            listed = (f"{name} = {np.array2string(each, 100, threshold=64)}" for name, each in arguments.items())
-            parts += [f"Its arguments, which `{_ARGUMENTS}` holds in this order:", _fenced("\n".join(listed), "text")]
         if trace.stdout and (reduced.reproducer.is_python or kernel.mismatch.launch == 1):
             parts += ["The program prints:", _fenced(trace.stdout[-2000:], "text")]
     if trace.guilty and (found := excerpt.of_guilty(trace, kernel, _MOST_CHANGES)):

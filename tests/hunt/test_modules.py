@@ -164,6 +164,8 @@ def test_llvm_ir_is_reduced_and_reported(tmp_path):
         and "noise" not in reduced
         and "```llvm" in report.markdown
     )
+    assert [each.item() for each in np.load(tmp_path / "report" / "arguments.npz").values()] == [-3]
+    assert " = -3\n" in report.markdown and "own `--opt`" in report.markdown
     assert qdlab.explore(reduced, passes="run", opt=opt, args=[-3]).guilty.name == "licm"
 
 

@@ -125,3 +125,29 @@ def test_what_is_written_through_an_address_is_compared():
     )
     assert (trace.verdict, trace.guilty.name) == ("miscompiled", "convert-triton-gpu-to-llvm")
     assert "(*table_ptr[1])[1]: 1 before, 17 after" in trace.message
+
+
+def test_code_that_torch_calls_back_sees_its_tensors_on_the_gpu():
+    trace = explore(
+        DOUBLE
+        + """
+import io
+import torch.utils.checkpoint
+@torch.library.custom_op("ours::doubled", mutates_args=(), device_types="cuda")
+def operator(x: torch.Tensor) -> torch.Tensor:
+    return doubled(x)
+x = torch.ones(4, device="cuda", requires_grad=True)
+torch.utils.checkpoint.checkpoint(lambda t: t * doubled(t), x, use_reentrant=False).sum().backward()
+torch.save(x.grad, file := io.BytesIO())
+with torch.autocast("cuda", torch.bfloat16):
+    kind = (x[None] @ x[:, None]).dtype
+print(operator(torch.load(io.BytesIO(file.getvalue()), map_location="cuda")).tolist(), kind)
+"""
+    )
+    assert (trace.verdict, trace.stdout) == ("agrees", "[4.0, 4.0, 4.0, 4.0] torch.bfloat16\n"), trace.message
+    assert any("autocast" in note for note in trace.notes)
+
+
+def test_an_error_of_torch_s_is_not_called_qdlab_s():
+    trace = explore(DOUBLE + "doubled(torch.ones(4, device='cuda'))[9]")
+    assert trace.message.startswith("IndexError: index 9")

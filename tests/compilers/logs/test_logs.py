@@ -165,6 +165,19 @@ def test_a_log_as_it_is_saved(log, tmp_path, encode):
     assert blame(qdlab.explore(tmp_path / "stderr.txt")) == ("miscompiled", "affine-scalrep")
 
 
+@pytest.mark.parametrize("prefix", ["2026-03-09T21:13:{:02}.5Z ", "[{}] ", "#8 {}.41 ", "build\tTest\t{}: "])
+def test_a_log_from_ci_has_a_prefix_on_each_line(log, prefix):
+    logs = {
+        "affine-scalrep": ("mlir-opt-22", OVERWRITE, SCALREP, "--mlir-print-ir-after-all"),
+        "licm": ("opt-22", SAMESIGN, "-disable-output -passes=licm -print-changed"),
+    }
+    for guilty, command in logs.items():
+        file = log(*command)
+        lines = enumerate(file.read_text().splitlines())
+        file.write_text("".join(f"{prefix.format(at)}{line}".rstrip() + "\n" for at, line in lines), "utf-8-sig")
+        assert blame(qdlab.explore(file)) == ("miscompiled", guilty)
+
+
 @pytest.mark.parametrize(
     "command",
     [

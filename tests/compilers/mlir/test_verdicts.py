@@ -4,6 +4,8 @@ import numpy as np
 import pytest
 
 import qdlab
+from qdlab.checks.verdict import judge_texts
+from qdlab.options import Options
 
 SHIFTED = """module {
   func.func @f(%x: memref<?xi32>, %y: memref<?xi32>) {
@@ -165,3 +167,18 @@ def test_what_was_not_executed_never_agrees(programs):
     foreign = qdlab.explore('func.func @main() -> i32 {\n  %a = "mine.answer"() : () -> i32\n  return %a : i32\n}')
     assert foreign.verdict == "undecided" and "`mine.answer` at line 2" in foreign.message
     assert qdlab.explore("func.func @main() {\n  return\n}").verdict == "undecided"
+
+
+@pytest.mark.parametrize(("visibility", "verdict"), [("", "miscompiled"), ('"private"', "agrees")])
+def test_a_public_global_is_a_result(visibility, verdict):
+    text = f"""
+        memref.global {visibility} @state : memref<i32> = dense<1>
+        func.func @keep(%x: i32) -> i32 {{
+          %key = arith.constant 55 : i32
+          %state = memref.get_global @state : memref<i32>
+          %kept = arith.xori %x, %key : i32
+          memref.store %kept, %state[] : memref<i32>
+          return %x : i32
+        }}
+    """
+    assert judge_texts("mlir", [("parse", text), ("pass", text.replace("55", "56"))], Options()).verdict == verdict

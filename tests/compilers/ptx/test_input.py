@@ -86,6 +86,26 @@ def test_a_wrong_call(compiled, options, words):
         qdlab.explore(compiled, **options)
 
 
+def test_an_entry_goes_by_its_name_in_the_source(compiled):
+    text = compiled.read_text().replace("shift", "_Z5shiftPcl")
+    qdlab.explore(text, entry="shift", args=[letters := np.int8([1, 2]), 1], block=1, arch="cpu")
+    assert letters.tolist() == [1, 3]
+
+
+def test_numpy_s_default_floats_are_not_taken_for_pairs_of_narrower_ones():
+    text = """
+        .version 7.0
+        .target sm_80
+        .address_size 64
+        .entry negate(.param .u64 .ptr p) {
+            .reg .u64 at; .reg .f32 x;
+            ld.param.u64 at, [p]; ld.global.f32 x, [at]; neg.f32 x, x; st.global.f32 [at], x;
+        }
+    """
+    with pytest.raises(QdlabError, match="float64, though the kernel has no such floats"):
+        qdlab.explore(text, args=[np.ones(2)], arch="cpu")
+
+
 def test_the_block_that_a_kernel_requires():
     text = kernel("mov.u32 %r0, %ntid.x;").replace("data) {", "data) .reqntid 3 {")
     assert qdlab.explore(text, args=[[0] * 3, [0] * 3], grid=1, arch="cpu").stdout == "out = [3 3 3]\n"

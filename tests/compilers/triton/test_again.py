@@ -84,3 +84,5 @@ def test_a_log_of_triton_s_passes_gets_a_verdict(tmp_path):
     opened = qdlab.explore(log)
     assert (opened.verdict, opened.kernel().name, opened.main) == ("agrees", "add", "add.py"), opened.message
     assert step_called(opened, "convert-triton-gpu-to-llvm").stage == "lowering"
+    with pytest.raises(qdlab.QdlabError, match="no kernel called 'sub'"):
+        qdlab.explore(log, entry="sub")

@@ -102,6 +102,7 @@ def test_a_launch_over_the_budget_is_not_called_right():
     ("body", "verdict", "line", "said"),
     [
         (LAUNCHED.replace("BLOCK=64", "BLOCK=60"), "rejected", 6, "power of 2"),
+        (LAUNCHED.replace("x + 7", "x.to(tl.float32).to(tl.float8e4nv).to(tl.float32)"), "rejected", 8, "--sm 89"),
         (ADD, "undecided", 4, "Add a launch of `add`"),
         (LAUNCHED + "1 / 0", "undecided", 12, "ZeroDivisionError"),
     ],
@@ -116,18 +117,64 @@ def test_a_kernel_that_spins_is_stopped():
     body = """
         @triton.jit
         def wait(flag_ptr):
-            while tl.load(flag_ptr, volatile=True) == 0:
-                pass
-        wait[(1,)](np.zeros(1, np.int32))
+            while tl.load(flag_ptr) == 0:
+                tl.store(flag_ptr + 1, 1)
+        wait[(1,)](np.zeros(2, np.int32))
     """
     trace = explore(body, timeout=5, no_check=True)
     assert (trace.failure.kind, trace.failure.where.line) == ("timeout", 8)
 
 
+@pytest.mark.parametrize("poll", ["tl.atomic_add(count_ptr, 0)", "tl.load(count_ptr, volatile=True)"])
+def test_a_barrier_of_the_whole_grid_is_named(poll):
+    trace = explore(f"""
+        @triton.jit
+        def meet(count_ptr):
+            tl.atomic_add(count_ptr, 1)
+            while {poll} < 2:
+                pass
+        meet[(2,)](np.zeros(1, np.int32), num_warps=1)
+    """)
+    assert trace.verdict == "undecided"
+    assert "blocks run one after another" in trace.message
+    assert "at line 7 for a value that never comes" in trace.kernel().message
+
+
+@pytest.mark.parametrize(("warps", "verdict"), [(1, "agrees"), (4, "undecided")])
+def test_the_lanes_of_one_warp_all_load_before_any_stores(warps, verdict):
+    trace = explore(f"""
+        @triton.jit
+        def append(length_ptr, out_ptr, N: tl.constexpr):
+            length = tl.load(length_ptr)
+            tl.store(out_ptr + length + tl.arange(0, N), 1)
+            tl.store(length_ptr, length + N)
+        append[(1,)](np.zeros(1, np.int32), np.zeros({32 * warps}, np.int32), {32 * warps}, num_warps={warps})
+    """)
+    assert trace.verdict == verdict, trace.message
+    assert ("race" in trace.kernel().message) == (warps > 1)
+
+
+@pytest.mark.parametrize("more", ["", ', reset_to_zero=["out_ptr"]', ', restore_value=["out_ptr"]'])
+def test_a_sum_that_the_autotuner_would_pile_up_gets_a_warning(more):
+    trace = explore(
+        f"""
+        @triton.autotune([triton.Config({{}}, num_warps=count) for count in (1, 2)], key=[]{more})
+        @triton.jit
+        def count(out_ptr):
+            tl.atomic_add(out_ptr, 1)
+        count[(3,)](out := np.zeros(1, np.int32))
+        print(out[0])
+    """,
+        configs="all" if more else "first",
+    )
+    assert (trace.verdict, trace.stdout) == ("agrees", "3\n"), trace.message
+    assert any("reset_to_zero" in each.message for each in trace.kernel().findings) == (not more)
+
+
 @pytest.mark.parametrize(
     ("options", "said"),
     [
-        ({"skip": "triton-combin"}, "did you mean triton-combine"),
+        ({"skip": "triton-combin"}, "the nearest is `triton-combine`"),
         ({"kernel": "sub"}, "no kernel called 'sub'; it has add"),
         ({"triton": "3.4.0"}, "from 3.5 on"),
         ({"triton": "no/such/build"}, "--triton takes a release"),

@@ -5,8 +5,31 @@ from collections.abc import Callable
 from functools import partialmethod
 from typing import Any
 
+import numpy as np
+
 from qdlab.compilers.triton.library import autotuner
 from qdlab.compilers.triton.messages import Settings
+
+
+class _Resettable(np.ndarray):
+    """A NumPy array, as `reset_to_zero` and `restore_value` take a tensor."""
+
+    def zero_(self) -> None:
+        self.fill(0)
+
+    def clone(self) -> "_Resettable":
+        return self.copy()
+
+    def copy_(self, other: "_Resettable") -> None:
+        self[...] = other
+
+
+def _taking_arrays(hook: Callable[..., None]) -> Callable[..., None]:
+    def call(arguments: dict[str, Any], *rest: Any, **named: Any) -> None:
+        arrays = {name: each.view(_Resettable) for name, each in arguments.items() if type(each) is np.ndarray}
+        hook(arguments | arrays, *rest, **named)
+
+    return call
 
 
 class Tuning:
@@ -24,10 +47,13 @@ class Tuning:
 
     def _run(self, run: Callable[..., Any], tuner: Any, /, *given: Any, **named: Any) -> Any:
         self._has_chosen, known = False, len(tuner.cache)
+        hooks = tuner.pre_hook, tuner.post_hook
+        if not (tuner.user_defined_pre_hook or tuner.user_defined_post_hook):
+            tuner.pre_hook, tuner.post_hook = map(_taking_arrays, hooks)
         try:
             kernel = run(tuner, *given, **named)
         finally:
-            self.restored = None
+            self.restored, (tuner.pre_hook, tuner.post_hook) = None, hooks
         if len(tuner.cache) > known and self._settings.kernel in (None, tuner.base_fn.__name__):
             self._say(tuner)
         return kernel
