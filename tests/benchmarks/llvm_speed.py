@@ -45,4 +45,4 @@ if __name__ == "__main__":
     best = {lines: min(seconds(lines) for _ in range(runs)) for lines, runs in ((100, 3), (1000, 2), (10_000, 1))}
     for lines, taken in best.items():
         print(f"{lines:>6} lines: {taken:.2f} s")
-    print(f"10,000 lines cost {best[10_000] / best[1000]:.1f} times 1,000 (the aim is at most 15)")
+    print(f"10,000 lines cost {best[10_000] / best[1000]:.1f} times 1,000")

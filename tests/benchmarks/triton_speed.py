@@ -59,9 +59,9 @@ def main():
         most = under_qdlab(program, watch=True)[2]
         print(f"{program.name}: {found['verdict']}. {found['message']}")
         slow = float(printed)
-        print(f"  launch: {launch:.2f} s against {slow:.2f} s, {slow / launch:.1f}x as fast (at least 2)")
-        print(f"  whole run: {checked:.1f} s against {whole:.1f} s, {checked / whole:.1f}x as long (at most 3)")
-        print(f"  memory: {most / 1e9:.2f} GB (under 2); {found['seconds']}", flush=True)
+        print(f"  launch: {launch:.2f} s against {slow:.2f} s, {slow / launch:.1f}x as fast")
+        print(f"  whole run: {checked:.1f} s against {whole:.1f} s, {checked / whole:.1f}x as long")
+        print(f"  memory: {most / 1e9:.2f} GB; {found['seconds']}", flush=True)
 
 
 if __name__ == "__main__":

@@ -95,7 +95,7 @@ class Suite:
             seconds[name] = time.perf_counter() - start
             ends = collections.Counter(each["end"] for each in found.values())
             print(f"{name} the plugin: {seconds[name]:.1f} s, {dict(ends)}", flush=True)
-        print(f"ratio: {seconds['with'] / seconds['without']:.2f} (at most 2.5)")
+        print(f"ratio: {seconds['with'] / seconds['without']:.2f}")
         for test in failures(found):
             found[test]["is_broken"] = runs["without"][test]["end"] == "passed"
         return found

@@ -19,7 +19,6 @@ testing: Any = importlib.import_module("triton.testing")
 
 VERSION: Final[str] = triton.__version__
 FOLDER: Final[str] = os.path.dirname(triton.__file__)
-WARP: Final = 32
 
 
 def position_of(function: Any, line: int) -> tuple[str, int]:

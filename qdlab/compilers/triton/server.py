@@ -15,6 +15,7 @@ import numpy as np
 
 from qdlab.compilers.triton.messages import FILE, Recipe, Snapshot
 from qdlab.errors import CannotRun, Expected
+from qdlab.run.cpu.layout import WARP
 from qdlab.run.recorded import Recorded
 
 _MARK: Final = "qdlab"
@@ -76,7 +77,7 @@ def build(text: str, recipe: Recipe, done: int = 0) -> Binary:
     """Take a step down to PTX. So many passes of its phase are `done`. In the phase `ptx`, it is LLVM IR."""
     library = _module("library")
     library.native.llvm.init_targets()
-    target = library.backends.GPUTarget("cuda", recipe.sm, library.WARP)
+    target = library.backends.GPUTarget("cuda", recipe.sm, WARP)
     backend = library.compiler.make_backend(target)
     options = backend.parse_options(dict(recipe.options))
     languages = library.backends.Language

@@ -51,7 +51,7 @@ def _take_turn(c: Body, number: Lane) -> None:
     with c.when(is_new):
         thread[Slot.STACK] = c.at(layout.THREAD_STACKS) + (c[Word.STACKS] + 1) * layout.THREAD_STACK
         c[Word.NEW_STACK] = thread[Slot.STACK] + layout.THREAD_STACK - (c[Word.STACKS] & 63) * _COLOURS
-        thread[Slot.ISSUED] = thread[Slot.COMPLETED] = thread[Slot.GROUPS] = 0
+        thread[Slot.ISSUED] = thread[Slot.COMPLETED] = thread[Slot.GROUPS] = thread[Slot.SCRATCH] = 0
         for word in PER_STACK:
             c[word] = 0
     c[Word.STACK_LIMIT] = thread[Slot.STACK] + control.STACK_MARGIN

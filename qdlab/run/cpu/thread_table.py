@@ -39,6 +39,7 @@ class Slot(IntEnum):
     ISSUED = auto()  # of its asynchronous copies
     COMPLETED = auto()
     GROUPS = auto()
+    SCRATCH = auto()  # where in the warp's scratch memory it wrote last
 
 
 class Thread:

@@ -47,8 +47,13 @@ def end_thread(c: Body) -> None:
 
 @routine("-> i64")
 def warp_scratch(c: Body) -> Lane:
-    """Real memory for the lanes of a warp, from one `meet` to the next."""
-    return c.at(layout.WARP_SCRATCH)
+    """Real memory that all lanes write before a `meet`, and read after it.
+
+    Two areas take turns, so a lane may go on to write the next while others still read.
+    """
+    thread = Thread(c, c[Word.THREAD])
+    thread[Slot.SCRATCH] ^= layout.WARP_SCRATCH_SIZE
+    return c.at(layout.WARP_SCRATCH) + thread[Slot.SCRATCH]
 
 
 @routine("i64 i64 i64 i64", "noinline")

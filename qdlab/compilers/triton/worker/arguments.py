@@ -12,7 +12,8 @@ import numpy as np
 from numpy.lib.array_utils import byte_bounds
 from numpy.typing import NDArray
 
-from qdlab.compilers.triton.library import WARP, nvidia_driver
+from qdlab.compilers.triton.library import nvidia_driver
+from qdlab.run.cpu.layout import WARP
 from qdlab.run.launch import Shape
 from qdlab.run.recorded import ALIGNMENT, DTYPES, Argument, Recorded, View, dtype_of
 

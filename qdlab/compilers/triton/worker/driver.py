@@ -12,12 +12,13 @@ from typing import Any, Final
 from qdlab.compilers.python import script
 from qdlab.compilers.python.importing import AfterImport
 from qdlab.compilers.triton import virtual
-from qdlab.compilers.triton.library import WARP, backends, nvidia_driver, testing, triton
+from qdlab.compilers.triton.library import backends, nvidia_driver, testing, triton
 from qdlab.compilers.triton.worker import torch_cuda
 from qdlab.compilers.triton.worker.arguments import Bound
 from qdlab.execute.virtual_gpu.driver import MULTIPROCESSORS
 from qdlab.execute.virtual_gpu.errors import DriverError, Lack
 from qdlab.run.cpu import layout
+from qdlab.run.cpu.layout import WARP
 from qdlab.run.cuda import occupancy
 
 _MOST_FENCED: Final = 1 << 30

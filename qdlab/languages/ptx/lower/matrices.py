@@ -148,7 +148,6 @@ def multiply_matrices(op: Op) -> None:
         b = [c.load(kind, cell(place * 2 + (16 + at), column)) for at in range(2)]
         pairs = [(x, y) for x in a for y in b]
         totals.set([_accumulated(*pair, total, logic, mode) for pair, total in zip(pairs, totals.get(), strict=True)])
-    _meet(op)
     _give_sums(op, result, totals.get())
 
 
