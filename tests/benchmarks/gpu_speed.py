@@ -57,10 +57,10 @@ def main():
 
     ours, theirs = medians(bandwidth, saxpy, elementwise)
     print(device.here().name)
-    print(f"Bandwidth: {ours:.0f} GB/s against {theirs:.0f}, a ratio of {ours / theirs:.2f} (the goal is 0.9 or more)")
+    print(f"Bandwidth: {ours:.0f} GB/s against {theirs:.0f}, a ratio of {ours / theirs:.2f}")
     u, v, n = x[:128], y[:128], np.int64(128)
     ours, theirs = medians(microseconds, lambda: saxpy(a, u, v), lambda: raw((1,), (128,), (a, u, v, n)))
-    print(f"A call: {ours:.2f} µs against {theirs:.2f}, a ratio of {ours / theirs:.2f} (the goal is 2 or less)")
+    print(f"A call: {ours:.2f} µs against {theirs:.2f}, a ratio of {ours / theirs:.2f}")
 
 
 if __name__ == "__main__":
