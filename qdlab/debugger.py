@@ -17,7 +17,7 @@ from qdlab.compilers import reopening
 from qdlab.compilers.options import changed
 from qdlab.errors import CannotRun, QdlabError
 from qdlab.execute import recorded
-from qdlab.execute.following import BY_INDICES, Follower
+from qdlab.execute.following import BY_INDICES, StepFollower
 from qdlab.hunt import edits
 from qdlab.run.cpu import parking
 from qdlab.run.cpu.journal import layout
@@ -66,7 +66,7 @@ class _Session(NamedTuple):
     launch: Launch
     opened: recorded.Reopened
     deadline: float
-    followers: dict[int, Follower]
+    followers: dict[int, StepFollower]
 
     def serves(self, kernel: Kernel, launch: Launch) -> bool:
         is_fresh = len(self.followers) < _MOST_STEPS and self.deadline - time.monotonic() > _LONGEST
@@ -92,7 +92,7 @@ def _session(trace: Trace, kernel: Kernel, launch: Launch) -> Generator[_Session
 @contextlib.contextmanager
 def _following(
     trace: Trace, kernel: Kernel, step: Step, launch: Launch
-) -> Generator[tuple[Follower, recorded.Reopened]]:
+) -> Generator[tuple[StepFollower, recorded.Reopened]]:
     reopening.driver(trace)
     if step.number not in (steps := recorded.runnable_steps(kernel)):
         others = f"; steps {steps[0]} to {steps[-1]} can" if steps else ""
@@ -102,7 +102,7 @@ def _following(
         with _session(trace, kernel, launch) as session:
             opened, patience = session.opened, _PATIENCE_WITH_A_FAULT if is_suspect else _PATIENCE
             if step.number not in session.followers:
-                session.followers[step.number] = Follower(opened.executor, step, opened.launch, patience)
+                session.followers[step.number] = StepFollower(opened.executor, step, opened.launch, patience)
             yield session.followers[step.number], opened
     except CannotRun as reason:
         raise QdlabError(f"Step {step.number} of `{kernel.label}` has no values: {reason}.") from None

@@ -13,9 +13,9 @@ from numpy.typing import NDArray
 from qdlab.checks import writes
 from qdlab.checks.causes import Execution, Pair, Trail, Walk
 from qdlab.checks.compare import Difference, Mask, Rule
-from qdlab.checks.writes import Candidate, Comparison
+from qdlab.checks.writes import Candidate, WriteComparison
 from qdlab.errors import CannotRun, own_bug
-from qdlab.execute.following import Followed, Follower, focused_on, span_of
+from qdlab.execute.following import Followed, StepFollower, focused_on, span_of
 from qdlab.execute.protocol import Executor, Fault
 from qdlab.ir.model import Op, Role
 from qdlab.run.cpu.journal.layout import Choose, Shape
@@ -41,10 +41,10 @@ def or_none(find: Callable[[], Divergence | None]) -> Divergence | None:
         return None
 
 
-def _follower(executor: Executor, step: Step, launch: int) -> Follower:
+def _follower(executor: Executor, step: Step, launch: int) -> StepFollower:
     if sum(map(len, step.parts)) > _MOST_LINES:
         raise CannotRun("it is too long")
-    return Follower(executor, step, launch, _PATIENCE)
+    return StepFollower(executor, step, launch, _PATIENCE)
 
 
 def _iteration(position: Position) -> tuple[int, ...]:
@@ -87,7 +87,7 @@ def _with_fault(divergence: Divergence, fault: Fault) -> Divergence:
 class _Stop(NamedTuple):
     """A run that logged its way to an operation."""
 
-    follower: Follower
+    follower: StepFollower
     settings: dict[str, Any]
     """Under which it can be repeated."""
     journal: Journal
@@ -168,7 +168,7 @@ class Finder:
             elif (
                 mask := self._wrong_elements(wrong.get(name), finals, is_printed=isinstance(name, Printed))
             ) is not None:
-                comparison = Comparison(name, (sides[0], sides[1]), mask, self._rule)
+                comparison = WriteComparison(name, (sides[0], sides[1]), mask, self._rule)
                 yield from comparison.pairs() if not isinstance(name, Printed) else ()
                 yield from comparison.histories(inputs.get(name), (finals[0], finals[1]))
         if len(runs) == 2:

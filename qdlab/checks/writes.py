@@ -119,7 +119,7 @@ def _keys(writes: Writes) -> Words:
     return (groups * 0x2545F4914F6CDD1D + places) * 0x5851F42D4C957F2D + writes.turns
 
 
-class Comparison:
+class WriteComparison:
     """Of the writes to one result."""
 
     def __init__(self, name: str, sides: tuple[Writes, Writes], wrong: Mask, rule: Rule) -> None:

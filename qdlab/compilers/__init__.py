@@ -9,6 +9,7 @@ import re
 from functools import partial
 from typing import TYPE_CHECKING, Any, Final, NamedTuple
 
+from qdlab.compilers.python import mentions
 from qdlab.errors import QdlabError
 from qdlab.options import Flag, Options
 from qdlab.text import invisible_in
@@ -58,6 +59,8 @@ class Compiler(NamedTuple):
     """The module whose `text_of` reads that."""
     editor: str | None = None
     """The module whose `edit` runs an edited step."""
+    reopener: str | None = None
+    """The module that has its `executor_of`, for a finished trace."""
     tries_skipping: bool = False
     """Whether leaving the guilty pass out is its workaround."""
     logs: OwnLogs | None = None
@@ -97,6 +100,7 @@ _TRITON_IR: Final = Compiler(
     fence="mlir",
     releases="qdlab.compilers.triton.releases",
     editor="qdlab.compilers.triton.editing",
+    reopener="qdlab.compilers.triton.reopening",
 )
 BY_SUFFIX: Final = {
     ".py": Compiler(
@@ -113,6 +117,7 @@ BY_SUFFIX: Final = {
         settings_call="qd.init",
         package="quadrants",
         editor="qdlab.compilers.quadrants.editing",
+        reopener="qdlab.compilers.quadrants.reopening",
         follower="qdlab.compilers.quadrants.follower",
     ),
     ".mlir": Compiler(
@@ -129,6 +134,7 @@ BY_SUFFIX: Final = {
         magic=(b"ML\xefR",),
         disassembler="qdlab.compilers.mlir.bytecode",
         editor="qdlab.compilers.mlir.editing",
+        reopener="qdlab.compilers.mlir.reopening",
         tries_skipping=True,
     ),
     ".ll": Compiler(
@@ -147,6 +153,7 @@ BY_SUFFIX: Final = {
         magic=(b"BC\xc0\xde", b"\xde\xc0\x17\x0b"),
         disassembler="qdlab.compilers.llvm.bitcode",
         editor="qdlab.compilers.llvm.editing",
+        reopener="qdlab.compilers.llvm.reopening",
         tries_skipping=True,
     ),
     ".ptx": Compiler(
@@ -155,6 +162,7 @@ BY_SUFFIX: Final = {
         workers=None,
         flags=(*_FOR_ENTRIES, *_FOR_KERNELS, Flag("shared", "BYTES", "each block's dynamic shared memory", "any")),
         fence="ptx",
+        reopener="qdlab.compilers.ptx.reopening",
     ),
     ".ttir": _TRITON_IR,
     ".ttgir": _TRITON_IR,
@@ -181,6 +189,7 @@ _TRITON: Final = Compiler(
     settings_call="",
     package="triton",
     editor="qdlab.compilers.triton.editing",
+    reopener="qdlab.compilers.triton.reopening",
     follower="qdlab.compilers.triton.follower",
     logs=OwnLogs(b"tt.func", "inline", "qdlab.compilers.triton.files"),
 )
@@ -197,9 +206,6 @@ _STARTS_AS_LLVM: Final = re.compile(
     r'\s*(?:;|(?:define|declare) .*@|target (?:triple|datalayout)\b|source_filename = ".*"\s+(?:target|define|declare)'
     r'|@[-\w.$"]+ = |%[-\w.$":]+ = type\b)'
 )
-_GPU_KERNEL: Final = re.compile(r"^[ \t]*@gpu\.kernel\b", re.MULTILINE)
-_TAICHI: Final = re.compile(r"^(?:import|from) (?:gs)?taichi\b", re.MULTILINE)
-_QUADRANTS: Final = re.compile(r"^[ \t]*(?:(?:import|from) quadrants\b|@qd\.)", re.MULTILINE)
 
 
 def compiler_for(program: "Program") -> Compiler:
@@ -208,7 +214,7 @@ def compiler_for(program: "Program") -> Compiler:
     if program.suffix == ".py" and program.source is None and program.path and os.path.isfile(program.path):
         with contextlib.suppress(OSError), open(program.path, encoding="utf-8", errors="replace") as file:
             source = file.read()
-    if program.suffix == ".py" and _TAICHI.search(source) and not _QUADRANTS.search(source):
+    if program.suffix == ".py" and mentions.TAICHI.search(source) and not mentions.QUADRANTS.search(source):
         advice = "Most such programs run after a change to `import quadrants as ti`"
         raise QdlabError(
             f"{program.name} is a Taichi program, and qdlab follows Quadrants, a fork of Taichi. {advice}."
@@ -217,7 +223,7 @@ def compiler_for(program: "Program") -> Compiler:
         return _TRITON
     if program.suffix == ".mlir" and _TRITON_FUNCTION.search(program.contents()):
         return _TRITON_IR
-    is_ours = program.suffix == ".py" and _GPU_KERNEL.search(source) and not _QUADRANTS.search(source)
+    is_ours = program.suffix == ".py" and mentions.GPU_KERNEL.search(source) and not mentions.QUADRANTS.search(source)
     return _GPU_KERNEL_COMPILER if is_ours else BY_SUFFIX[program.suffix]
 
 

@@ -4,7 +4,7 @@ import contextlib
 import math
 import time
 from collections import Counter
-from typing import NamedTuple
+from typing import Final, NamedTuple
 
 from qdlab.compilers import endings, placement
 from qdlab.compilers.adapter import Program
@@ -21,6 +21,9 @@ from qdlab.run.child import Died
 from qdlab.run.cpu import machine
 from qdlab.run.values import Values
 from qdlab.trace import EDIT, Failure, Kernel, Step, Trace
+
+MOST_ENTRIES: Final = 16
+"""Of a module that has more, --entry must choose one."""
 
 
 class Edited(NamedTuple):

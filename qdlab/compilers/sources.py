@@ -14,7 +14,7 @@ _SYSTEM: Final = ("/usr/include/", "/usr/lib/", "/usr/local/cuda", "/rustc/", "/
 _LARGEST: Final = 4 << 20
 
 
-class Sources:
+class SourceFinder:
     def __init__(self, trace: Trace, beside: str | None) -> None:
         """`beside` is the path of the module."""
         self._trace, self._folder = trace, Path(beside).parent if beside else Path()

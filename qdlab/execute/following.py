@@ -48,7 +48,7 @@ def size_of(cells: Cells) -> int:
     return bytes_of(cells.kind) if cells.kind else 1
 
 
-class Follower:
+class StepFollower:
     def __init__(self, executor: Executor, step: Step, launch: int, patience: int) -> None:
         """`patience` is how many lines a run may execute."""
         self.step: Final = step

@@ -14,7 +14,7 @@ from qdlab.execute.generated import Generated, printed
 from qdlab.execute.outline import Outline
 from qdlab.execute.protocol import Executor, Fault, KernelInfo, Leave, Outcome
 from qdlab.execute.reach import Reach
-from qdlab.execute.recorded import Recorded
+from qdlab.execute.recorded import KeptLaunches
 from qdlab.execute.screening import Trial
 from qdlab.ir.model import Listing
 from qdlab.languages.llvm import promises
@@ -64,7 +64,7 @@ class ModuleExecutor(Executor):
         info, runner = self.info, self.runner
         try:
             self._find_first()
-            if isinstance(given, Recorded):
+            if isinstance(given, KeptLaunches):
                 self._adopt(given)
             elif given is not None:
                 self.sets = [arguments.read(given, self.exchange, runner.function, runner.parameters)]
@@ -80,7 +80,7 @@ class ModuleExecutor(Executor):
         if runner.has_fast_math:
             info.fast_math_passes = frozenset(step.name for step in self.steps) - self.exact_passes
 
-    def _adopt(self, recorded: Recorded) -> None:
+    def _adopt(self, recorded: KeptLaunches) -> None:
         if any(len(inputs) != len(self.runner.parameters) for inputs in recorded.sets):
             raise CannotRun(f"`@{self.runner.function}` does not take the arguments of the recorded launches")
         self.sets, self.is_made_up = list(recorded.sets), recorded.setup.is_made_up
@@ -170,7 +170,7 @@ class ModuleExecutor(Executor):
         runner, device = self.runner, self.generated.through(session)
         if not self.sets:
             runner.bind(self.host, hands_over=True)
-            if isinstance(given, Recorded):
+            if isinstance(given, KeptLaunches):
                 raise CannotRun("its steps cannot be executed")
             if given is None and runner.parameters:
                 raise CannotRun(f"it needs --args for {', '.join(each.name for each in runner.parameters)}")

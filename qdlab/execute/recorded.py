@@ -46,7 +46,7 @@ class _Views(Struct, omit_defaults=True):
     """In elements."""
 
 
-class Recorded(NamedTuple):
+class KeptLaunches(NamedTuple):
     """`ModuleExecutor.prepare` takes it in place of arguments."""
 
     numbers: list[int]
@@ -145,9 +145,9 @@ def runnable_steps(kernel: Kernel) -> list[int]:
     return [number for number in decoded(kernel.setup, _Runnable, kernel).steps if 0 <= number < len(kernel.steps)]
 
 
-def of(kernel: Kernel) -> Recorded:
+def of(kernel: Kernel) -> KeptLaunches:
     setup, launches = setup_of(kernel), whole_launches(kernel)
-    return Recorded([each.number for each in launches], [inputs_of(each, kernel) for each in launches], setup)
+    return KeptLaunches([each.number for each in launches], [inputs_of(each, kernel) for each in launches], setup)
 
 
 def options_for(kernel: Kernel, options: Options) -> Options:

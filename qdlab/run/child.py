@@ -35,6 +35,11 @@ class Died(Expected):
     """The arguments are how, as in `was killed by SIGSEGV`, and the last words."""
 
 
+def ending(status: int) -> str:
+    """Of a process, in words."""
+    return f"was killed by {signal.Signals(-status).name}" if status < 0 else f"exited with status {status}"
+
+
 class Child:
     def __init__(self, prepare: str = "", descriptors: Sequence[int] = ()) -> None:
         """`prepare` names a function that it calls as it starts. It inherits the `descriptors`."""
@@ -77,7 +82,7 @@ class Child:
         except (EOFError, ConnectionError):
             status, said = self._process.wait(), self.take_output()
             self.stop()
-            how = f"was killed by {signal.Signals(-status).name}" if status < 0 else f"exited with status {status}"
+            how = ending(status)
             raise Died(how, said) from None
         except BaseException:
             self.stop()

@@ -24,6 +24,7 @@ CARRIED = (
     "rich",
     "ml_dtypes",
     "cuda-pathfinder",
+    "pyelftools",
 )
 """The tests draw nothing, so the widget's dependencies stay behind."""
 

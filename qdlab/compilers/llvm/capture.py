@@ -17,8 +17,8 @@ from qdlab.compilers.adapter import Program
 from qdlab.compilers.llvm import folding, host_only_globals, launch_plan, offload, passes, pipeline
 from qdlab.compilers.llvm.host_only_faults import HostOnlyFaults, Ptx, Stale
 from qdlab.compilers.llvm.optimiser import Crashed, Optimiser
-from qdlab.compilers.modules import Capture
-from qdlab.compilers.sources import Sources
+from qdlab.compilers.modules import MOST_ENTRIES, Capture
+from qdlab.compilers.sources import SourceFinder
 from qdlab.errors import CannotRun, QdlabError, SourceError
 from qdlab.execute import recorded
 from qdlab.execute.module import ModuleExecutor
@@ -40,7 +40,6 @@ from qdlab.trace import Failure, Kernel, Step, Trace
 
 _NO_RUN: Final = (Refused, Died, Crashed, TimeoutError, QdlabError)
 _PARSE: Final = process.SERVER + "parse"
-_MOST_ENTRIES: Final = 16
 
 
 class FrontEnd(Protocol):
@@ -92,7 +91,7 @@ class ModuleCapture(Capture):
         super().__init__("llvm", program, source.without_folders(self._text), options, observer)
         self.optimiser = self._new_optimiser()
         self._ptx, self._level = _foreign_ptx(options), options.get("fold_globals") or "all"
-        self._sources = Sources(self.trace, program.path)
+        self._sources = SourceFinder(self.trace, program.path)
         self.steps = Steps(program.name, self._sources.find)
         self._split: Step | None = None
         self._opened = ""
@@ -186,7 +185,7 @@ class ModuleCapture(Capture):
             raise QdlabError("--grid and --block are for an --entry that is a `ptx_kernel` function.")
         if self._ptx and not module.kernels:
             raise QdlabError(f"No function of {name} is a kernel, or an `.entry` of {self._ptx.name}.")
-        if len(self._entries) > 1 and (options.args is not None or len(self._entries) > _MOST_ENTRIES):
+        if len(self._entries) > 1 and (options.args is not None or len(self._entries) > MOST_ENTRIES):
             self._entries = self._entries if self._ptx else []
         first = harness.start_up(module, (self._entries or module.kernels or [""])[0])
         self._host_runs = first + [each for each in self._entries if each not in module.kernels]

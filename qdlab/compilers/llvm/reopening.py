@@ -1,17 +1,15 @@
 """The executor of a kernel of a finished trace."""
 
-from contextlib import AbstractContextManager
 from functools import partial
 
 from qdlab.compilers.llvm import launch_plan
-from qdlab.execute import recorded, resuming
+from qdlab.execute import recorded
 from qdlab.execute.module import ModuleExecutor
-from qdlab.execute.recorded import Reopened
 from qdlab.languages.llvm import harness
 from qdlab.languages.llvm.runner import Runner
 from qdlab.languages.llvm.steps import modules_of
 from qdlab.options import Options
-from qdlab.trace import Kernel, Launch, Trace
+from qdlab.trace import Kernel, Trace
 
 
 def executor_of(trace: Trace, kernel: Kernel, deadline: float) -> ModuleExecutor:
@@ -22,7 +20,3 @@ def executor_of(trace: Trace, kernel: Kernel, deadline: float) -> ModuleExecutor
     if split := next((step for step in kernel.steps if step.stage == "offload"), None):
         executor.generated.through = partial(launch_plan.under_ptx_names, split)
     return executor
-
-
-def reopen(trace: Trace, kernel: Kernel, launch: Launch, deadline: float) -> AbstractContextManager[Reopened]:
-    return resuming.resumed(executor_of(trace, kernel, deadline), kernel, launch)

@@ -16,8 +16,8 @@ from qdlab.compilers.logs.executor import LogExecutor
 from qdlab.compilers.logs.headings import Dump
 from qdlab.compilers.logs.history import UNLOGGED, History, Moment, joined
 from qdlab.compilers.logs.steps import FIRST, Logged
-from qdlab.compilers.modules import Capture
-from qdlab.compilers.sources import Sources
+from qdlab.compilers.modules import MOST_ENTRIES, Capture
+from qdlab.compilers.sources import SourceFinder
 from qdlab.errors import CannotRun, QdlabError
 from qdlab.execute import texts
 from qdlab.execute.protocol import Checks, Executor, KernelInfo
@@ -28,7 +28,6 @@ from qdlab.observer import Observer
 from qdlab.options import Options
 from qdlab.trace import Failure, Kernel, Step, Trace
 
-_MOST_ENTRIES: Final = 16
 _MOST_PARTS: Final = 30_000_000
 """Changed steps times functions. Each costs a pointer."""
 _SNIFFED: Final = 1 << 20
@@ -70,7 +69,7 @@ def _texts(dumps: Sequence[Dump], first_pass: str) -> list[list[tuple[str, str]]
 class _Capture(Capture):
     def __init__(self, program: Program, dumps: Sequence[Dump], options: Options, observer: Observer) -> None:
         super().__init__("log", program, "", options, observer)
-        self._dumps, self._sources = dumps, Sources(self.trace, program.path)
+        self._dumps, self._sources = dumps, SourceFinder(self.trace, program.path)
         self._subjects: dict[str, _Subject] = {}
         self._gaps: dict[Logged, list[str]] = {}
         self._functions: list[str] = []
@@ -99,7 +98,7 @@ class _Capture(Capture):
         defined, entries, obstacle = self._entries(logged)
         self._functions += defined
         moments = self._in_time(logged, logged.history.moments())
-        if len(entries) > _MOST_ENTRIES:
+        if len(entries) > MOST_ENTRIES:
             logged.add_apart(moments, defined)
             for name, steps in logged.by_function.items():
                 self._add(name, steps, _Subject(logged, None, "choose the function to run with --entry"))
@@ -131,7 +130,7 @@ class _Capture(Capture):
             return defined, entries if wanted or entries == ["main"] else entries + lost, ""
         except CannotRun as reason:
             advice = ". Add -print-module-scope" if logged.is_bare else ""
-            is_many = len(defined) > _MOST_ENTRIES and not wanted
+            is_many = len(defined) > MOST_ENTRIES and not wanted
             return defined, defined if is_many else [], f"{reason}{advice}"
         except QdlabError:  # another compilation in the log may have it
             return defined, [], ""

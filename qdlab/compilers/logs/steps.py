@@ -8,7 +8,7 @@ from typing import Final
 from qdlab.compilers.logs import llvm, mlir
 from qdlab.compilers.logs.headings import Dump
 from qdlab.compilers.logs.history import History, Moment, Pieces, joined
-from qdlab.compilers.sources import Sources
+from qdlab.compilers.sources import SourceFinder
 from qdlab.ir.identity import Draft
 from qdlab.ir.model import Location
 from qdlab.languages.llvm import steps as llvm_steps
@@ -28,7 +28,7 @@ _FILE: Final = re.compile(r'"([^"\n]*)":\d+:\d+')
 class Logged:
     """The steps of one compilation. `main` is the key of the first step's text among the trace's sources."""
 
-    def __init__(self, dumps: Sequence[Dump], main: str, sources: Sources) -> None:
+    def __init__(self, dumps: Sequence[Dump], main: str, sources: SourceFinder) -> None:
         self.language, self.main = dumps[0].language, main
         self._dumps, self._sources = dumps, sources
         self._first = next((dump for dump in dumps if dump.shows in ("module", "functions")), dumps[0])

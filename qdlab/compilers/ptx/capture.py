@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from qdlab.compilers import assembly
 from qdlab.compilers.adapter import Program
-from qdlab.compilers.modules import Capture
+from qdlab.compilers.modules import MOST_ENTRIES, Capture
 from qdlab.errors import CannotRun, QdlabError, SourceError
 from qdlab.execute.module import ModuleExecutor
 from qdlab.execute.protocol import Checks
@@ -30,7 +30,6 @@ _BINARY: Final = {
     b"\x50\xed\x55\xba": "a fatbin; take its PTX out with `cuobjdump -ptx`",
 }
 _LARGEST: Final = 16 << 20
-_MOST_KERNELS: Final = 16
 _COMPLAINT: Final = re.compile(r"line (\d+); (?:error|fatal) ?: (?!Unsupported \.version|.*\.target)(.*)\)")
 
 
@@ -75,7 +74,7 @@ class _Capture(Capture):
         called = names.called(wanted, (f"@{each.name}" for each in entries)) if wanted else []
         if wanted and not (entries := [each for each in entries if f"@{each.name}" in called]):
             raise QdlabError(f"The PTX has no kernel called {wanted!r}; it has {known or 'none'}.")
-        if len(entries) > (1 if self.options.args is not None else _MOST_KERNELS):
+        if len(entries) > (1 if self.options.args is not None else MOST_ENTRIES):
             raise QdlabError(f"Choose the kernel to run with --entry; the PTX has {known}.")
         return entries
 

@@ -1,18 +1,16 @@
 """The executor of a kernel of a finished trace."""
 
-from contextlib import AbstractContextManager
-
 from qdlab.errors import CannotRun, QdlabError, SourceError
-from qdlab.execute import recorded, resuming
+from qdlab.execute import recorded
 from qdlab.execute.module import ModuleExecutor
-from qdlab.execute.recorded import Reopened, Setup
+from qdlab.execute.recorded import Setup
 from qdlab.languages.ptx import parser
 from qdlab.languages.ptx.runner import Runner
 from qdlab.languages.runner import Run
 from qdlab.run.cpu.variation import Variation
 from qdlab.run.launch import Device
 from qdlab.run.values import Inputs
-from qdlab.trace import Kernel, Launch, Step, Trace
+from qdlab.trace import Kernel, Step, Trace
 
 
 class _Runners(Runner):
@@ -57,7 +55,3 @@ class _Runners(Runner):
 def executor_of(trace: Trace, kernel: Kernel, deadline: float) -> ModuleExecutor:
     setup, first = recorded.setup_of(kernel), kernel.steps[0]
     return ModuleExecutor(kernel.steps, _Runners(first, setup, trace.main, deadline))
-
-
-def reopen(trace: Trace, kernel: Kernel, launch: Launch, deadline: float) -> AbstractContextManager[Reopened]:
-    return resuming.resumed(executor_of(trace, kernel, deadline), kernel, launch)

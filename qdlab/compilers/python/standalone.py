@@ -4,19 +4,17 @@ import ast
 import base64
 import io
 import pickle
-import re
 import types
 import zlib
 from typing import Any, Final
 
 from numpy.typing import NDArray
 
-from qdlab.compilers.python import overlaps
+from qdlab.compilers.python import mentions, overlaps
 from qdlab.compilers.python.pickling import Binding, Delivery, Element, Holding, placed
 from qdlab.errors import QdlabError
 
 _LONGEST_LITERAL: Final = 256
-_TRITON: Final = re.compile(r"^[ \t]*(?:import|from) triton\b", re.MULTILINE)
 
 
 class _Code(str):
@@ -119,7 +117,7 @@ def of_cell(source: str, delivery: Delivery | None) -> str:
     imports = dict.fromkeys(["import numpy as np", *(g for g in given if g.startswith("import "))])
     given = [line for line in given if line not in imports]
     tree, lines = ast.parse(source), source.splitlines()
-    if _TRITON.search("\n".join([*imports, *given, *lines])):
+    if mentions.TRITON.search("\n".join([*imports, *given, *lines])):
         return "\n".join([*imports, *given, *lines, ""])
     imports["import quadrants as qd"] = None
     # Fields need a runtime, so they follow the cell's own `qd.init`.

@@ -2,8 +2,16 @@
 
 import codecs
 import os
+from collections.abc import Callable
+from pathlib import Path
+from typing import Literal
 
 from qdlab.compilers.python.messages import MOST_OUTPUT
+from qdlab.compilers.python.sources import Sources
+from qdlab.observer import Observer
+from qdlab.trace import Trace
+
+Name = Literal["stdout", "stderr"]
 
 
 class Stream:
@@ -31,3 +39,20 @@ class Stream:
 
     def skip(self) -> None:
         self._offset = os.path.getsize(self._path)
+
+
+class Output:
+    """Both streams."""
+
+    def __init__(self, folder: Path, sources: Sources, shown: Callable[[Name], str] = lambda _: "") -> None:
+        self.streams: dict[Name, Stream] = {name: Stream(folder / name, shown(name)) for name in ("stdout", "stderr")}
+        self._scrub = sources.scrub
+
+    def show(self, observer: Observer) -> None:
+        """What is new."""
+        for name, stream in self.streams.items():
+            if more := stream.more():
+                observer.output(self._scrub(more) if name == "stderr" else more, name)
+
+    def put_in(self, trace: Trace) -> None:
+        trace.stdout, trace.stderr = self.streams["stdout"].text, self._scrub(self.streams["stderr"].text)

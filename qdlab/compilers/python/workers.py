@@ -127,10 +127,6 @@ class Worker:
             return None
         return whereabouts.position(self.folder, self._pid, self.package)
 
-    def reported(self, file: str) -> str | None:
-        """The sentence that the worker has left in that file of its folder."""
-        return (self.folder / file).read_text("utf-8") if (self.folder / file).exists() else None
-
     def kill(self) -> None:
         if self.exit_status() is None:
             with contextlib.suppress(ProcessLookupError):

@@ -1,25 +1,22 @@
 """Run a Quadrants program in a worker, and gather its output, steps and launches into a Trace."""
 
-import signal
 import time
 from collections import deque
 from collections.abc import Generator
 from contextlib import closing, contextmanager, suppress
-from pathlib import Path
-from typing import Any, Final, Literal, Protocol
+from typing import Any, Final
 
 from qdlab.compilers.adapter import Program
-from qdlab.compilers.following import Channel
-from qdlab.compilers.python import whereabouts
+from qdlab.compilers.python import watching, whereabouts
 from qdlab.compilers.python.labels import label_for
 from qdlab.compilers.python.notebook import Notebook
 from qdlab.compilers.python.sources import Sources
-from qdlab.compilers.python.starting import invocation_of, sources_of, stop
-from qdlab.compilers.python.streams import Stream
+from qdlab.compilers.python.starting import invocation_of, sources_of
+from qdlab.compilers.python.streams import Output
 from qdlab.compilers.quadrants import messages, overrides, releases, timing, workers
 from qdlab.compilers.quadrants.destination import Destination, NeedsCpu
 from qdlab.compilers.quadrants.execute.bench import Bench
-from qdlab.compilers.quadrants.execute.memory import Recorded, keep_launches
+from qdlab.compilers.quadrants.execute.memory import MemoryFile, keep_launches
 from qdlab.compilers.quadrants.ledger import Ledger
 from qdlab.compilers.quadrants.native import Assembler
 from qdlab.compilers.quadrants.operators import Operators
@@ -31,14 +28,13 @@ from qdlab.execute.protocol import Checks
 from qdlab.languages.quadrants.kernel import Compiling
 from qdlab.observer import Observer
 from qdlab.options import Options
+from qdlab.run import child
 from qdlab.run.cpu import machine
 from qdlab.run.cuda import device
 from qdlab.trace import Failure, Omission, Trace
 
 _POLL: Final = 0.005
-_BETWEEN_REPORTS: Final = 0.5
 _LONGEST_INVENTED_LAUNCH: Final = 10.0
-_LONGEST_CHECK_OF_ENDLESS: Final = 10.0
 _TEST_RUNNERS: Final = ("pytest", "unittest")
 _KEPT_BYTES: Final = 32 << 20
 """How much of the recorded arrays goes into the trace."""
@@ -70,27 +66,10 @@ def _while_compiling(recording: Recording) -> str:
     return f" while compiling `{recording.kernel.label}`, in `{recording.dumps.running}`"
 
 
-class Followed(Protocol):
-    """The process that has the hooks."""
-
-    folder: Path
-
-    @property
-    def channel(self) -> Channel: ...
-
-    def exit_status(self, wait: float = 0) -> int | None: ...
-
-    def position(self) -> whereabouts.Position | None: ...
-
-    def reported(self, file: str) -> str | None: ...
-
-    def kill(self) -> None: ...
-
-
 class Capture:
     def __init__(
         self,
-        worker: Followed,
+        worker: watching.Watched,
         request: messages.Request,
         options: Options,
         observer: Observer,
@@ -114,10 +93,7 @@ class Capture:
         self._skipping = Skipping(options.skip, version)
         self._trace.skipped, self._trace.notes = options.skip, self._skipping.notes()
         self._assembler = Assembler(options.timeout)
-        self._streams: dict[Literal["stdout", "stderr"], Stream] = {
-            "stdout": Stream(worker.folder / "stdout", destination.shown("stdout")),
-            "stderr": Stream(worker.folder / "stderr", destination.shown("stderr")),
-        }
+        self._output = Output(worker.folder, sources, destination.shown)
         self._recordings: dict[int, Recording] = {}
         self._pending: list[Recording] = []
         """Those that await a verdict."""
@@ -129,7 +105,7 @@ class Capture:
         self._ended = False
         self._kept_bytes = _KEPT_BYTES
         self._reported = self._started
-        self._bench: Bench = Bench(Recorded(worker.folder), self._ask)
+        self._bench: Bench = Bench(MemoryFile(worker.folder), self._ask)
         insists = options.launches == "all"
         self._ledger: Ledger | None = None
         if checks:
@@ -142,7 +118,9 @@ class Capture:
             self._follow()
             self._trace.notes += self._assembler.finish()
         except KeyboardInterrupt:
-            self._trace.failure = Failure("interrupt", f"Interrupted{self._doing()}", stop(self._worker, self._sources))
+            self._trace.failure = Failure(
+                "interrupt", f"Interrupted{self._doing()}", watching.stop(self._worker, self._sources)
+            )
             self._close_output()
         except (QdlabError, NeedsCpu):
             raise
@@ -160,14 +138,10 @@ class Capture:
         """Steps are read while the compiler is still at work, on the other core."""
         while True:
             busy = self._read_step() or (not self._worker.channel.poll() and self._check_ahead())
-            try:
-                message = self._worker.channel.recv() if self._worker.channel.poll(0 if busy else _POLL) else None
-                dead = message is None and self._worker.exit_status() is not None and not self._worker.channel.poll()
-            except (EOFError, OSError):
-                message, dead = None, True
+            message, dead = watching.receive(self._worker, 0 if busy else _POLL)
             self._unanswered = message
             if not self._ended:
-                self._show_output()
+                self._output.show(self._observer)
             if isinstance(message, messages.Settle):
                 self.is_whole = message.final
                 for kernel, count in message.launch_counts.items():
@@ -176,7 +150,7 @@ class Capture:
                 self._settle(final=message.final, longest=self._options.timeout)
                 if message.final:
                     return None
-                for stream in self._streams.values():
+                for stream in self._output.streams.values():
                     stream.skip()  # what a replay printed
                 if self._worker.exit_status() is None:
                     self._worker.channel.send(None)
@@ -216,7 +190,7 @@ class Capture:
             self._worker.channel.send(self._ledger.catch_up(full))
 
     def _report_progress(self) -> None:
-        if time.monotonic() < self._reported + _BETWEEN_REPORTS:
+        if time.monotonic() < self._reported + watching.BETWEEN_REPORTS:
             return
         self._reported = time.monotonic()
         if compiling := self._compiling():
@@ -233,9 +207,9 @@ class Capture:
 
     def _heed_lack(self, *, has_failed: bool) -> None:
         """A program that fails for want of something that the virtual GPU lacks is run again, on the CPU."""
-        lack = self._worker.reported(messages.UNEMULATED)
+        lack = watching.reported(self._worker, messages.UNEMULATED)
         if lack and has_failed:
-            raise NeedsCpu(lack, {name: stream.text for name, stream in self._streams.items()})
+            raise NeedsCpu(lack, {name: stream.text for name, stream in self._output.streams.items()})
         if lack:
             self._note(f"The program met an error that a real GPU would not give it: on the virtual one, {lack}.")
 
@@ -295,11 +269,7 @@ class Capture:
                 elif message.stopped:
                     self._handle(message.stopped)
             case messages.Stopped():
-                if message.kind == "no-such-kernel":
-                    raise QdlabError(message.message)
-                where = self._sources.locate(*message.position) if message.position else None
-                scrub = self._sources.scrub
-                trace.failure = Failure(message.kind, scrub(message.message), where, scrub(message.details))
+                trace.failure = watching.failure_of(message, self._sources)
             case _:
                 pass
 
@@ -346,17 +316,11 @@ class Capture:
         while self._read_step():
             pass
 
-    def _show_output(self) -> None:
-        for name, stream in self._streams.items():
-            if more := stream.more():
-                self._observer.output(self._sources.scrub(more) if name == "stderr" else more, name)
-
     def _close_output(self) -> None:
         if not self._ended:
-            self._show_output()
+            self._output.show(self._observer)
         self._ended = True
-        self._trace.stdout = self._streams["stdout"].text
-        self._trace.stderr = self._sources.scrub(self._streams["stderr"].text)
+        self._output.put_in(self._trace)
 
     def _compiling(self) -> Recording | None:
         last = self._last
@@ -378,7 +342,7 @@ class Capture:
 
     def _lose_worker(self, *, timed_out: bool) -> None:
         status = None if timed_out else self._worker.exit_status(wait=10)
-        where = stop(self._worker, self._sources)
+        where = watching.stop(self._worker, self._sources)
         self._close_output()
         self._heed_lack(has_failed=not timed_out)
         self._read_all()
@@ -393,10 +357,12 @@ class Capture:
             who = "Quadrants" if compiling else "The program"
             kind = "compiler-crash" if compiling else "crash"
             self._trace.failure = Failure(kind, f"{who} {how}{self._doing()}", details=self._sources.scrub(said))
-        self._settle(final=True, longest=min(self._options.timeout, _LONGEST_CHECK_OF_ENDLESS if timed_out else 1e9))
+        self._settle(
+            final=True, longest=min(self._options.timeout, watching.LONGEST_CHECK_OF_ENDLESS if timed_out else 1e9)
+        )
 
     def _ending(self, status: int) -> str:
-        return f"was killed by {signal.Signals(-status).name}" if status < 0 else f"exited with status {status}"
+        return child.ending(status)
 
     def _settle(self, *, final: bool, longest: float) -> None:
         """Check the kernels that have not been checked, while the worker can still replay them."""
@@ -434,14 +400,14 @@ class Capture:
         for recording in pending:
             self._observer.progress(f"Checking `{recording.kernel.label}`")
             executor = ledger.executor(recording)
-            if not recording.compiled and not self._worker.reported(messages.BROKEN):
+            if not recording.compiled and not watching.reported(self._worker, messages.BROKEN):
                 executor.info.obstacle = executor.info.refusal = "It did not compile."
             self._checks.judge(recording.kernel, executor)
             self._kept_bytes -= keep_launches(recording, self._bench.recorded, self._kept_bytes)
             self._bench.tidy()
 
     def _heed_other_processes(self) -> None:
-        launched = dict.fromkeys((self._worker.reported(messages.ELSEWHERE) or "").split())
+        launched = dict.fromkeys((watching.reported(self._worker, messages.ELSEWHERE) or "").split())
         wanted = self._options.kernel
         names = [f"`{name.rpartition('.')[2]}`" for name in launched if wanted in (None, name, name.rpartition(".")[2])]
         if names:
@@ -452,7 +418,10 @@ class Capture:
     def _heed_mismatches(self, pending: list[Recording], *, final: bool) -> None:
         """Say so if this Quadrants is not one that qdlab can follow. Such kernels get no verdict."""
         trace = self._trace
-        broken, lacking = self._worker.reported(messages.BROKEN), self._worker.reported(messages.LACKING)
+        broken, lacking = (
+            watching.reported(self._worker, messages.BROKEN),
+            watching.reported(self._worker, messages.LACKING),
+        )
         if broken and (trace.failure or not trace.kernels):
             trace.failure = Failure("crash", broken, trace.failure and trace.failure.where)
         elif lacking and final and not trace.kernels and not trace.failure:

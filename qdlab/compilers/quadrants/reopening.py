@@ -6,7 +6,7 @@ from collections.abc import Generator, Sequence
 from qdlab.compilers.quadrants.execute import keeping
 from qdlab.compilers.quadrants.execute.bench import Bench
 from qdlab.compilers.quadrants.execute.executor import KernelExecutor
-from qdlab.compilers.quadrants.execute.memory import Recorded
+from qdlab.compilers.quadrants.execute.memory import MemoryFile
 from qdlab.execute import recorded
 from qdlab.execute.recorded import Reopened
 from qdlab.trace import Kernel, Launch, Trace
@@ -16,7 +16,7 @@ from qdlab.trace import Kernel, Launch, Trace
 def executor_of(trace: Trace, kernel: Kernel, launches: Sequence[Launch], deadline: float) -> Generator[KernelExecutor]:
     setup = recorded.decoded(kernel.setup, keeping.Setup, kernel)
     recording, memory = keeping.recording_of(trace, kernel, setup, launches)
-    bench = Bench(Recorded.holding(memory), lambda _request, _longest: None)
+    bench = Bench(MemoryFile.holding(memory), lambda _request, _longest: None)
     bench.deadline = deadline
     try:
         executor = KernelExecutor(recording, bench, replaced=setup.replaced)

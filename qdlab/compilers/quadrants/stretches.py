@@ -78,9 +78,6 @@ class _Parent:
     def position(self) -> whereabouts.Position | None:
         return whereabouts.position(self.folder, self._pid, self._package) if self.exit_status() is None else None
 
-    def reported(self, file: str) -> str | None:
-        return (self.folder / file).read_text("utf-8") if (self.folder / file).exists() else None
-
     def kill(self) -> None:
         if self.exit_status() is None:
             os.kill(self._pid, signal.SIGKILL)

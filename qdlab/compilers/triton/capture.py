@@ -1,16 +1,15 @@
 """Run a Triton program in a worker, and gather its output, steps and launches into a Trace."""
 
 import re
-import signal
 import time
 from contextlib import closing
-from typing import Final, Literal
+from typing import Final
 
 from qdlab.compilers.adapter import Program
-from qdlab.compilers.python import workers
+from qdlab.compilers.python import watching, workers
 from qdlab.compilers.python.messages import Ended, Stopped
-from qdlab.compilers.python.starting import invocation_of, sources_of, stop
-from qdlab.compilers.python.streams import Stream
+from qdlab.compilers.python.starting import invocation_of, sources_of
+from qdlab.compilers.python.streams import Output
 from qdlab.compilers.triton import destination, messages, process, releases
 from qdlab.compilers.triton.gathering import Gathering, Site
 from qdlab.compilers.triton.workers import host
@@ -19,12 +18,11 @@ from qdlab.execute.protocol import Checks
 from qdlab.languages.mlir import process as mlir
 from qdlab.observer import Observer
 from qdlab.options import Options
+from qdlab.run import child
 from qdlab.run.cpu import machine
 from qdlab.trace import Failure, Trace
 
 _POLL: Final = 0.01
-_BETWEEN_REPORTS: Final = 0.5
-_LONGEST_CHECK_OF_ENDLESS: Final = 10.0
 _TORCH: Final = re.compile(r"^[ \t]*(?:import|from) torch\b", re.MULTILINE)
 
 
@@ -74,10 +72,7 @@ class _Capture:
         trace.seconds = {"capture": 0.0, "check": 0.0}
         site = Site(worker.folder, worker.package, release, is_virtual=settings.virtual_sm is not None)
         self._gathering = Gathering(site, self._sources, options, lambda: trace)
-        self._streams: dict[Literal["stdout", "stderr"], Stream] = {
-            "stdout": Stream(worker.folder / "stdout"),
-            "stderr": Stream(worker.folder / "stderr"),
-        }
+        self._output = Output(worker.folder, self._sources)
 
     def run(self) -> Trace:
         trace = self._trace
@@ -86,7 +81,9 @@ class _Capture:
             self._follow()
             self._judge()
         except KeyboardInterrupt:
-            trace.failure = Failure("interrupt", f"Interrupted{self._doing()}", stop(self._worker, self._sources))
+            trace.failure = Failure(
+                "interrupt", f"Interrupted{self._doing()}", watching.stop(self._worker, self._sources)
+            )
             self._take_output()
         except QdlabError:
             raise
@@ -98,33 +95,27 @@ class _Capture:
 
     def _follow(self) -> None:
         """The time limit is on each wait for the program's next launch."""
-        channel, reported = self._worker.channel, self._started
+        reported = self._started
         deadline = self._started + self._options.timeout
         while True:
-            try:
-                message = channel.recv() if channel.poll(_POLL) else None
-                is_dead = message is None and self._worker.exit_status() is not None and not channel.poll()
-            except (EOFError, OSError):
-                message, is_dead = None, True
-            self._take_output()
+            message, is_dead = watching.receive(self._worker, _POLL)
+            self._output.show(self._observer)
             if isinstance(message, Ended):
                 return self._end(message)
             if message is not None:
                 self._gathering.handle(message)
             elif is_dead or time.monotonic() > deadline:
                 return self._lose_worker(timed_out=not is_dead)
-            if time.monotonic() > reported + _BETWEEN_REPORTS:
+            if time.monotonic() > reported + watching.BETWEEN_REPORTS:
                 reported, doing = time.monotonic(), self._gathering.activity() or "running the program's own Python"
                 self._observer.progress(f"{doing[0].upper()}{doing[1:]} ({reported - self._started:.0f} s)")
 
     def _take_output(self) -> None:
-        for name, stream in self._streams.items():
-            if more := stream.more():
-                self._observer.output(self._sources.scrub(more) if name == "stderr" else more, name)
-                self._trace.stdout = self._streams["stdout"].text
-                self._trace.stderr = self._sources.scrub(self._streams["stderr"].text)
+        self._output.show(self._observer)
+        self._output.put_in(self._trace)
 
     def _end(self, ended: Ended) -> None:
+        self._output.put_in(self._trace)
         if ended.main_path:
             self._trace.main = self._sources.include(ended.main_path)
         if ended.returns and self._program.notebook:
@@ -134,17 +125,13 @@ class _Capture:
             self._trace.failure = self._failure(ended.stopped)
 
     def _failure(self, stopped: Stopped) -> Failure:
-        if stopped.kind == "no-such-kernel":
-            raise QdlabError(stopped.message)
-        scrub = self._sources.scrub
-        where = self._sources.locate(*stopped.position) if stopped.position else None
-        failure = Failure(stopped.kind, scrub(stopped.message), where, scrub(stopped.details))
+        failure = watching.failure_of(stopped, self._sources)
         if self._gathering.has_refused and stopped.kind == "compile-error":
-            failure.kind, running = "compile-error", self._gathering.add_refused()
+            running = self._gathering.add_refused()
             if running != messages.FRONT_END:
-                words, file, line = process.first_error(self._streams["stderr"].text, failure.message)
-                failure.message = f"Triton's `{running}` fails: {scrub(words)}"
-                failure.where = self._sources.locate(file, line) if line else where
+                words, file, line = process.first_error(self._output.streams["stderr"].text, failure.message)
+                failure.message = f"Triton's `{running}` fails: {self._sources.scrub(words)}"
+                failure.where = self._sources.locate(file, line) if line else failure.where
         return failure
 
     def _doing(self) -> str:
@@ -153,7 +140,11 @@ class _Capture:
 
     def _lose_worker(self, *, timed_out: bool) -> None:
         status = None if timed_out else self._worker.exit_status(wait=10)
-        where, doing, is_compiling = stop(self._worker, self._sources), self._doing(), self._gathering.is_compiling
+        where, doing, is_compiling = (
+            watching.stop(self._worker, self._sources),
+            self._doing(),
+            self._gathering.is_compiling,
+        )
         self._take_output()
         if is_compiling:
             doing += f", in `{self._gathering.add_refused()}`"
@@ -161,7 +152,7 @@ class _Capture:
             limit = f"at the limit of {self._options.timeout:g} s (--timeout)"
             self._trace.failure = Failure("timeout", f"The program was stopped {limit}{doing}", where)
         elif status or doing:
-            how = f"was killed by {signal.Signals(-status).name}" if status < 0 else f"exited with status {status}"
+            how = child.ending(status)
             if is_compiling:
                 last_words = self._trace.stderr[-2000:]
                 self._trace.failure = Failure("compiler-crash", f"Triton {how}{doing}", details=last_words)
@@ -178,5 +169,5 @@ class _Capture:
         trace.seconds["capture"] = time.monotonic() - self._started
         self._observer.steps(trace)
         if trace.failure and trace.failure.kind == "timeout":
-            longest = min(longest, _LONGEST_CHECK_OF_ENDLESS)
-        gathering.judge(self._checks, self._observer, longest, self._streams["stderr"].text)
+            longest = min(longest, watching.LONGEST_CHECK_OF_ENDLESS)
+        gathering.judge(self._checks, self._observer, longest, self._output.streams["stderr"].text)

@@ -11,7 +11,7 @@ from typing import Final
 from qdlab.compilers.adapter import Program
 from qdlab.compilers.modules import Capture
 from qdlab.compilers.python.labels import label_for
-from qdlab.compilers.sources import Sources
+from qdlab.compilers.sources import SourceFinder
 from qdlab.compilers.triton import capture, destination, keeping, naming, process, releases
 from qdlab.compilers.triton.aliases import unescaped
 from qdlab.compilers.triton.messages import FILE, FRONT_END, Recipe, Snapshot
@@ -63,7 +63,7 @@ class Modules(Capture):
         capture.warm_checks(release)
         super().__init__("triton", program, text, dataclasses.replace(options, arch="cpu"), observer)
         self.server = process.Server(release, self.deadline)
-        self._sources = Sources(self.trace, program.path)
+        self._sources = SourceFinder(self.trace, program.path)
         self.wanted = options.entry or options.kernel
 
     def identify(self) -> None:

@@ -9,7 +9,7 @@ from msgspec import Struct
 from qdlab.compilers.triton.messages import Recipe
 from qdlab.errors import QdlabError
 from qdlab.execute import recorded
-from qdlab.languages.mlir.triton.launches import Launched
+from qdlab.languages.mlir.triton.launches import LaunchInputs
 from qdlab.run.recorded import Recorded, View
 from qdlab.trace import Array, Blob, Kernel, Launch, Trace, Value
 
@@ -46,7 +46,7 @@ def recipe_of(trace: Trace, kernel: Kernel) -> Recipe:
 
 
 def _launch(record: Recorded) -> Launch:
-    launched = Launched(record)
+    launched = LaunchInputs(record)
     after = launched.results(record.after) if record.after else {}
     values: dict[str, Value] = {}
     for name, given in launched.named.items():
@@ -72,7 +72,7 @@ def record_of(launch: Launch, kernel: Kernel) -> Recorded:
     record = recorded.decoded(launch.setup, Recorded, kernel)
     record.number, record.before, record.after = launch.number, [each.blob.data for each in launch.memory], None
     try:
-        Launched(record)
+        LaunchInputs(record)
     except (IndexError, TypeError, ValueError):
         raise QdlabError(f"The trace is damaged: the arguments of launch {launch.number} do not fit.") from None
     return record

@@ -7,13 +7,17 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Final
 
+from qdlab.compilers.python import mentions
+
 if TYPE_CHECKING:
     from qdlab.compilers.adapter import Program
 
-_TRITON: Final = re.compile(r"^[ \t]*(?:(?:import (?:[\w., ]*, *)?|from )triton\b|@triton\.)", re.MULTILINE)
-_QUADRANTS: Final = re.compile(r"^[ \t]*(?:(?:import|from) quadrants\b|@qd\.|@gpu\.kernel\b)", re.MULTILINE)
 _IMPORT: Final = re.compile(r"^[ \t]*(?:from (\.*)([\w.]*) )?import (?:\(([^)]*)|(.*))", re.MULTILINE)
 _MOST_FILES: Final = 200
+
+
+def _is_for_another(source: str) -> bool:
+    return bool(mentions.QUADRANTS.search(source) or mentions.GPU_KERNEL.search(source))
 
 
 def _text(file: Path) -> str:
@@ -43,13 +47,13 @@ def is_triton(program: "Program", source: str) -> bool:
     homes = [here, *map(Path, filter(None, os.environ.get("PYTHONPATH", "").split(os.pathsep)))]
     if program.module:
         source = f"import {program.module}.__main__"
-    if not (_TRITON.search(source) or _QUADRANTS.search(source)) and program.notebook:
+    if not (mentions.TRITON.search(source) or _is_for_another(source)) and program.notebook:
         source = "\n".join([source, *program.notebook.sources_behind(source)])
     pending, seen = [(source, here)], set[Path]()
     for text, folder in pending:
-        if _QUADRANTS.search(text) or len(seen) > _MOST_FILES:
+        if _is_for_another(text) or len(seen) > _MOST_FILES:
             return False
-        if _TRITON.search(text):
+        if mentions.TRITON.search(text):
             return True
         for file in _imported(text, folder, homes):
             if file not in seen and file.parent.name not in ("torch", "numpy"):

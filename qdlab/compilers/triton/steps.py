@@ -1,17 +1,19 @@
 """The steps of one compilation, from its snapshots."""
 
+import itertools
+import os
 from collections.abc import Callable, Iterable, Sequence
 from typing import Final
 
 from qdlab.compilers.skipping import require_met
-from qdlab.compilers.triton import debug_information
-from qdlab.compilers.triton.aliases import Aliases, Place
+from qdlab.compilers.triton.aliases import Aliases, Place, unescaped
 from qdlab.compilers.triton.messages import FRONT_END, TRANSLATION, Snapshot
 from qdlab.execute.protocol import KernelInfo
 from qdlab.ir.identity import Draft
 from qdlab.ir.model import Location
 from qdlab.languages import steps
 from qdlab.languages.llvm import reader as llvm_reader
+from qdlab.languages.llvm.debug_info import DebugInfo, File
 from qdlab.languages.mlir import storage
 from qdlab.languages.mlir.reader import Reader
 from qdlab.languages.ptx import reader as ptx_reader
@@ -95,11 +97,21 @@ class Steps(steps.Steps):
     def _read_placed(self, language: str, text: str) -> tuple[Draft, list[Place | None]]:
         if language == "mlir":
             return self._read_mlir(text)
-        strip = debug_information.of_llvm if language == "llvm" else line_info.of_ptx
-        lines = strip(text, self._is_users)
-        code = "\n".join(line for line, _ in lines)
-        draft = llvm_reader.read(code) if language == "llvm" else ptx_reader.read(code, language)
+        if language == "llvm":
+            return self._read_llvm(text)
+        lines = line_info.of_ptx(text, self._is_users)
+        draft = ptx_reader.read("\n".join(line for line, _ in lines), language)
         return draft, [place for _, place in lines[: len(draft.forms)]]
+
+    def _read_llvm(self, text: str) -> tuple[Draft, list[Place | None]]:
+        def find(file: File) -> str | None:
+            path = unescaped(os.path.join(file.folder, file.name))
+            return path if path and self._is_users(path) else None
+
+        info = DebugInfo(text, find)
+        draft = llvm_reader.read(info.stripped())
+        places = itertools.chain(map(info.place_of, info.located().split("\n")), itertools.repeat(None))
+        return draft, [place and (place.file, place.line) for place in itertools.islice(places, len(draft.forms))]
 
     def _read_mlir(self, text: str) -> tuple[Draft, list[Place | None]]:
         """The reader knows which line a location belongs to. It takes one file, so it gets a number for each place."""

@@ -20,8 +20,8 @@ from qdlab.execute.triton.mistakes import Mistakes
 from qdlab.execute.triton.orders import OPEN_ORDER, Orders, moved
 from qdlab.ir.model import Location
 from qdlab.languages.mlir.triton import causes
-from qdlab.languages.mlir.triton.launches import Launched
-from qdlab.languages.mlir.triton.runner import LANGUAGES, SHARED, Generic, Runner, Scrutiny, is_on_tiles
+from qdlab.languages.mlir.triton.launches import LaunchInputs
+from qdlab.languages.mlir.triton.runner import LANGUAGES, SHARED, Runner, Scrutiny, ToGeneric, is_on_tiles
 from qdlab.languages.runner import Run
 from qdlab.run.cpu.variation import Variation
 from qdlab.run.recorded import Recorded
@@ -52,7 +52,7 @@ class TritonExecutor(ModuleExecutor):
         self,
         steps: Sequence[Step],
         launches: Sequence[Recorded],
-        generic: Generic,
+        generic: ToGeneric,
         *,
         function: str,
         main: str,
@@ -63,7 +63,7 @@ class TritonExecutor(ModuleExecutor):
         self.generated = Generated(self.runner, self.host, ())
         self.is_emulated = False
         """Whether the real run was on the virtual GPU."""
-        self._launched = {each.number: Launched(each) for each in launches}
+        self._launched = {each.number: LaunchInputs(each) for each in launches}
         self._last_on_tiles = self.runner.last_on_tiles
         later = steps[self._last_on_tiles.number + 1 : self.host.number + 1]
         self._on_threads = [step for step in later if step.changes]
@@ -169,7 +169,7 @@ class TritonExecutor(ModuleExecutor):
             # A kernel that asks for the grid's size would do other work in a smaller one.
             if "tt.get_num_programs" in self.first.text or work > _SMALL * math.prod(recorded.grid):
                 return "A launch is large, so races in shared memory were not looked for."
-            alone = Launched(replace(recorded, grid=_ONE_PROGRAM))
+            alone = LaunchInputs(replace(recorded, grid=_ONE_PROGRAM))
             run = _attempt(lambda: self.runner.run(ptx, alone, Variation(most_work=self._most_work(launch))))
             if isinstance(run, Run) and not (run.trap or run.overlap):
                 return "A launch is large, so races in shared memory were looked for only in its first program."

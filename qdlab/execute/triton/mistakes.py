@@ -9,7 +9,7 @@ from qdlab.execute.protocol import Fault, Outcome, Written
 from qdlab.execute.screening import Trial
 from qdlab.execute.triton.orders import moved
 from qdlab.languages.mlir.triton import causes
-from qdlab.languages.mlir.triton.launches import Launched
+from qdlab.languages.mlir.triton.launches import LaunchInputs
 from qdlab.languages.mlir.triton.runner import Runner
 from qdlab.languages.runner import Run
 from qdlab.run.cpu.sites import Site
@@ -81,7 +81,7 @@ class Mistakes:
     def beyond_a_view(self) -> Fault | None:
         """A kernel may be meant to use a tensor's whole storage, but more often a mask is missing."""
         launched = self._inputs
-        if not isinstance(launched, Launched) or not launched.outside:
+        if not isinstance(launched, LaunchInputs) or not launched.outside:
             return None
         trap = self._runner.run(self._first, launched.confined(), Variation()).trap
         if trap and trap.cause == "memory" and "out of bounds" in trap.text:
@@ -98,14 +98,14 @@ class Mistakes:
     def piles_up(self) -> Fault | None:
         """On a GPU the autotuner launches it over and over, before the launch that counts."""
         launched = self._inputs
-        if not isinstance(launched, Launched):
+        if not isinstance(launched, LaunchInputs):
             return None
         recorded, views = launched.recorded, launched.views
         if recorded.restored is None or recorded.after is None:
             return None
         restored = {views[name].storage for name in recorded.restored if name in views}
         left = [(recorded.before if at in restored else recorded.after)[at] for at in range(len(recorded.before))]
-        again = self._runner.run(self._first, Launched(replace(recorded, before=left)), Variation())
+        again = self._runner.run(self._first, LaunchInputs(replace(recorded, before=left)), Variation())
         if name := min(moved(self._run.values, again.values), default=None):
             message = f"changes `{name}` anew each time that it runs, and on a GPU the autotuner runs it many times"
             return Fault("defined", message, advice="Name that argument in `reset_to_zero` or `restore_value`.")

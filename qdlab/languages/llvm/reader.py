@@ -6,11 +6,11 @@ from typing import Final, NamedTuple
 
 from qdlab.ir.identity import MOST_REMEMBERED, Draft
 from qdlab.ir.model import DEF, NOWHERE, USE, Form, Role
+from qdlab.languages.llvm.syntax import NAME
 
-_NAME: Final = r'[-\w.$]+|"[^"]*"'
-_LOCAL: Final = re.compile(f"%({_NAME})")
-_RESULT: Final = re.compile(f"%({_NAME}) = ")
-_LABEL: Final = re.compile(f"({_NAME}):")
+_LOCAL: Final = re.compile(f"%({NAME})")
+_RESULT: Final = re.compile(f"%({NAME}) = ")
+_LABEL: Final = re.compile(f"({NAME}):")
 _OPCODE: Final = re.compile(r"(?:(?:no|must)?tail )?(\w*)")
 _ROLES: Final = {
     "br": Role.JUMP,

@@ -1,19 +1,14 @@
 """Read from a cubin which line of its PTX each instruction comes from.
 
 `nvdisasm` prints either these or the live registers, and takes too long to start to be run twice. The table is a
-DWARF 2 line program, with one sequence for each function, which a relocation names.
+DWARF line program, with one sequence for each function, which a relocation names.
 """
 
-import itertools
-import struct
+import io
 from collections.abc import Iterator
-from typing import Final, NamedTuple
+from typing import Any, Final, NamedTuple
 
 _TABLE: Final = ".nv_debug_line_sass"
-_SECTION: Final = struct.Struct("<IIQQQQIIQQ")
-_SYMBOL: Final = struct.Struct("<IBBHQQ")
-_COPY, _ADVANCE_PC, _ADVANCE_LINE, _CONST_ADD_PC, _FIXED_ADVANCE_PC = 1, 2, 3, 8, 9
-_END_SEQUENCE, _SET_ADDRESS = 1, 2
 
 
 class Origin(NamedTuple):
@@ -24,74 +19,36 @@ class Origin(NamedTuple):
     """Of the PTX, from 0, for the instructions from that address on."""
 
 
-class _Bytes:
-    def __init__(self, data: bytes, at: int) -> None:
-        self.data, self.at = data, at
-
-    def number(self, size: int) -> int:
-        self.at += size
-        return int.from_bytes(self.data[self.at - size : self.at], "little")
-
-    def leb128(self, *, signed: bool = False) -> int:
-        value = 0
-        for shift in itertools.count(0, 7):
-            byte = self.number(1)
-            value |= (byte & 0x7F) << shift
-            if byte < 0x80:
-                return value - (1 << shift + 7) if signed and byte & 0x40 else value
-        raise AssertionError
-
-
-def _string(table: bytes, at: int) -> str:
-    return table[at : table.index(0, at)].decode(errors="replace")
-
-
 def origins(cubin: bytes) -> list[Origin]:
     """In the order of their addresses within each section. Empty unless `ptxas` had `-lineinfo`."""
-    (start,), (count, names_at) = struct.unpack_from("<Q", cubin, 0x28), struct.unpack_from("<HH", cubin, 0x3C)
-    headers = list(_SECTION.iter_unpack(cubin[start : start + count * _SECTION.size]))
-    contents = [cubin[offset : offset + size] for _, _, _, _, offset, size, *_ in headers]
-    names = [_string(contents[names_at], header[0]) for header in headers]
-    sections = dict(zip(names, contents, strict=True))
-    if _TABLE not in sections:
+    from elftools.elf.elffile import ELFFile  # slow to load
+
+    file: Any = ELFFile(io.BytesIO(cubin))
+    if (table := file.get_section_by_name(_TABLE)) is None:
         return []
-    symbols: list[tuple[int, ...]] = list(_SYMBOL.iter_unpack(sections[".symtab"]))
-    starts: dict[int, tuple[str, int]] = {}
-    for prefix, layout in ((".rel", "<QII"), (".rela", "<QIIq")):
-        for offset, _kind, symbol, *addend in struct.iter_unpack(layout, sections.get(prefix + _TABLE, b"")):
-            section, value = symbols[int(symbol)][3:5]
-            starts[offset] = names[section], value + sum(addend)
-    return [Origin(section, address, line - 1) for section, address, line in _run(sections[_TABLE], starts)]
-
-
-def _run(table: bytes, starts: dict[int, tuple[str, int]]) -> Iterator[tuple[str, int, int]]:
-    _length, _version, header, step, _is_statement, base, span, first_special = struct.unpack_from("<IHIBBbBB", table)
-    operands = table[15 : 15 + first_special - 1]
-    program, section, address, line = _Bytes(table, 10 + header), "", 0, 1
-    while program.at < len(table):
-        code = program.number(1)
-        if code >= first_special:
-            address += (code - first_special) // span * step
-            line += base + (code - first_special) % span
-            yield section, address, line
-        elif code == 0:
-            size, extended = program.leb128(), program.number(1)
-            where, value = program.at, program.number(size - 1)
-            if extended == _SET_ADDRESS:
-                section, address = starts.get(where, ("", 0))
-                address += value
-            elif extended == _END_SEQUENCE:
-                line = 1
-        elif code == _COPY:
-            yield section, address, line
-        elif code == _ADVANCE_PC:
-            address += program.leb128() * step
-        elif code == _ADVANCE_LINE:
-            line += program.leb128(signed=True)
-        elif code == _CONST_ADD_PC:
-            address += (255 - first_special) // span * step
-        elif code == _FIXED_ADVANCE_PC:
-            address += program.number(2)
+    found, starts = list[Origin](), _starts(file)
+    section, start = next(starts, ("", 0))
+    for state in _states(table.data()):
+        if state.end_sequence:
+            section, start = next(starts, ("", 0))
         else:
-            for _ in range(operands[code - 1]):
-                program.leb128()
+            found.append(Origin(section, start + state.address, state.line - 1))
+    return found
+
+
+def _starts(file: Any) -> Iterator[tuple[str, int]]:
+    """The section and the address of each sequence."""
+    tables = filter(None, (file.get_section_by_name(prefix + _TABLE) for prefix in (".rel", ".rela")))
+    for each in sorted((each for table in tables for each in table.iter_relocations()), key=lambda at: at["r_offset"]):
+        symbol = file.get_section_by_name(".symtab").get_symbol(each["r_info_sym"])
+        yield file.get_section(symbol["st_shndx"]).name, symbol["st_value"] + each.entry.get("r_addend", 0)
+
+
+def _states(table: bytes) -> list[Any]:
+    from elftools.dwarf.lineprogram import LineProgram
+    from elftools.dwarf.structs import DWARFStructs
+
+    structs: Any = DWARFStructs(little_endian=True, dwarf_format=32, address_size=8)
+    header = structs.Dwarf_lineprog_header.parse_stream(stream := io.BytesIO(table))
+    program: Any = LineProgram(header, stream, structs, stream.tell(), len(table))
+    return [entry.state for entry in program.get_entries() if entry.state]

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from contextlib import ExitStack
 from typing import TYPE_CHECKING, Final
 
-from qdlab.compilers.quadrants.execute.memory import Recorded
+from qdlab.compilers.quadrants.execute.memory import MemoryFile
 from qdlab.compilers.quadrants.messages import Launched, Replay
 from qdlab.languages.quadrants.lower import runtime
 from qdlab.run.cpu import machine
@@ -18,7 +18,7 @@ _MOST_LINES: Final = 400_000
 
 
 class Bench:
-    def __init__(self, recorded: Recorded, replay: Callable[[Replay, float], Launched | None]) -> None:
+    def __init__(self, recorded: MemoryFile, replay: Callable[[Replay, float], Launched | None]) -> None:
         self.recorded, self.replay = recorded, replay
         self.deadline = 0.0
         self.symbols: Final = itertools.count()

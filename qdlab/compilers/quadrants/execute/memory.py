@@ -23,7 +23,7 @@ _MOST_KEPT_LAUNCHES: Final = 8
 _MOST_PRINTED: Final = 20_000
 
 
-class Recorded:
+class MemoryFile:
     """The file in which the worker has stored every launch's memory."""
 
     def __init__(self, folder: Path) -> None:
@@ -34,7 +34,7 @@ class Recorded:
         self._folder = folder
 
     @classmethod
-    def holding(cls, data: Bytes) -> "Recorded":
+    def holding(cls, data: Bytes) -> "MemoryFile":
         """For launches that have been taken from a trace."""
         made = cls(Path(os.devnull))
         made._bytes = data
@@ -42,7 +42,7 @@ class Recorded:
 
     def __getitem__(self, span: Span) -> Bytes:
         if span.offset + span.size > self._bytes.size:  # the file has grown
-            self._bytes = Recorded(self._folder)._bytes
+            self._bytes = MemoryFile(self._folder)._bytes
         return self._bytes[span.offset : span.offset + span.size]
 
     def printed(self, launch: Launched) -> str:
@@ -70,7 +70,7 @@ def cells_of(compiling: Compiling, launch: Launching, segments: list[Bytes], ori
     return {name: Cells(each, kind_of(values[name].dtype)) for name, each in addresses.items() if name not in packed}
 
 
-def keep_launches(recording: Recording, recorded: Recorded, room: int) -> int:
+def keep_launches(recording: Recording, recorded: MemoryFile, room: int) -> int:
     """Put the first launches, the last, and one that went wrong into the trace. Gives the bytes that they take."""
     kernel, numbers = recording.kernel, sorted(recording.records)
     wrong = [each.launch for each in (kernel.mismatch, kernel.divergence) if each]

@@ -39,7 +39,7 @@ def _shown(argument: Argument, storages: list[bytes]) -> NDArray[Any]:
     return _comparable(np.frombuffer(argument.value, dtype).reshape(()))
 
 
-class Launched(list[NDArray[Any]]):
+class LaunchInputs(list[NDArray[Any]]):
     """The inputs of a run, with the launch that they are views of."""
 
     def __init__(self, recorded: Recorded) -> None:
@@ -105,7 +105,7 @@ class Launched(list[NDArray[Any]]):
             found[name] = Cells(np.asarray(pointers[view.storage] + view.offset + offsets, np.int64), kind)
         return found
 
-    def confined(self) -> "Launched":
+    def confined(self) -> "LaunchInputs":
         """The same launch, on storages that end where their tensors do."""
         before, starts = list(self.recorded.before), dict[int, int]()
         for storage, outside in self.outside.items():
@@ -120,7 +120,7 @@ class Launched(list[NDArray[Any]]):
             for each in self.recorded.arguments
         ]
         addresses = [address + starts.get(at, 0) for at, address in enumerate(self.recorded.addresses)]
-        return Launched(replace(self.recorded, arguments=arguments, addresses=addresses, before=before, after=None))
+        return LaunchInputs(replace(self.recorded, arguments=arguments, addresses=addresses, before=before, after=None))
 
     def launch(self, kernel: str, *, holds_pointers: bool) -> Launch:
         """With `holds_pointers`, a word in a storage or a number that is a real address becomes a pointer."""
@@ -146,7 +146,7 @@ def _pointer(buffer: int, offset: int) -> Region:
     return Region(bytes(8), (Link(0, buffer, offset),))
 
 
-def parameters_of(launched: Launched) -> list[Parameter]:
+def parameters_of(launched: LaunchInputs) -> list[Parameter]:
     return [
         Parameter(each.name, each.type, kind="", dtype=given.dtype, is_buffer=isinstance(each.value, View))
         for each, given in zip(launched.recorded.arguments, launched, strict=True)
@@ -191,7 +191,7 @@ def _stored(parameter: Parameter, given: NDArray[Any]) -> NDArray[Any]:
     return np.array(given, dtype_of(narrow) if narrow else given.dtype, order="C")
 
 
-def made_up(parameters: Sequence[Parameter], inputs: Inputs, grid: Shape, warps: int, shared: int) -> Launched:
+def made_up(parameters: Sequence[Parameter], inputs: Inputs, grid: Shape, warps: int, shared: int) -> LaunchInputs:
     """An array that is given twice is one storage."""
     arguments, arrays, storages = list[Argument](), Inputs(), list[bytes]()
     for each, given in zip(parameters, inputs, strict=True):
@@ -206,6 +206,6 @@ def made_up(parameters: Sequence[Parameter], inputs: Inputs, grid: Shape, warps:
         view = View(storage, 0, data.dtype.name, data.shape, data.strides)
         arguments.append(Argument(each.name, each.spelled, view))
     addresses = [(at + 1) << 40 for at in range(len(storages))]
-    return Launched(
+    return LaunchInputs(
         Recorded(1, grid, warps, shared, scratch=0, arguments=arguments, addresses=addresses, before=storages)
     )

@@ -16,7 +16,7 @@ from qdlab.languages.llvm import emulator as llvm
 from qdlab.languages.mlir import runner
 from qdlab.languages.mlir.messages import Lowered, Mode
 from qdlab.languages.mlir.triton import launches, words
-from qdlab.languages.mlir.triton.launches import Launched
+from qdlab.languages.mlir.triton.launches import LaunchInputs
 from qdlab.languages.mlir.triton.wording import Wording
 from qdlab.languages.ptx import emulator as ptx
 from qdlab.languages.ptx.convergence import converged
@@ -32,7 +32,7 @@ from qdlab.run.recorded import ALIGNMENT
 from qdlab.run.values import Inputs
 from qdlab.trace import Step
 
-Generic = Callable[[str], str]
+ToGeneric = Callable[[str], str]
 """Gives a step's text in generic form, with each operation's line as its location. Raises CannotRun."""
 Start = Callable[[Memory], Callable[[int], None] | None]
 LANGUAGES: Final = ("mlir", "llvm", "ptx")
@@ -70,14 +70,14 @@ def _stated(steps: Sequence[Step], name: str) -> int | None:
 
 
 class Runner(runner.Runner):
-    def __init__(self, steps: Sequence[Step], generic: Generic, function: str, main: str, deadline: float) -> None:
+    def __init__(self, steps: Sequence[Step], generic: ToGeneric, function: str, main: str, deadline: float) -> None:
         text = steps[0].text
         super().__init__(steps[0], text, function, main, deadline)
         self.has_fast_math, self.zero_sign_is_open = False, _OPEN_ZERO.search(text) is not None
         self.uses_addresses = _ADDRESSES.search(text) is not None
         self.grid: Shape = (1, 1, 1)
         self.keeps_promises = False
-        """These two are for inputs that are not `Launched`. With the second, their integers are changed to fit."""
+        """These two are for inputs that are not `LaunchInputs`. With the second, their integers are changed to fit."""
         self._steps, self._generic = steps, generic
         self.last_on_tiles = next((step for step in reversed(steps) if step.changes and is_on_tiles(step)), steps[0])
         self._takes_tensor_maps = _TENSOR_MAP.search(self.last_on_tiles.text) is not None
@@ -98,7 +98,7 @@ class Runner(runner.Runner):
             raise CannotRun(f"`@{self.function}` takes a `{odd.text}`, for which no argument can be made up")
         self.parameters = launches.declared(types, step.text, self.function)
 
-    def bind_to(self, launched: Launched) -> None:
+    def bind_to(self, launched: LaunchInputs) -> None:
         self.parameters, self._argument_count = launches.parameters_of(launched), len(launched)
 
     def in_lockstep(self) -> "Runner":
@@ -127,8 +127,8 @@ class Runner(runner.Runner):
         """A kernel that is passed no tensor has still been checked for faults."""
         return None
 
-    def launched(self, inputs: Inputs) -> Launched:
-        if isinstance(inputs, Launched):
+    def launched(self, inputs: Inputs) -> LaunchInputs:
+        if isinstance(inputs, LaunchInputs):
             return inputs
         if self.keeps_promises:
             launches.keep_promises(self.parameters, inputs, self.written.text)
@@ -174,7 +174,7 @@ class Runner(runner.Runner):
             return False
         return self.place(step, trap.row) == self.place(step, trap.other) or not self.place(step, trap.row)
 
-    def _storages(self, launched: Launched, memory: Memory, numbers: Sequence[int]) -> list[bytes]:
+    def _storages(self, launched: LaunchInputs, memory: Memory, numbers: Sequence[int]) -> list[bytes]:
         recorded = launched.recorded
         sizes, storages = [len(each) for each in recorded.before], list[bytes]()
         pointers = [layout.pointer_to(number) for number in numbers[: len(sizes)]]
