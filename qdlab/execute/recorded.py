@@ -46,6 +46,11 @@ class _Views(Struct, omit_defaults=True):
     """In elements."""
 
 
+def telling(kernel: Kernel) -> list[int]:
+    """The launches that its verdict rests on, which a trace keeps before any other."""
+    return [each.launch for each in (kernel.mismatch, kernel.divergence) if each]
+
+
 class KeptLaunches(NamedTuple):
     """`ModuleExecutor.prepare` takes it in place of arguments."""
 

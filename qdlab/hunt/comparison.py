@@ -122,15 +122,10 @@ class _Pairer:
         if self._last is None or self._last[0] != (first.parts, second.parts):
             old = self._identities.first(self._draft(first), [op.where for op in first.ops])
             new = self._identities.following(old, self._draft(second), renumbered=True)
-            if _files(first) != _files(second):
-                ops = [op._replace(where=own.where) for op, own in zip(new.ops, second.ops, strict=True)]
-                new = Listing(ops, new.names)
+            ops = [op._replace(where=own.where) for op, own in zip(new.ops, second.ops, strict=True)]
+            new = Listing(ops, new.names)
             self._last = (first.parts, second.parts), (old, new, Changes.of(diff.changes([old], [new])))
         return self._last[1]
-
-
-def _files(step: Step) -> set[str]:
-    return {op.where.file for op in step.ops if op.where}
 
 
 def _paired(first: Kernel, second: Kernel, labels: tuple[str, str]) -> tuple[Kernel, tuple[Step, Step] | None]:

@@ -1,8 +1,9 @@
 """What the lines of a diff held at one point of a run, in words. `viewer/reading.js` and `values.js` are its twins.
 
 A line is compared with its counterpart: the same operation on the other side, or else the one whose uses it took over
-or gave up. Values that cannot be set side by side, such as a scalar and a vector, are not said to differ.
-Nor are those of a line that went from one loop to another, unless both are at the same indices.
+or gave up, or that the divergence pairs it with. Values that cannot be set side by side, such as a scalar and a vector,
+are not said to differ. Nor are those of a line that went from one loop to another, unless both are at the same
+indices.
 """
 
 from collections.abc import Sequence
@@ -49,6 +50,9 @@ class Reading:
         self._idle = [set(side.idle if side else ()) for side in self._sides]
         self._bodies = [Body(step.parts if step else ()) for step in (before, after)]
         heirs = diff.successors(diff.changes(before.parts, after.parts)) if before else {}
+        partings = (kernel.divergence.effect, kernel.divergence.cause) if kernel.divergence else ()
+        pairs = (each.ops for each in partings if each)
+        heirs |= {old: new for old, new in pairs if old is not None and new is not None}
         self._heirs = heirs, {new: old for old, new in heirs.items()}
 
     def __bool__(self) -> bool:
@@ -67,7 +71,7 @@ class Reading:
         stored = 1 if op.form.role & Role.WRITES and (len(held.takes) == 1 or "store" in op.form.kind) else 0
         parts = {
             "{}": _compared(held.gives, theirs.gives if theirs else ()),
-            _STORES + "{}": _compared(held.takes[:stored], others[:stored]),
+            _STORES + "{}": _compared(held.takes[:stored], theirs.takes[:stored] if theirs else ()),
             "({})": _compared(held.takes[stored:], others[stored:]),
         }
         text = " ".join(form.format(part.text) for form, part in parts.items() if part.text)

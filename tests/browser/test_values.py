@@ -2,10 +2,12 @@
 
 import re
 
+import pytest
 from browser.driving import at_step
 from playwright.sync_api import expect
 from views import samples
 
+import qdlab
 from qdlab.views import excerpt, sharing
 
 
@@ -53,6 +55,24 @@ def test_a_line_in_another_loop_at_other_indices_is_not_said_to_differ(show):
     expect(page.get_by_role("group", name="loop at line 2, before")).to_be_visible()
     expect(page.locator(".qd-parts")).to_have_count(0)
     expect(show(samples.fused(1)).locator(".qd-listing .qd-parts")).to_have_text(["8", "7"])
+
+
+def test_the_lines_that_the_divergence_pairs_are_compared_though_they_are_other_operations(show):
+    pytest.importorskip("torch_mlir")
+    module = """
+        func.func @f(%x: i32, %out: memref<1xi32>) {
+          %c0 = arith.constant 0 : index
+          %twice = arith.addi %x, %x : i32
+          affine.store %twice, %out[0] : memref<1xi32>
+          return
+        }
+    """
+    trace = qdlab.explore(module, passes="symbol-dce", args=[3, [0]])
+    text = trace.kernel().steps[1].text.replace("addi", "subi").replace("affine.", "memref.").replace("[0]", "[%c0]")
+    trace = qdlab.edit(trace, 1, text)
+    expect(show(trace).locator(".qd-listing .qd-parts")).to_have_text(["6", "0"])
+    lines = excerpt.with_values(trace, trace.kernel(), trace.kernel().snapshots).lines
+    assert [line.held.text for line in lines if line.held.differs] == ["← 6", "← 0 (0)"]
 
 
 def test_times_sizes_registers_and_spills_are_shown_and_so_is_an_altered_run(show):

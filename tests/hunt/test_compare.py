@@ -101,3 +101,8 @@ def test_nothing_to_compare():
         qdlab.compare(ABSORB)
     with pytest.raises(qdlab.QdlabError, match="keyword arguments"):
         qdlab.compare(ABSORB, init=("open('x')", None))
+
+
+def test_each_side_keeps_its_own_source_lines():
+    found = qdlab.compare(MODULE, passes=("cse", "symbol-dce"))
+    assert [op.where.line for op in found.paired.kernel().steps[-1].ops if op.form.kind == "arith.addi"] == [4, 5]

@@ -11,7 +11,7 @@ from qdlab.compilers.python.messages import Ended, Stopped
 from qdlab.compilers.python.starting import invocation_of, sources_of
 from qdlab.compilers.python.streams import Output
 from qdlab.compilers.triton import destination, messages, process, releases
-from qdlab.compilers.triton.gathering import Gathering, Site
+from qdlab.compilers.triton.gathering import Gathering, Site, empty_trace
 from qdlab.compilers.triton.workers import host
 from qdlab.errors import QdlabError, own_bug
 from qdlab.execute.protocol import Checks
@@ -67,9 +67,8 @@ class _Capture:
         self._request, self._sources = messages.Request(invocation, settings), sources_of(invocation)
         main = self._sources.include(program.path or program.name) if program.module is None else program.name
         version = releases.described(worker.version, options.get("triton"))
-        self._trace = trace = Trace("triton", version, main, self._sources.texts, [], ran_on, notes=notes)
-        trace.caveat, trace.skipped = releases.caveat(version), options.skip
-        trace.seconds = {"capture": 0.0, "check": 0.0}
+        self._trace = trace = empty_trace(version, ran_on, notes, options)
+        trace.main, trace.sources = main, self._sources.texts
         site = Site(worker.folder, worker.package, release, is_virtual=settings.virtual_sm is not None)
         self._gathering = Gathering(site, self._sources, options, lambda: trace)
         self._output = Output(worker.folder, self._sources)

@@ -5,6 +5,7 @@ import signal
 import sys
 import time
 from collections.abc import Iterator
+from functools import partial
 from typing import TYPE_CHECKING, Final
 
 from qdlab.compilers.following import Attached, Link
@@ -38,7 +39,7 @@ def attach(link: Link, options: Options) -> Attached:
 def follow(link: Link, options: Options, checks: "Checks") -> "Iterator[Trace]":
     from qdlab.compilers.python.sources import Sources
     from qdlab.compilers.triton import capture
-    from qdlab.compilers.triton.gathering import Gathering, Site
+    from qdlab.compilers.triton.gathering import Gathering, Site, empty_trace
     from qdlab.compilers.triton.messages import Settle
     from qdlab.observer import Observer
     from qdlab.trace import Failure, Trace
@@ -50,11 +51,7 @@ def follow(link: Link, options: Options, checks: "Checks") -> "Iterator[Trace]":
     capture.warm_checks(release := _release(options))
     version, sources = releases.described(version, options.get("triton")), Sources({}, link.home)
 
-    def begin() -> Trace:
-        trace = Trace("triton", version, "", {}, [], ran_on, notes=list(notes), skipped=options.skip)
-        trace.caveat, trace.seconds = releases.caveat(version), {"capture": 0.0, "check": 0.0}
-        return trace
-
+    begin = partial(empty_trace, version, ran_on, notes, options)
     site = Site(link.folder, package, release, is_virtual=settings.virtual_sm is not None)
     gathering, heard = Gathering(site, sources, options, begin), time.monotonic()
 

@@ -14,7 +14,7 @@ from msgspec import structs
 from qdlab.compilers.python.labels import label_for
 from qdlab.compilers.python.sources import Sources
 from qdlab.compilers.python.whereabouts import is_library
-from qdlab.compilers.triton import keeping, launches, messages, process
+from qdlab.compilers.triton import keeping, launches, messages, process, releases
 from qdlab.compilers.triton.executor import CompilingExecutor, Origin
 from qdlab.compilers.triton.messages import Compiled, Compiling, Count, Counted, Launched, Launching, Note, Settle
 from qdlab.compilers.triton.steps import Steps, not_compiled, require_known
@@ -44,6 +44,12 @@ class Site:
     """Triton's folder."""
     release: str | None
     is_virtual: bool
+
+
+def empty_trace(version: str, ran_on: str, notes: list[str], options: Options) -> Trace:
+    trace = Trace("triton", version, "", {}, [], ran_on, notes=list(notes), skipped=options.skip)
+    trace.caveat, trace.seconds = releases.caveat(version), {"capture": 0.0, "check": 0.0}
+    return trace
 
 
 class Gathering:

@@ -1,8 +1,9 @@
 // What the lines of a diff held at one point of a run, and where its two sides differ. `views/reading.py` is its twin.
 //
 // A line is compared with its counterpart: the same operation on the other side, or else the one whose uses it took
-// over or gave up. Values that cannot be set side by side, such as a scalar and a vector, are not said to differ.
-// Nor are those of a line that went from one loop to another, unless both are at the same indices.
+// over or gave up, or that the divergence pairs it with. Values that cannot be set side by side, such as a scalar and
+// a vector, are not said to differ. Nor are those of a line that went from one loop to another, unless both are at the
+// same indices.
 
 import { unpack } from "./arrays.js";
 import { REPLACED } from "./diff.js";
@@ -47,13 +48,15 @@ function rankOf(role, held, hasFault) {
 
 export class Reading {
   #diff;
+  #pairs;
   #heirs = null;
   #differing = null;
   #byLocation = null;
 
   /** Either of `sides` may be null. */
-  constructor(diff, sides) {
+  constructor(diff, sides, divergence) {
     this.#diff = diff;
+    this.#pairs = [divergence?.effect, divergence?.cause].flatMap((each) => (each ? [each.ops] : []));
     this.sides = sides;
   }
 
@@ -85,6 +88,8 @@ export class Reading {
         if (!heirs[AFTER].has(news[at])) heirs[AFTER].set(news[at], olds[at]);
       }
     }
+    for (const pair of this.#pairs.filter((ops) => !ops.includes(null)))
+      for (const side of [BEFORE, AFTER]) heirs[side].set(pair[side], pair[1 - side]);
     return heirs;
   }
 
@@ -102,7 +107,7 @@ export class Reading {
     // What takes another's place gives the same, from other operands.
     const [gives, takes] = [
       this.#compared(side, held.gives, theirs?.gives),
-      this.#compared(side, held.takes, twin === id ? theirs?.takes : null, isStore),
+      this.#compared(side, held.takes, twin === id ? theirs?.takes : isStore && theirs?.takes.slice(0, 1), isStore),
     ];
     const isAlone = twin === id && this.isIdle(1 - side, id);
     return { gives, takes, isStore, isAlone, differs: isAlone || [...gives, ...takes].some(({ at }) => at >= 0) };

@@ -64,7 +64,7 @@ export class Watch {
 
   #take(sides, lack) {
     this.#drawnDiff = sides && this.#place.diffAt(this.#place.step);
-    this.reading = sides?.some(Boolean) ? new Reading(this.#drawnDiff, sides) : null;
+    this.reading = sides?.some(Boolean) ? new Reading(this.#drawnDiff, sides, this.#place.kernel.divergence) : null;
     this.lack = lack;
     this.isPending = false;
   }

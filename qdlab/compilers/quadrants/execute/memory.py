@@ -12,7 +12,7 @@ from qdlab.compilers.quadrants.contents import Bytes, Contents, field_of, return
 from qdlab.compilers.quadrants.execute import keeping
 from qdlab.compilers.quadrants.messages import MEMORY, Launched, Launching, Span
 from qdlab.compilers.quadrants.recording import Recording
-from qdlab.execute.recorded import MOST_ASIDE, keep_aside
+from qdlab.execute.recorded import MOST_ASIDE, keep_aside, telling
 from qdlab.languages.quadrants.kernel import Compiling
 from qdlab.languages.quadrants.layout import Trees
 from qdlab.run.cpu.journal.request import Cells, kind_of
@@ -73,7 +73,7 @@ def cells_of(compiling: Compiling, launch: Launching, segments: list[Bytes], ori
 def keep_launches(recording: Recording, recorded: MemoryFile, room: int) -> int:
     """Put the first launches, the last, and one that went wrong into the trace. Gives the bytes that they take."""
     kernel, numbers = recording.kernel, sorted(recording.records)
-    wrong = [each.launch for each in (kernel.mismatch, kernel.divergence) if each]
+    wrong = telling(kernel)
     used = 0
     for number in dict.fromkeys([*wrong, *numbers[:1], *numbers[-1:], *numbers[: _MOST_KEPT_LAUNCHES - 1]]):
         record = recording.records[number]
