@@ -186,6 +186,10 @@ class Divergence(Struct):
     """What is stored to, as in `y[0, 3]`."""
 
 
+def partings_of(divergence: Divergence | None) -> list[Parting]:
+    return [each for each in (divergence.effect, divergence.cause) if each] if divergence else []
+
+
 class Changes(Struct, frozen=True):
     """The size of a step's diff, in operations."""
 
@@ -339,8 +343,7 @@ class Kernel(Struct):
     @property
     def snapshots(self) -> list[Snapshot]:
         """Those that the trace keeps."""
-        partings = (self.divergence.effect, self.divergence.cause) if self.divergence else ()
-        return [snapshot for parting in partings if parting for snapshot in parting.snapshots]
+        return [snapshot for parting in partings_of(self.divergence) for snapshot in parting.snapshots]
 
     def function(self, name: str) -> DeviceFunction:
         """Added if it is not there yet."""

@@ -7,7 +7,7 @@ from typing import Final, NamedTuple
 from qdlab.ir import diff
 from qdlab.ir.graphs import SIGNS, Body
 from qdlab.ir.model import Location, Op
-from qdlab.trace import Kernel, Snapshot, Step, Trace
+from qdlab.trace import Kernel, Snapshot, Step, Trace, partings_of
 from qdlab.views.reading import AFTER, BEFORE, Reading, Said
 
 _CONTEXT: Final = 2
@@ -96,7 +96,7 @@ def of_divergence(trace: Trace, kernel: Kernel, most: int) -> Excerpt | None:
         return of_guilty(trace, kernel, most)
     step = kernel.steps[found.step]
     before = None if kernel.guilty is None else baseline(kernel, step)
-    pointed = [op for parting in (found.cause, found.effect) if parting for op in parting.ops if op is not None]
+    pointed = [op for parting in partings_of(found) for op in parting.ops if op is not None]
     reading = Reading(kernel, before, step, found.effect.snapshots)
     if kernel.guilty is None:
         return _excerpt(trace, step, step, _Choice(pointed=pointed, context=_BEFORE_A_FAULT), reading)

@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from qdlab.ir import diff
 from qdlab.ir.graphs import Body
 from qdlab.ir.model import Op, Role, at_line
-from qdlab.trace import Array, Kernel, Snapshot, Step, Turn, iteration_of
+from qdlab.trace import Array, Kernel, Snapshot, Step, Turn, iteration_of, partings_of
 from qdlab.views import phrases
 
 BEFORE: Final = 0
@@ -50,8 +50,7 @@ class Reading:
         self._idle = [set(side.idle if side else ()) for side in self._sides]
         self._bodies = [Body(step.parts if step else ()) for step in (before, after)]
         heirs = diff.successors(diff.changes(before.parts, after.parts)) if before else {}
-        partings = (kernel.divergence.effect, kernel.divergence.cause) if kernel.divergence else ()
-        pairs = (each.ops for each in partings if each)
+        pairs = (each.ops for each in partings_of(kernel.divergence))
         heirs |= {old: new for old, new in pairs if old is not None and new is not None}
         self._heirs = heirs, {new: old for old, new in heirs.items()}
 

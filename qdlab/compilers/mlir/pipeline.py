@@ -8,6 +8,7 @@ from typing import Final
 
 from qdlab.compilers import run_lines
 from qdlab.errors import QdlabError
+from qdlab.text import unescaped
 from qdlab.trace import Stage
 
 _TOKEN: Final = re.compile(r""""[^"]*"|'[^']*'|[\w.-]+|\s+|.""", re.DOTALL)
@@ -113,8 +114,4 @@ def of_reproducer(text: str) -> str | None:
     found = _REPRODUCER.search(text) if "mlir_reproducer" in text or "// configuration:" in text else None
     if found is None:
         return None
-    return found[2] or re.sub(r"\\([0-9A-F]{2}|.)", _unescaped, found[1])
-
-
-def _unescaped(escape: re.Match[str]) -> str:
-    return chr(int(escape[1], 16)) if len(escape[1]) == 2 else escape[1]
+    return found[2] or unescaped(found[1])

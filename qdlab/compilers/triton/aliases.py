@@ -10,22 +10,13 @@ from collections.abc import Callable, Iterable
 from typing import Final
 
 from qdlab.languages.mlir import source
+from qdlab.text import unescaped
 
 Place = tuple[str, int]
 _DEFINITION: Final = re.compile(r"#(\w+) = (.*)")
 _ALIAS: Final = re.compile(r'"(?:[^"\\]|\\.)*"|#([A-Za-z_]\w*)(?![\w.<])')
 _PLACE: Final = re.compile(r'"((?:[^"\\]|\\.)*)"(?::(\d+):\d+)?|#(loc\d*)\b')
-_ESCAPE: Final = re.compile(rb"\\([0-9A-F]{2}|.)")
 _DEBUG_INFORMATION: Final = ("loc(", "#llvm.di_")
-
-
-def unescaped(text: str) -> str:
-    """A string as MLIR and LLVM print it."""
-
-    def byte(found: re.Match[bytes]) -> bytes:
-        return bytes.fromhex(found[1].decode()) if len(found[1]) == 2 else found[1]
-
-    return _ESCAPE.sub(byte, text.encode()).decode(errors="replace")
 
 
 class Aliases:

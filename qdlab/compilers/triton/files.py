@@ -13,7 +13,6 @@ from qdlab.compilers.modules import Capture
 from qdlab.compilers.python.labels import label_for
 from qdlab.compilers.sources import SourceFinder
 from qdlab.compilers.triton import capture, destination, keeping, naming, process, releases
-from qdlab.compilers.triton.aliases import unescaped
 from qdlab.compilers.triton.messages import FILE, FRONT_END, Recipe, Snapshot
 from qdlab.compilers.triton.server import Refused
 from qdlab.compilers.triton.steps import LOWERING, Steps, not_compiled, require_known
@@ -28,6 +27,7 @@ from qdlab.options import Options
 from qdlab.run.child import Died
 from qdlab.run.cuda import ptx
 from qdlab.run.cuda.device import EMULATED
+from qdlab.text import unescaped
 from qdlab.trace import EDIT, Failure, Kernel, Trace
 
 _KERNEL: Final = re.compile(r'\btt\.func (?:public )?@"?([\w$.]+)')

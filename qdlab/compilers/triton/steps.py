@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Final
 
 from qdlab.compilers.skipping import require_met
-from qdlab.compilers.triton.aliases import Aliases, Place, unescaped
+from qdlab.compilers.triton.aliases import Aliases, Place
 from qdlab.compilers.triton.messages import FRONT_END, TRANSLATION, Snapshot
 from qdlab.execute.protocol import KernelInfo
 from qdlab.ir.identity import Draft
@@ -19,6 +19,7 @@ from qdlab.languages.mlir.reader import Reader
 from qdlab.languages.ptx import reader as ptx_reader
 from qdlab.languages.steps import Pass, Places
 from qdlab.run.cuda import line_info
+from qdlab.text import unescaped
 from qdlab.trace import EDIT, Stage, Step
 
 Locate = Callable[[str, int], Location | None]

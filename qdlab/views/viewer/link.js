@@ -1,6 +1,6 @@
 // The line to a `TraceWidget` in a running kernel: its `kernel` and `step` traits, and what it answers on request.
 
-const GONE = "The notebook's kernel is no longer running.";
+export const GONE = "The notebook's kernel is no longer running.";
 
 export class Link {
   #model;

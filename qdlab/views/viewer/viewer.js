@@ -3,14 +3,13 @@
 import { fill, h } from "./dom.js";
 import { FullWindow } from "./fullwindow.js";
 import { Keyboard } from "./keyboard.js";
-import { Link } from "./link.js";
+import { GONE, Link } from "./link.js";
 import { grouped } from "./phrases.js";
 import { Runs } from "./runs.js";
 import { Stepper } from "./stepper.js";
 import { Refusal, fromBase64, load } from "./tracefile.js";
 
 const NO_KERNEL = "Graphviz runs in the notebook's kernel, which is not running.";
-const GONE = "The notebook's kernel is no longer running.";
 
 async function opened(parcel) {
   const trace = await load(fromBase64(parcel.trace));
