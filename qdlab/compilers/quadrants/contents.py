@@ -90,7 +90,7 @@ class Contents:
             places = [nodes[place] for place in field.places]
             lanes = [self._by_axis(each, self._elements(each, read)) for each in places]
             if field.axes:
-                lanes = [lane.transpose(np.argsort(field.axes)) for lane in lanes]
+                lanes = [lane.transpose(np.argsort(field.axes).tolist()) for lane in lanes]
             whole = (
                 np.stack(lanes, -1).reshape(lanes[0].shape + field.element_shape) if field.element_shape else lanes[0]
             )

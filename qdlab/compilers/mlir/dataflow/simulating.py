@@ -127,7 +127,7 @@ def _as_token(shaped: Type, values: NDArray[Any]) -> Any:
         elements = decode(bits, lane, values.dtype).ravel().tolist()
     else:
         elements = (bits.astype("u8").ravel() & np.uint64((1 << bits_of(lane)) - 1)).tolist()
-    return Buffer(values.shape, elements) if shaped.is_buffer else elements[0]
+    return Buffer(values.shape, [*elements]) if shaped.is_buffer else elements[0]
 
 
 def _as_array(shaped: Type, token: Any) -> NDArray[Any]:

@@ -75,7 +75,7 @@ class Log:
             return None
         turns = turns[turns.searchsorted(start) :]
         own = np.r_[places[start : turns[0]], places[turns[-1] : end]] if len(turns) else places[start:end]
-        turned_at = int(places[turns[-1]]) if len(turns) else -1
+        turned_at = places.item(turns.item(-1)) if len(turns) else -1
         return _event(line, int(places[start]), turned_at, max(nth - 1, 0), self._entries[own].tolist())
 
     def lasts(self) -> list[Event]:
