@@ -232,6 +232,6 @@ def test_in_real_miscompilations_of_memory_that_is_no_result(name, effect, cause
 
 
 def test_a_kernel_that_agrees_keeps_no_journal(monkeypatch):
-    monkeypatch.setattr(divergence, "Follower", None)
+    monkeypatch.setattr(divergence, "StepFollower", None)
     trace = qdlab.explore(looping(SUM), passes="canonicalize")
     assert (trace.verdict, trace.worst.divergence) == ("agrees", None)
