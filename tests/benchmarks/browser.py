@@ -2,6 +2,7 @@
 
 The default is `mpm3d.py`, on Quadrants 1.3.3.
 The trace is timed as it is, and then with every listing ten times as long.
+The exit status is 1 if a figure misses its target.
 """
 
 import argparse
@@ -126,7 +127,17 @@ def main():
         tabulate(figures[size, given.against], figures[size, None], ["the other", size])
     print(f"{steps} steps, of up to {sharing.largest_step(trace.worst):,} lines.")
     print(f"It adds {len(json.dumps(output.of(trace).bundle())) // 1000:,} kB to a notebook.")
+    targets = {
+        "first paint within 1 s": real["first paint"] <= 1000,
+        "the median step within 50 ms": real["step, median"] <= 50,
+        "the worst step within 200 ms": real["step, worst"] <= 200,
+        "ten times the IR at most twice as slow": large["step, median"] <= 2 * real["step, median"],
+        "ten times the IR within 50 ms with no pause": large["held key, median"] <= 50,
+    }
+    for target, met in targets.items():
+        print(f"{'met' if met else 'MISSED'}: {target}")
+    return not all(targets.values())
 
 
 if __name__ == "__main__":
-    main()
+    sys.exit(main())

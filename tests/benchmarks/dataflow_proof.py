@@ -36,7 +36,7 @@ def scaling():
     for name, graph in graphs.items():
         print(f"{name:>9}: {len(graph.nodes):6,} operations, {best[name] * 1000:8.2f} ms")
     ratio = best["k=1000"] / best["k=100"]
-    print(f"k=1000 costs {ratio:.1f} times k=100")
+    print(f"k=1000 costs {ratio:.1f} times k=100 (at most 15)")
     return ratio <= 15 and best["k=5"] < 0.030
 
 
