@@ -270,7 +270,7 @@ class ModuleExecutor(Executor):
         for launch in self.info.launches:
             variation = Variation(most_work=self._most_work(launch))
             reach.add(self.runner.run(self.first, self.sets[launch - 1], variation, observes=True))
-        return [Omission("inputs", _CUT_OFF)] if reach.share <= 0.5 else []
+        return [] if reach.is_most else [Omission("inputs", _CUT_OFF)]
 
     def outline(self, step: Step, launch: int) -> Outline:
         return (

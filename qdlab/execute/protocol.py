@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Literal, NamedTuple
+from typing import Final, Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,6 +16,8 @@ from qdlab.trace import Kernel, Mismatch, Omission, Step
 
 Diverging = Mapping[int, Sequence[int]]
 """The operations that run as often in two steps and see other values, with the ports at which they do."""
+
+NOT_COMPILED: Final = "It did not compile."
 
 
 @dataclass(frozen=True)
@@ -167,6 +169,10 @@ class KernelInfo:
         """Each of the other steps is the same program as its parent."""
         steps = [kernel.steps[number] for number in self.steps]
         return [step for at, step in enumerate(steps) if step.changes or at == 0]
+
+
+def not_compiled() -> KernelInfo:
+    return KernelInfo(obstacle=NOT_COMPILED, refusal=NOT_COMPILED)
 
 
 class Executor:

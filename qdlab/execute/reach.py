@@ -49,6 +49,6 @@ class Reach:
         self._entered |= {function for function, _, _ in self._of(run)}
 
     @property
-    def share(self) -> float:
+    def is_most(self) -> bool:
         sizes = Counter(block for block in self._blocks.values() if block[0] in self._entered)
-        return sum(sizes[block] for block in self._reached) / sizes.total() if sizes else 1.0
+        return not sizes or sum(sizes[block] for block in self._reached) / sizes.total() > 0.5

@@ -7,7 +7,6 @@ from qdlab.errors import CannotRun
 from qdlab.execute import faults, recorded
 from qdlab.execute.arguments import on_one_line
 from qdlab.execute.module import ModuleExecutor
-from qdlab.execute.recorded import telling
 from qdlab.options import Options
 from qdlab.run.cpu import output
 from qdlab.run.values import Values
@@ -25,8 +24,9 @@ def record(kernel: Kernel, executor: ModuleExecutor, options: Options, say: Call
     launches = list(executor.on_gpu or executor.info.launches)
     kernel.launch_count, shown, kept = len(launches), "", 0
     kernel.setup = _setup(executor, options)
+    telling = recorded.telling(kernel)
     for launch in launches:
-        if launch > 1 and (options.no_check or kept > _KEPT_BYTES) and launch not in telling(kernel):
+        if launch > 1 and (options.no_check or kept > _KEPT_BYTES) and launch not in telling:
             continue
         try:
             run = executor.on_gpu.get(launch) or executor.plain_run(step, launch)

@@ -47,7 +47,7 @@ class Search:
             return True
         self._survey()
         self._reach.expect(self._observed(self._left_out[0].inputs, _LEAST_PATIENCE))
-        return self._reach.share > 0.5
+        return self._reach.is_most
 
     def suspects(self, last: Step) -> Iterator[Inputs]:
         """It is bounded by counts, and only on a slow machine by time."""

@@ -71,9 +71,9 @@ def _workaround(option: str | None, call: str) -> str:
 def _arguments(reduced: Reduction) -> dict[str, Any]:
     """Of the launch that goes wrong. A Python program has its own."""
     kernel = reduced.trace.worst
-    if reduced.reproducer.is_python or not kernel or not telling(kernel):
+    if reduced.reproducer.is_python or not kernel or not (wrong := telling(kernel)):
         return {}
-    values = (value for launch in kernel.launches if launch.number == telling(kernel)[0] for value in launch.values)
+    values = (value for launch in kernel.launches if launch.number == wrong[0] for value in launch.values)
     return {each.name: each.before.numpy() for each in values if each.before and not each.before.every}
 
 

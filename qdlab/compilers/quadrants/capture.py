@@ -24,7 +24,7 @@ from qdlab.compilers.quadrants.recording import Record, Recording
 from qdlab.compilers.quadrants.request import request_for
 from qdlab.compilers.quadrants.skipping import Skipping
 from qdlab.errors import QdlabError, own_bug
-from qdlab.execute.protocol import Checks
+from qdlab.execute.protocol import NOT_COMPILED, Checks
 from qdlab.languages.quadrants.kernel import Compiling
 from qdlab.observer import Observer
 from qdlab.options import Options
@@ -401,7 +401,7 @@ class Capture:
             self._observer.progress(f"Checking `{recording.kernel.label}`")
             executor = ledger.executor(recording)
             if not recording.compiled and not watching.reported(self._worker, messages.BROKEN):
-                executor.info.obstacle = executor.info.refusal = "It did not compile."
+                executor.info.obstacle = executor.info.refusal = NOT_COMPILED
             self._checks.judge(recording.kernel, executor)
             self._kept_bytes -= keep_launches(recording, self._bench.recorded, self._kept_bytes)
             self._bench.tidy()
@@ -418,10 +418,8 @@ class Capture:
     def _heed_mismatches(self, pending: list[Recording], *, final: bool) -> None:
         """Say so if this Quadrants is not one that qdlab can follow. Such kernels get no verdict."""
         trace = self._trace
-        broken, lacking = (
-            watching.reported(self._worker, messages.BROKEN),
-            watching.reported(self._worker, messages.LACKING),
-        )
+        broken = watching.reported(self._worker, messages.BROKEN)
+        lacking = watching.reported(self._worker, messages.LACKING)
         if broken and (trace.failure or not trace.kernels):
             trace.failure = Failure("crash", broken, trace.failure and trace.failure.where)
         elif lacking and final and not trace.kernels and not trace.failure:

@@ -139,11 +139,8 @@ class _Capture:
 
     def _lose_worker(self, *, timed_out: bool) -> None:
         status = None if timed_out else self._worker.exit_status(wait=10)
-        where, doing, is_compiling = (
-            watching.stop(self._worker, self._sources),
-            self._doing(),
-            self._gathering.is_compiling,
-        )
+        where = watching.stop(self._worker, self._sources)
+        doing, is_compiling = self._doing(), self._gathering.is_compiling
         self._take_output()
         if is_compiling:
             doing += f", in `{self._gathering.add_refused()}`"

@@ -15,9 +15,9 @@ from qdlab.compilers.sources import SourceFinder
 from qdlab.compilers.triton import capture, destination, keeping, naming, process, releases
 from qdlab.compilers.triton.messages import FILE, FRONT_END, Recipe, Snapshot
 from qdlab.compilers.triton.server import Refused
-from qdlab.compilers.triton.steps import LOWERING, Steps, not_compiled, require_known
+from qdlab.compilers.triton.steps import LOWERING, Steps, require_known
 from qdlab.errors import QdlabError
-from qdlab.execute.protocol import Checks, Executor
+from qdlab.execute.protocol import Checks, Executor, not_compiled
 from qdlab.execute.triton import TritonExecutor
 from qdlab.ir.model import Location
 from qdlab.languages.llvm.debug_info import File

@@ -17,8 +17,8 @@ from qdlab.compilers.python.whereabouts import is_library
 from qdlab.compilers.triton import keeping, launches, messages, process, releases
 from qdlab.compilers.triton.executor import CompilingExecutor, Origin
 from qdlab.compilers.triton.messages import Compiled, Compiling, Count, Counted, Launched, Launching, Note, Settle
-from qdlab.compilers.triton.steps import Steps, not_compiled, require_known
-from qdlab.execute.protocol import Checks, Executor, Fault, KernelInfo
+from qdlab.compilers.triton.steps import Steps, require_known
+from qdlab.execute.protocol import Checks, Executor, Fault, KernelInfo, not_compiled
 from qdlab.observer import Observer
 from qdlab.options import Options
 from qdlab.run.recorded import Recorded

@@ -86,7 +86,8 @@ def _size(record: Recorded) -> int:
 def keep(kernel: Kernel, records: Sequence[Recorded], steps: Sequence[int], room: int) -> int:
     """Put the first launches, the last, and one that went wrong into the trace. Gives the bytes that they take."""
     kernel.setup = recorded.encoded(Setup(list(steps)))
-    wrong = [each for each in records if each.number in recorded.telling(kernel)]
+    telling = recorded.telling(kernel)
+    wrong = [each for each in records if each.number in telling]
     wanted = {each.number: each for each in [*wrong, records[0], records[-1], *records[: _MOST_KEPT - 1]]}
     used = 0
     for record in wanted.values():

@@ -8,7 +8,6 @@ from typing import Final
 from qdlab.compilers.skipping import require_met
 from qdlab.compilers.triton.aliases import Aliases, Place
 from qdlab.compilers.triton.messages import FRONT_END, TRANSLATION, Snapshot
-from qdlab.execute.protocol import KernelInfo
 from qdlab.ir.identity import Draft
 from qdlab.ir.model import Location
 from qdlab.languages import steps
@@ -29,10 +28,6 @@ LOWERING: Final = "convert-triton-gpu-to-llvm"
 def require_known(skip: Sequence[str], passes: Sequence[str]) -> None:
     """A name that no pass has would leave the user believing that one was left out."""
     require_met(skip, set(passes) - {TRANSLATION, "nvptx", "ptxas"}, passes)
-
-
-def not_compiled() -> KernelInfo:
-    return KernelInfo(obstacle="It did not compile.", refusal="It did not compile.")
 
 
 class Steps(steps.Steps):

@@ -330,7 +330,7 @@ class Runner(runner.Runner):
             yield f"The passes skip {_listed(skipped)}, for `optnone`."
         if self._outside is None:
             return
-        if idle := unchecked.called_from_outside(self.module, [self.entry, *self._start_up]):
+        if idle := unchecked.called_from_outside(self.module, [self.entry, *self._start_up], self._reached):
             yield f"What is only called from outside the module, or at its end, was not executed: {_listed(idle)}."
         if self.entry != harness.MAIN and (kept := unchecked.state(self.module, self._reached)):
             yield f"What it leaves in {_listed(kept)} for a later call was not compared."

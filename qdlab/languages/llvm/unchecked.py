@@ -19,13 +19,12 @@ def optnone(module: Module, entry: str) -> tuple[list[str], float]:
     return [each.name for each in found], sizes[0] / max(sizes[1], 1)
 
 
-def called_from_outside(module: Module, roots: Sequence[str]) -> list[str]:
+def called_from_outside(module: Module, roots: Sequence[str], reached: set[str]) -> list[str]:
     """Callbacks, such as `qsort`'s or an OpenMP loop's body, and the destructors that follow `main`."""
-    reached = module.closure(roots)
     functions = [each for name, each in module.defined.items() if name in reached]
     calls = [each for function in functions for each in function if each.opcode == "call"]
-    outward = [each for each in calls if each.callee in module.functions.keys() - module.defined.keys()]
-    outward = [each for each in outward if not each.callee.startswith(_CALLS_NOTHING)]
+    declared = module.functions.keys() - module.defined.keys()
+    outward = [each for each in calls if each.callee in declared and not each.callee.startswith(_CALLS_NOTHING)]
     if harness.MAIN not in roots:
         outward = [each for each in outward if "atexit" not in each.callee]
     handed = {one.value for each in outward for one in each.operands}

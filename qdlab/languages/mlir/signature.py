@@ -1,7 +1,6 @@
 """Call a lowered step as the first step is called: through the same lanes."""
 
 import itertools
-import math
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -13,7 +12,7 @@ from qdlab.errors import CannotRun
 from qdlab.languages.mlir import buffers, source
 from qdlab.languages.mlir.buffers import Descriptor
 from qdlab.languages.mlir.messages import EXPORTED, Lowered
-from qdlab.languages.mlir.types import Type
+from qdlab.languages.mlir.types import Type, row_major
 from qdlab.languages.runner import CalledOtherwise, Parameter
 from qdlab.run import values
 from qdlab.run.cpu.builder import bits_of
@@ -145,8 +144,7 @@ class Call:
                 found[name] = values.decode(bits, shaped.lanes[0], shaped.dtype)
         for name, shaped in signature.exported.items():
             pointer = int(memory.words[EXPORTED + self._exported.index(name)])
-            strides = [math.prod(shaped.dims[axis + 1 :]) for axis in range(len(shaped.dims))]
-            self._read[name] = shaped, Descriptor(pointer, 0, shaped.dims, strides)
+            self._read[name] = shaped, Descriptor(pointer, 0, shaped.dims, row_major(shaped.dims))
             found[name], _ = buffers.take(memory, *self._read[name], flips=0)
         return found, any_unwritten
 

@@ -1,5 +1,7 @@
 """MLIR types as plain data, which both our process and MLIR's can hold."""
 
+import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Final, Literal
 
@@ -68,3 +70,8 @@ class Type:
     def cells(self) -> list[tuple[str, int, int]]:
         """Each lane with its place and its size in memory."""
         return [(lane, place, bytes_of(lane)) for lane, place in zip(self.lanes, self.places, strict=True)]
+
+
+def row_major(shape: Sequence[int], size: int = 1) -> tuple[int, ...]:
+    """The strides of elements of that size."""
+    return tuple(size * math.prod(shape[axis + 1 :]) for axis in range(len(shape)))

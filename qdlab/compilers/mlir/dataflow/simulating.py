@@ -123,11 +123,12 @@ def _as_token(shaped: Type, values: NDArray[Any]) -> Any:
         raise CannotRun(f"the token simulator cannot hold a `{shaped.text}`, whose elements overlap")
     lane = shaped.element.lanes[0]
     bits = encode(values, lane)
+    elements: list[Any]
     if values.dtype.kind == "f":
         elements = decode(bits, lane, values.dtype).ravel().tolist()
     else:
         elements = (bits.astype("u8").ravel() & np.uint64((1 << bits_of(lane)) - 1)).tolist()
-    return Buffer(values.shape, [*elements]) if shaped.is_buffer else elements[0]
+    return Buffer(values.shape, elements) if shaped.is_buffer else elements[0]
 
 
 def _as_array(shaped: Type, token: Any) -> NDArray[Any]:

@@ -18,7 +18,6 @@ from qdlab.compilers.triton.worker.arguments import Bound
 from qdlab.execute.virtual_gpu.driver import MULTIPROCESSORS
 from qdlab.execute.virtual_gpu.errors import DriverError, Lack
 from qdlab.run.cpu import layout
-from qdlab.run.cpu.layout import WARP
 from qdlab.run.cuda import occupancy
 
 _MOST_FENCED: Final = 1 << 30
@@ -75,7 +74,7 @@ class _Utilities:
             "max_shared_mem": occupancy.most_shared(self._sm),
             "max_num_regs": 1 << 16,
             "multiprocessor_count": MULTIPROCESSORS,
-            "warpSize": WARP,
+            "warpSize": layout.WARP,
             "sm_clock_rate": 1_000_000,
             "mem_clock_rate": 1_000_000,
             "mem_bus_width": 64,
@@ -110,7 +109,7 @@ class _Driver:
         return divmod(self._sm, 10)
 
     def get_current_target(self) -> Any:
-        return backends.GPUTarget("cuda", self._sm, WARP)
+        return backends.GPUTarget("cuda", self._sm, layout.WARP)
 
     def get_active_torch_device(self) -> Any:
         return importlib.import_module("torch").device("cuda", 0)

@@ -57,10 +57,8 @@ def describe(error: BaseException, withheld: Mapping[str, str]) -> Stopped:
         cause = cause.__cause__
     said = getattr(cause, "error_message", None) or traceback.format_exception_only(cause)[-1]
     hints = [hint for symptom, hint in _HINTS.items() if symptom in said]
-    stopped.kind, stopped.message = (
-        "compile-error",
-        ". ".join([" ".join(f"{type(error).__name__}: {said}".split()), *hints]),
-    )
+    summary = " ".join(f"{type(error).__name__}: {said}".split())
+    stopped.kind, stopped.message = "compile-error", ". ".join([summary, *hints])
     return stopped
 
 

@@ -32,6 +32,10 @@ def _taking_arrays(hook: Callable[..., None]) -> Callable[..., None]:
     return call
 
 
+def _has_users_hook(tuner: Any) -> bool:
+    return tuner.user_defined_pre_hook or tuner.user_defined_post_hook
+
+
 class Tuning:
     def __init__(self, settings: Settings, note: Callable[[str], None]) -> None:
         self.is_timing = False
@@ -48,12 +52,13 @@ class Tuning:
     def _run(self, run: Callable[..., Any], tuner: Any, /, *given: Any, **named: Any) -> Any:
         self._has_chosen, known = False, len(tuner.cache)
         hooks = tuner.pre_hook, tuner.post_hook
-        if not (tuner.user_defined_pre_hook or tuner.user_defined_post_hook):
+        if not _has_users_hook(tuner):
             tuner.pre_hook, tuner.post_hook = map(_taking_arrays, hooks)
         try:
             kernel = run(tuner, *given, **named)
         finally:
-            self.restored, (tuner.pre_hook, tuner.post_hook) = None, hooks
+            self.restored = None
+            tuner.pre_hook, tuner.post_hook = hooks
         if len(tuner.cache) > known and self._settings.kernel in (None, tuner.base_fn.__name__):
             self._say(tuner)
         return kernel
@@ -69,7 +74,7 @@ class Tuning:
 
     def _bench(self, bench: Callable[..., Any], tuner: Any, /, *given: Any, **named: Any) -> list[float]:
         is_virtual = self._settings.virtual_sm is not None
-        if not (tuner.user_defined_pre_hook or tuner.user_defined_post_hook or named["config"].pre_hook):
+        if not (_has_users_hook(tuner) or named["config"].pre_hook):
             self.restored = [*tuner.reset_to_zero, *tuner.restore_value]
         if self._settings.tries_all_configurations:
             times = _with_benchmarker(tuner, _once, lambda: bench(tuner, *given, **named))

@@ -13,7 +13,7 @@ from typing import Self
 from qdlab.languages.mlir.bindings import Value
 from qdlab.languages.mlir.lower.reading import type_of
 from qdlab.languages.mlir.lower.translator import Translator
-from qdlab.languages.mlir.types import Type
+from qdlab.languages.mlir.types import Type, row_major
 from qdlab.run.cpu.builder import Int, Lane, Lanes, bytes_of
 
 Shape = tuple[int, ...]
@@ -37,10 +37,6 @@ def alternating_room(t: Translator, size: int) -> Lane:
     offset = t.code.emit("i64", f"load i64, ptr {name}") ^ size
     t.code.do(f"store {offset}, ptr {name}")
     return room(t, 2 * size) + offset
-
-
-def row_major(shape: Shape, size: int = 1) -> Shape:
-    return tuple(size * math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
 
 
 def offset(number: Lane, shape: Shape, strides: Sequence[int]) -> Lane:

@@ -256,8 +256,10 @@ def atomic(op: Op) -> None:
     if polls:
         _poll(op)
     old = _load(op, place, kind.size, (_READS if name == "cas" else _READS | Manner.UPDATE).value, kind.size)
-    if polls or (first and name in ("add", "or") and not kind.is_float):
-        with c.when(c.constant(1, "i1") if polls else values[0].equals(0)):
+    if polls:
+        threads.note_polled(c, op.site(), place, old.resized("i64"))
+    elif first and name in ("add", "or") and not kind.is_float:
+        with c.when(values[0].equals(0)):  # Triton keeps the zero in a register
             threads.note_polled(c, op.site(), place, old.resized("i64"))
     if name == "cas":
         with c.when(old.equals(values[0])):

@@ -9,6 +9,7 @@ from qdlab.languages.mlir.lower.reading import attribute, integers, symbol, type
 from qdlab.languages.mlir.lower.tiles import Tile
 from qdlab.languages.mlir.lower.translator import Translator, body_of
 from qdlab.languages.mlir.triton import causes
+from qdlab.languages.mlir.types import row_major
 from qdlab.run.cpu.builder import Lane
 
 OFFSET: Final = "offset"
@@ -87,7 +88,7 @@ def check_hints(t: Translator, value: Value) -> None:
 def _follows_on(tile: Tile, number: Lane, axis: int, step: int) -> Lane:
     """Whether an element is `step` more than the one before it."""
     is_first = tiles.index(number, tile.shape, axis).equals(0)
-    before = is_first.select(number, number - tiles.row_major(tile.shape)[axis])
+    before = is_first.select(number, number - row_major(tile.shape)[axis])
     return ~is_first & tile[number].equals(tile[before] + step)
 
 

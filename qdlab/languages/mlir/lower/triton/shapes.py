@@ -8,6 +8,7 @@ from qdlab.languages.mlir.lower import tiles
 from qdlab.languages.mlir.lower.reading import attribute, integers, number_of, type_of
 from qdlab.languages.mlir.lower.tiles import Tile
 from qdlab.languages.mlir.lower.translator import Results, Table, Translator
+from qdlab.languages.mlir.types import row_major
 from qdlab.run.cpu import races
 
 MEANINGS: Final = Table()
@@ -97,7 +98,7 @@ def split(t: Translator, op: Operation) -> Results:
 @MEANINGS("tt.gather")
 def gather(t: Translator, op: Operation) -> Results:
     (source, indices), axis = (Tile.of(t, value) for value in op.operands), number_of(op, "axis")
-    result, strides = Tile.for_result(t, op.result), list(tiles.row_major(source.shape))
+    result, strides = Tile.for_result(t, op.result), list(row_major(source.shape))
     along, strides[axis] = strides[axis], 0
     with tiles.each_lane(t, result.count) as number:
         index = indices[number].word()

@@ -13,6 +13,7 @@ from qdlab.languages.mlir.lower.reading import attribute, integers, number_of, t
 from qdlab.languages.mlir.lower.tiles import Tile
 from qdlab.languages.mlir.lower.translator import Results, Table, Translator, segments
 from qdlab.languages.mlir.lower.triton import memory, products
+from qdlab.languages.mlir.types import row_major
 from qdlab.run.cpu.builder import Int, Lane, Lanes
 
 MEANINGS: Final = Table()
@@ -32,7 +33,7 @@ def _set_groups(t: Translator, which: str, count: Lane) -> None:
 
 
 def _whole(t: Translator, address: Lane, shape: tiles.Shape) -> Lanes:
-    return [address, *map(t.code.constant, tiles.row_major(shape, _CELL))]
+    return [address, *map(t.code.constant, row_major(shape, _CELL))]
 
 
 def _view(t: Translator, value: Value) -> Lanes:
@@ -123,7 +124,7 @@ def transpose(t: Translator, op: Operation) -> Results:
 @MEANINGS("ttg.memdesc_reshape")
 def reshape(t: Translator, op: Operation) -> Results:
     (address, *strides), shape = t[op.operands[0]], type_of(op.operands[0]).dims
-    for size, stride, wanted in zip(shape, strides, tiles.row_major(shape, _CELL), strict=True):
+    for size, stride, wanted in zip(shape, strides, row_major(shape, _CELL), strict=True):
         if size > 1:
             t.require(stride.equals(wanted), "it reshapes {at} a strided view of shared memory", cause="limit")
     return [_whole(t, address, type_of(op.result).dims)]
